@@ -1,0 +1,38 @@
+"""Settings for the tests and the doctests: seeded, on one thread, and away from AWS."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+# Subprocesses inherit these. Port 9 is closed, so a call that misses the stand-in fails at once.
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "BRAKET_PRICE_OFFERS_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+}
+if not os.environ.get("QTORCH_TEST_REAL_IONQ"):
+    os.environ.update(OFFLINE)
+os.environ.update(OMP_NUM_THREADS="1", MPLBACKEND="agg")
+torch.set_num_threads(1)
+
+settings.register_profile("qtorch", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("qtorch")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets and device replies that may lie beside the checkout."""
+    folder = Path(__file__).resolve().parent.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared")
+    return folder

@@ -1,0 +1,9 @@
+"""Quantum layers for PyTorch.
+
+The public names are listed in __init__.pyi and load on first use, so that importing the
+package costs nothing and qtorch --help answers at once.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

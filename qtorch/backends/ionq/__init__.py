@@ -1,0 +1,1 @@
+"""IonQ on Amazon Braket: planning, cost, the task journal and the emulator."""

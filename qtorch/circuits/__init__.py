@@ -1,0 +1,1 @@
+"""Each circuit once, as a PennyLane quantum function."""

@@ -1,0 +1,1 @@
+"""The exact engine: a circuit traced once into a plan that runs in plain torch."""

@@ -1,0 +1,46 @@
+"""Shot noise on exact results."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class ShotNoise:
+    """Draws what `shots` measurements would give. Gradients are those of the exact values.
+
+    Without a generator it draws from torch's own, so `torch.manual_seed` fixes the noise.
+    """
+
+    shots: int
+    generator: torch.Generator | None = None
+
+    def probability(self, exact: Tensor) -> Tensor:
+        """The observed frequency of events that have these probabilities, each on its own."""
+        shots = torch.full_like(exact, self.shots, dtype=torch.float64)
+        return self._observed(self._binomial(shots, exact.detach()), exact)
+
+    def expectation(self, exact: Tensor) -> Tensor:
+        """The observed mean of ±1 observables that have these expectations, each on its own."""
+        return 2 * self.probability((1 + exact) / 2) - 1
+
+    def distribution(self, exact: Tensor) -> Tensor:
+        """The observed frequencies of exclusive outcomes, 2^n of them on the last dimension."""
+        # Splitting the shots one qubit at a time costs the same for any number of shots.
+        probabilities = exact.detach().double()
+        counts = torch.full_like(probabilities[..., :1], self.shots)
+        while counts.shape[-1] < exact.shape[-1]:
+            halves = probabilities.unflatten(-1, (counts.shape[-1], 2, -1)).sum(-1)
+            total = halves.sum(-1).clamp_min(torch.finfo(torch.float64).tiny)
+            zeros = self._binomial(counts, halves[..., 0] / total)
+            counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
+        return self._observed(counts, exact)
+
+    def _binomial(self, trials: Tensor, probability: Tensor) -> Tensor:
+        device = self.generator.device if self.generator else trials.device
+        chance = probability.nan_to_num().clamp(0, 1).to(device, torch.float64)
+        return torch.binomial(trials.to(device), chance, self.generator).to(trials.device)
+
+    def _observed(self, counts: Tensor, exact: Tensor) -> Tensor:
+        return (counts / self.shots).to(exact.dtype) + (exact - exact.detach())
