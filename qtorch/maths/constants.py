@@ -1,0 +1,39 @@
+"""Constant tensors, built once for each dtype and device.
+
+They are not buffers: a buffer loses precision on its way from float32 to float64, and is left
+empty when a layer built on the meta device receives its weights.
+"""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def constant(build: Builder) -> Builder:
+    """Cache a function of hashable positional arguments. Callers must not change its result.
+
+    `torch.compile` and `torch.export` see the result as a constant, without tracing `build`.
+    """
+
+    @functools.lru_cache(maxsize=128)
+    def cached(*args: Any) -> Any:
+        # Inference mode, autocast, fake tensors and torch.func transforms are all thread-local, so
+        # on a thread of its own none of them can leak into the cache.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(build, *args).result()
+
+    # In a tuple, because the compiler accepts only one bare tensor from each such function.
+    def boxed(*args: Any) -> tuple[Any]:
+        return (cached(*args),)
+
+    # What torch.compiler.assume_constant_result sets, without its slow import of the compiler.
+    boxed._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+    @functools.wraps(build)
+    def lookup(*args: Any) -> Any:
+        return boxed(*args)[0]
+
+    return cast(Builder, lookup)
