@@ -1,0 +1,66 @@
+"""What a device can run, what it charges and how noisy it is."""
+
+from dataclasses import dataclass, replace
+
+_IONQ_GATES = "x y z h s si t ti v vi rx ry rz cnot swap xx yy zz"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSpec:
+    """The facts about a fully connected device that planning and emulation need.
+
+    Attributes:
+        name: What messages call the device.
+        qubits: The widest program.
+        gates: The Braket gate names that it accepts.
+        max_gates: The most gates in a program.
+        min_shots: The fewest shots of a program.
+        max_shots: The most shots of a program.
+        task_price: US dollars a task.
+        shot_price: US dollars a shot.
+        set_programs: The most programs in a task; 1 on a device without program sets.
+        set_shots: The most shots of all programs in a program set together.
+        debias_shots: The fewest shots with debiasing, or None on a device without it.
+        one_qubit_fidelity: The average fidelity of a one-qubit gate.
+        two_qubit_fidelity: The average fidelity of a two-qubit gate.
+        readout_fidelity: The chance that a qubit is read correctly.
+    """
+
+    name: str
+    qubits: int
+    gates: frozenset[str] = frozenset(_IONQ_GATES.split())
+    max_gates: int = 2000
+    min_shots: int = 100
+    max_shots: int = 5000
+    task_price: float
+    shot_price: float
+    set_programs: int = 1
+    set_shots: int = 100_000
+    debias_shots: int | None = None
+    one_qubit_fidelity: float = 1.0
+    two_qubit_fidelity: float = 1.0
+    readout_fidelity: float = 1.0
+
+
+_FORTE = DeviceSpec(
+    name="Forte-1",
+    qubits=36,
+    task_price=0.30,
+    shot_price=0.08,
+    debias_shots=2500,
+    one_qubit_fidelity=0.9999,
+    two_qubit_fidelity=0.9927,
+    readout_fidelity=0.9959,
+)
+
+#: Published figures, for the emulator. `IonQ` reads its own from the device's reply.
+PRESETS = {
+    "Forte-1": _FORTE,
+    "Forte-Enterprise-1": replace(
+        _FORTE, name="Forte-Enterprise-1", two_qubit_fidelity=0.9925, readout_fidelity=0.9955
+    ),
+    # Harmony is retired, so it has no price of its own: its runs are priced as Forte's.
+    "Harmony": replace(
+        _FORTE, name="Harmony", qubits=11, one_qubit_fidelity=0.997, two_qubit_fidelity=0.9725
+    ),
+}
