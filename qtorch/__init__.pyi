@@ -5,3 +5,7 @@ from .layers.base import QuantumLayer as QuantumLayer
 from .layers.switching import set_backend as set_backend
 from .layers.switching import use_backend as use_backend
 from .maths.phases import find_phases as find_phases
+from .layers.qsp_activation import QSPActivation as QSPActivation
+from .layers.qsp_kan import QSPKAN as QSPKAN
+from .layers.qsp_kan_layer import QSPKANLayer as QSPKANLayer
+from .layers.fourier import FourierQNN as FourierQNN

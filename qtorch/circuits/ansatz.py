@@ -1,0 +1,90 @@
+"""A PennyLane template or function as the trainable block of a circuit."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import Any
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Ansatz:
+    """`template(*weights, wires=...)`, fed from one flat vector."""
+
+    template: Callable[..., Any]
+    shapes: tuple[Shape, ...]
+    num_wires: int
+
+    @classmethod
+    def of(
+        cls, template: Callable[..., Any], depth: int, num_wires: int, shape: Sequence[int] | None
+    ) -> "Ansatz":
+        """Without `shape`, ask `template.shape(depth, wires)`, or assume three angles a wire."""
+        if not callable(template):
+            raise TypeError(
+                f"ansatz={template!r} must be a PennyLane template such as "
+                "qml.BasicEntanglerLayers, or a function of (weights, wires)."
+            )
+        owner = template.func if isinstance(template, partial) else template
+        found: Any = shape
+        if found is None:
+            found = (depth, num_wires, 3)
+            if hasattr(owner, "shape"):
+                try:
+                    found = owner.shape(depth, num_wires)
+                except TypeError as error:
+                    raise TypeError(
+                        f"The ansatz's shape() does not take (depth, wires): {error}. "
+                        "Give the shape of its weights as ansatz_shape."
+                    ) from error
+        several = isinstance(found[0], Sequence)
+        return cls(template, tuple(map(tuple, found if several else [found])), num_wires)
+
+    @property
+    def num_weights(self) -> int:
+        """The length of the flat vector."""
+        return sum(map(math.prod, self.shapes))
+
+    def __call__(self, weights: Tensor) -> None:
+        arguments, start = [], 0
+        for shape in self.shapes:
+            arguments.append(weights[start : start + math.prod(shape)].reshape(shape))
+            start += math.prod(shape)
+        self.template(*arguments, wires=list(range(self.num_wires)))
+
+    @cached_property
+    def closing_cnots(self) -> tuple[tuple[int, int], ...]:
+        """The CNOT layer after which a measurement of wire 0 involves every wire (Fig. 1).
+
+        It is empty for an ansatz that entangles and then ends on a CNOT layer of its own.
+        """
+        weights = torch.ones(self.num_weights, dtype=torch.float64, device="cpu")
+        gates = _without_templates(qml.tape.make_qscript(self)(weights).operations)
+        ending = list(takewhile(lambda gate: gate.name == "CNOT", reversed(gates)))
+        if ending and any(len(gate.wires) > 1 for gate in gates[: -len(ending)]):
+            return ()
+        # The wires that, after the ansatz's own CNOTs, hold the parity of all wires before them.
+        parity = set(range(self.num_wires))
+        for control, target in (gate.wires for gate in reversed(ending)):
+            if target in parity:
+                parity ^= {control}
+        cancel_wire_0 = [] if 0 in parity else [(0, min(parity))]
+        return (*cancel_wire_0, *((wire, 0) for wire in sorted(parity - {0})))
+
+
+def _without_templates(operations: list[qml.operation.Operator]) -> list[qml.operation.Operator]:
+    gates = []
+    for operation in operations:
+        if operation.name == "CNOT" or len(operation.wires) < 2 or not operation.has_decomposition:
+            gates.append(operation)
+        else:
+            with qml.QueuingManager.stop_recording():
+                gates += _without_templates(operation.decomposition())
+    return gates

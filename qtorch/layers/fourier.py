@@ -1,0 +1,252 @@
+"""The Fourier layer of paper 1."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+import torch
+from torch import Tensor, nn
+
+from qtorch.backends.base import Backend
+from qtorch.backends.resolve import BackendLike
+from qtorch.backends.simulator import Simulator
+from qtorch.checks import check_choice, check_count
+from qtorch.circuits.ansatz import Ansatz
+from qtorch.circuits.fourier import FourierCircuit
+from qtorch.layers.base import QuantumLayer
+from qtorch.maths.constants import constant
+from qtorch.maths.encodings import Term, encoding_terms, wavenumbers
+from qtorch.simulator import limits
+from qtorch.simulator.engine import engine_for, simulate
+from qtorch.simulator.limits import check_memory, check_qubits
+from qtorch.simulator.shots import ShotNoise
+
+LAYOUTS = ("parallel", "sequential")
+DEFAULT_REPEATS = 2
+
+
+class FourierQNN(QuantumLayer):
+    r"""A quantum neural network whose outputs are Fourier series in its inputs.
+
+    $$f_k(x) = \langle 0|U^\dagger(x)\,Z_k\,U(x)|0\rangle = \sum_\omega c_{k\omega} e^{i\omega x}$$
+
+    $U$ alternates a trainable ansatz with rotations $R_Z(s\,x)$. The scales $s$ fix the
+    frequencies $\omega$ and the weights set the coefficients. From "An exponentially-growing
+    family of universal quantum circuits", Sec. II and III.
+
+    Inputs `(*, in_features)` are angles in radians: with whole scales the output has period 2π,
+    so scale data into less than that. Outputs `(*, out_features)` lie in [-1, 1].
+
+    Args:
+        in_features: Width of the input.
+        out_features: Width of the output. Output k is Z on qubit k; a circuit with fewer qubits
+            than outputs gets more.
+        encoding: `"linear"`, `"exponential"`, `"ternary"`, `"golomb"` (parallel only), or the
+            scales themselves, whose number then sets `repeats`.
+        repeats: How often each feature is encoded.
+        layout: `"parallel"` gives each repeat a qubit; `"sequential"` gives each feature one
+            qubit and puts an ansatz between its repeats.
+        depth: Layers in each ansatz.
+        groups: Split inputs and outputs into this many independent circuits, as `nn.Conv1d` does.
+            With fewer outputs than groups, the circuits that share an output are averaged.
+        ansatz: A PennyLane template, or a function `ansatz(weights, wires)`.
+        ansatz_shape: The shape of those weights. By default `ansatz.shape(depth, qubits)` if
+            there is such a method, and otherwise `(depth, qubits, 3)`.
+        trainable_scales: Learn each feature's scales, starting from the encoding's.
+        backend: Where the circuit runs; the exact simulator by default.
+        device: Where the parameters live.
+        dtype: Their dtype.
+
+    Attributes:
+        weight: `(groups, blocks, weights of one ansatz)`, drawn uniformly from [0, 2π).
+        scales: `(in_features, encoding gates)` if they are trainable, otherwise None.
+
+    Examples:
+        >>> layer = FourierQNN(1, repeats=3)
+        >>> layer.frequencies
+        tensor([1, 2, 3, 4, 5, 6, 7, 8])
+        >>> layer(torch.rand(32, 1)).shape
+        torch.Size([32, 1])
+    """
+
+    scales: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int = 1,
+        *,
+        encoding: str | Iterable[float] = "exponential",
+        repeats: int = DEFAULT_REPEATS,
+        layout: str = "parallel",
+        depth: int = 3,
+        groups: int = 1,
+        ansatz: Callable[..., Any] = qml.StronglyEntanglingLayers,
+        ansatz_shape: Sequence[int] | None = None,
+        trainable_scales: bool = False,
+        backend: BackendLike = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            check_count("in_features", in_features),
+            check_count("out_features", out_features),
+            backend,
+        )
+        check_choice("layout", layout, LAYOUTS)
+        self.layout = layout
+        self.encoding, self.repeats = _checked_encoding(encoding, repeats, layout)
+        self.depth = check_count("depth", depth)
+        self.groups = check_count("groups", groups)
+        features, outputs = _group_widths(self.in_features, self.out_features, self.groups)
+        self.num_qubits = max(features * (self.repeats if layout == "parallel" else 1), outputs)
+        if isinstance(self.backend, Simulator):
+            self._check_qubits()
+
+        terms = encoding_terms(self.encoding, self.repeats)
+        whole = self.encoding == "golomb" or all(term.scale.is_integer() for term in terms)
+        self._circuit = FourierCircuit(
+            features,
+            outputs,
+            terms,
+            parallel=layout == "parallel",
+            prescaled=trainable_scales or not whole,
+            ansatz=Ansatz.of(ansatz, self.depth, self.num_qubits, ansatz_shape),
+        )
+        shape = (self.groups, self._circuit.blocks, self._circuit.ansatz.num_weights)
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        scales = torch.empty(self.in_features, len(terms), device=device, dtype=dtype)
+        self.register_parameter("scales", nn.Parameter(scales) if trainable_scales else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weights uniformly from [0, 2π), and return trainable scales to their start."""
+        nn.init.uniform_(self.weight, 0, math.tau)
+        if self.scales is not None:
+            with torch.no_grad():
+                self.scales.copy_(_initial_scales(self._circuit, torch.device("cpu")))
+
+    @property
+    def quantum_circuit(self) -> FourierCircuit:
+        """The circuit of one group."""
+        return self._circuit
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.weight.dtype
+
+    @property
+    def frequencies(self) -> Tensor:
+        """The sorted positive frequencies that each feature can reach.
+
+        Trained scales differ between features; this is then the union over all of them.
+        """
+        features = range(1 if self.scales is None else self.in_features)
+        reached = np.unique(np.concatenate([wavenumbers(self.terms(f))[0] for f in features]))
+        positive = torch.from_numpy(reached[reached > 0])
+        return positive if self._circuit.prescaled else positive.round().long()
+
+    def terms(self, feature: int = 0) -> tuple[Term, ...]:
+        """The gates that encode a feature, with their present scales."""
+        if self.scales is None:
+            return self._circuit.terms
+        pairs = zip(self._circuit.terms, self.scales[feature].tolist(), strict=True)
+        return tuple(Term(term.slots, scale) for term, scale in pairs)
+
+    def extra_repr(self) -> str:
+        names = ("in_features", "out_features", "encoding", "repeats", "layout", "depth", "groups")
+        settings = [f"{name}={getattr(self, name)!r}" for name in names]
+        template = self._circuit.ansatz.template
+        if template is not qml.StronglyEntanglingLayers:
+            settings.append(f"ansatz={getattr(template, '__name__', template)}")
+        if self.scales is not None:
+            settings.append("trainable_scales=True")
+        return ", ".join(settings)
+
+    def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
+        self._check_qubits()
+        if not torch.compiler.is_compiling():
+            state_bytes = 2 * x.element_size() * self.groups << self.num_qubits
+            check_memory("FourierQNN", x.numel() // self.in_features, state_bytes)
+        inputs, weights = self._inputs(x), self.weight.flatten(1).to(x.dtype)
+        engine = engine_for(self._circuit, x.dtype, x.device)
+        if engine is None:
+            values = Simulator().run(self._circuit, inputs, weights)
+            values = noise.expectation(values) if noise else values
+        else:
+            values = simulate(engine, inputs, weights, noise)
+        return self._outputs(values, x)
+
+    def _measure(self, rows: Tensor, backend: Backend) -> Tensor:
+        inputs = self._inputs(rows)
+        values = backend.run(self._circuit, inputs, self.weight.flatten(1).to(inputs.dtype))
+        return self._outputs(values, rows).to(rows.dtype)
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        """`(rows, groups, circuit inputs)`, in float64 so that large scales lose nothing."""
+        x = x.double()
+        if self._circuit.prescaled:
+            scales = self.scales
+            x = x[..., None] * (
+                _initial_scales(self._circuit, x.device) if scales is None else scales
+            )
+        return x.reshape(-1, self.groups, self._circuit.num_inputs)
+
+    def _outputs(self, values: Tensor, x: Tensor) -> Tensor:
+        shape = (*x.shape[:-1], self.out_features)
+        if self.out_features < self.groups:
+            return values.reshape(*shape, self.groups // self.out_features).mean(-1)
+        return values.reshape(shape)
+
+    def _check_qubits(self) -> None:
+        if self.num_qubits > limits.MAX_QUBITS:
+            who = f"FourierQNN({self.in_features}, {self.out_features}, repeats={self.repeats})"
+            if self.num_qubits == self.out_features // self.groups:
+                cure = "Use more groups, or fewer outputs followed by nn.Linear."
+            elif self.groups < self.in_features:
+                cure = f"Use groups={self.in_features} or fewer repeats."
+            else:
+                cure = "Use fewer repeats or layout='sequential'."
+            check_qubits(who, self.num_qubits, cure)
+
+
+@constant
+def _initial_scales(circuit: FourierCircuit, device: torch.device) -> Tensor:
+    return torch.tensor([term.scale for term in circuit.terms], dtype=torch.float64, device=device)
+
+
+def _checked_encoding(
+    encoding: str | Iterable[float], repeats: int, layout: str
+) -> tuple[str | tuple[float, ...], int]:
+    repeats = check_count("repeats", repeats)
+    if isinstance(encoding, str):
+        if encoding == "golomb" and layout != "parallel":
+            raise ValueError(
+                "encoding='golomb' acts on all of a feature's qubits at once, so it needs "
+                "layout='parallel'. For a sequential circuit use encoding='ternary'."
+            )
+        return encoding, repeats
+    scales = tuple(map(float, encoding)) if isinstance(encoding, Iterable) else ()
+    if not scales:
+        raise ValueError(f"encoding={encoding!r} must be a name or a list of scales, like [1, 3].")
+    if repeats not in (DEFAULT_REPEATS, len(scales)):
+        raise ValueError(
+            f"encoding has {len(scales)} scales but repeats={repeats}. Leave repeats out."
+        )
+    return scales, len(scales)
+
+
+def _group_widths(in_features: int, out_features: int, groups: int) -> tuple[int, int]:
+    if in_features % groups:
+        raise ValueError(
+            f"groups={groups} does not divide in_features={in_features}. "
+            f"Use a divisor, such as groups={in_features}."
+        )
+    if out_features % groups and groups % out_features:
+        raise ValueError(
+            f"out_features={out_features} must be a multiple or a divisor of groups={groups}. "
+            f"Use out_features={groups} followed by nn.Linear({groups}, {out_features})."
+        )
+    return in_features // groups, max(out_features // groups, 1)

@@ -1,0 +1,108 @@
+"""A PennyLane circuit as a flat list of one-qubit rotations and CNOTs with affine angles."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pennylane as qml
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from qtorch.circuits.base import Circuit
+from qtorch.maths.constants import constant
+
+ELEMENTARY = frozenset({"RX", "RY", "RZ", "CNOT"})
+WITHOUT_EFFECT = frozenset({"Barrier", "GlobalPhase", "Identity", "Snapshot", "WireCut"})
+
+# Both signs and far apart, so that a kink, a clamp or a wrap-around shows.
+PROBE_SCALES = (-1.0, 1e3, -1e3)
+
+
+class UntraceableCircuit(ValueError):
+    """The circuit is not a fixed sequence of gates whose angles are affine in its arguments."""
+
+
+class Gate(NamedTuple):
+    """RX, RY or RZ on one wire, or CNOT on (control, target)."""
+
+    name: str
+    wires: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A circuit up to its global phase.
+
+    Gate g turns by `(by_input @ inputs + by_weight @ weights + offsets)[g]`, which is 0 for a CNOT.
+    """
+
+    num_wires: int
+    gates: tuple[Gate, ...]
+    by_input: sparse.csr_array
+    by_weight: sparse.csr_array
+    offsets: np.ndarray
+
+
+@constant
+def trace(circuit: Circuit) -> Trace:
+    """Decompose `circuit` exactly, or raise `UntraceableCircuit`."""
+    size = circuit.num_inputs + circuit.num_weights
+    point = 0.5 + torch.rand(size, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    gates, angles = _record(circuit, point.requires_grad_())
+    slopes = _slopes(angles, point)
+    offsets = _values(angles) - slopes @ point.detach().numpy()
+    for scale in PROBE_SCALES:
+        probe = (scale * point.detach().flip(0)).requires_grad_()
+        probed_gates, probed_angles = _record(circuit, probe)
+        expected = slopes @ probe.detach().numpy() + offsets
+        if probed_gates != gates or not np.allclose(_values(probed_angles), expected, 1e-12, 1e-10):
+            raise UntraceableCircuit("its gate angles are not affine in its inputs and weights")
+    split = circuit.num_inputs
+    return Trace(circuit.num_wires, gates, slopes[:, :split], slopes[:, split:], offsets)
+
+
+def elementary_gates(
+    operations: Iterable[qml.operation.Operator],
+) -> Iterator[qml.operation.Operator]:
+    """The same unitary up to its global phase, as RX, RY, RZ and CNOT."""
+    for operation in operations:
+        if operation.name in ELEMENTARY:
+            yield operation
+        elif operation.name in WITHOUT_EFFECT:
+            continue
+        # A state preparation's decomposition is only right on |0>, whatever precedes it.
+        elif operation.has_decomposition and not isinstance(operation, qml.operation.StatePrepBase):
+            with qml.QueuingManager.stop_recording():
+                parts = operation.decomposition()
+            yield from elementary_gates(parts)
+        else:
+            raise UntraceableCircuit(f"{operation.name} cannot be written as rotations and CNOTs")
+
+
+def _record(circuit: Circuit, point: Tensor) -> tuple[tuple[Gate, ...], list[Tensor | float]]:
+    split = circuit.num_inputs
+    script = qml.tape.make_qscript(circuit.apply)(point[:split], point[split:])
+    operations = list(elementary_gates(script.operations))
+    if any(wire not in range(circuit.num_wires) for op in operations for wire in op.wires):
+        raise UntraceableCircuit(f"it acts on other wires than 0 to {circuit.num_wires - 1}")
+    gates = tuple(Gate(op.name, tuple(map(int, op.wires))) for op in operations)
+    return gates, [op.data[0] if op.data else 0.0 for op in operations]
+
+
+def _values(angles: list[Tensor | float]) -> np.ndarray:
+    return np.array([a.item() if isinstance(a, Tensor) else float(a) for a in angles])
+
+
+def _slopes(angles: list[Tensor | float], point: Tensor) -> sparse.csr_array:
+    values, columns = [np.empty(0)], [np.empty(0, int)]
+    for angle in angles:
+        row = np.empty(0)
+        if isinstance(angle, Tensor) and angle.requires_grad:
+            row = torch.autograd.grad(angle, point, retain_graph=True)[0].numpy()
+        columns.append(np.flatnonzero(row))
+        values.append(row[columns[-1]])
+    row_ends = np.cumsum([len(used) for used in columns])
+    parts = (np.concatenate(values), np.concatenate(columns), row_ends)
+    return sparse.csr_array(parts, shape=(len(angles), len(point)))
