@@ -1,0 +1,128 @@
+"""What the QSP layers share."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.backends.base import Backend
+from qtorch.checks import check_count
+from qtorch.layers.base import QuantumLayer
+from qtorch.maths import qsp
+
+if TYPE_CHECKING:
+    from qtorch.circuits.qsp_base import Resources
+
+#: Nearer than this to ±1, the slope of arccos would magnify a circuit's errors over 70 times.
+_EDGE = 1e-4
+
+
+def check_degree(degree: object) -> int:
+    """Return `degree` as an int, refusing what is no degree or too high a one."""
+    count = check_count("degree", degree)
+    if count > qsp.MAX_DEGREE:
+        raise ValueError(
+            f"degree={count} is above the limit of {qsp.MAX_DEGREE}, as time and memory grow with "
+            "its square. Stack layers of lower degree: their degrees multiply."
+        )
+    return count
+
+
+class SignalLayer(QuantumLayer):
+    """A layer whose circuits take the arccosine of each squashed input as an angle."""
+
+    squash: str
+
+    @abstractmethod
+    def _run(self, theta: Tensor, backend: Backend) -> Tensor:
+        """The outputs through `backend.run`, from `(rows, in)` signal angles."""
+
+    @abstractmethod
+    def resources(self, *, precision: float = 0.01) -> Resources:
+        """The qubits, gates and shots that one row needs, for this standard error an output."""
+
+    def _exact(self, rows: Tensor) -> Tensor:
+        """The simulator's outputs for the `(rows, in)` that `_measure` is given."""
+        return self._simulate(rows, None)
+
+    def _measure(self, rows: Tensor, backend: Backend) -> Tensor:
+        if self.squash == "tanh":
+            # arccos(tanh x), in a form whose slope is finite everywhere.
+            return self._run(math.pi / 2 - 2 * torch.atan(torch.tanh(rows / 2)), backend)
+        # At ±1 a circuit's slope is zero and that of arccos infinite, so no measurement can give
+        # their product. Inputs there take their gradient from the polynomial.
+        inner = rows.abs() < 1 - _EDGE
+        fixed = rows.detach()
+        y = self._run(torch.where(inner, rows, fixed).clamp(-1, 1).acos(), backend)
+        if rows.requires_grad:
+            y = y + (self._exact(torch.where(inner, fixed, rows)) - self._exact(fixed))
+        return y
+
+
+class QSPLayer(SignalLayer):
+    """A layer made of independent QSP circuits, each with one row of `angles`."""
+
+    angles: nn.Parameter
+    signal = "half-angle"
+    readout: str
+
+    @property
+    def degree(self) -> int:
+        """The degree in the squashed input of each circuit's polynomial P."""
+        return self.angles.shape[1] - 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the parameters and of the outputs."""
+        return self.angles.dtype
+
+    @property
+    def qsp_phases(self) -> Tensor:
+        """The phases of Eq. 2, one row a circuit: 2d + 1 each, or d + 1 for the direct signal."""
+        return qsp.eq2_phases(self.angles, self.signal)
+
+    def chebyshev_coefficients(self) -> Tensor:
+        """Each circuit's readout as a Chebyshev series in the squashed input, one row a circuit."""
+        return qsp.coefficients(working(self.angles), self.signal, self.readout)
+
+    def _polynomials(self) -> tuple[bool, Tensor]:
+        """The angles where the fast path can take them as they are, or else the coefficients."""
+        angles = working(self.angles)
+        if qsp.is_tabulated(angles.shape[1] - 1, self.signal, self.readout):
+            return True, angles
+        return False, qsp.coefficients(angles, self.signal, self.readout)
+
+
+def working(parameter: Tensor) -> Tensor:
+    """A parameter in the dtype that its layer computes in: half precision becomes float32."""
+    return parameter if parameter.dtype.itemsize > 2 else parameter.float()
+
+
+def smooth_angles(degree: int, signal: str, readout: str) -> list[float]:
+    """Angles whose readout is a smooth ramp of full height, or a bowl where parity forbids one.
+
+    Zero angles will not do: their probabilities oscillate as the square of T_d.
+    """
+    angles = [0.0] * (degree + 1)
+    if signal == "direct":
+        # Opposite quarter turns cancel signals in pairs, which leaves T_1 or T_2.
+        for position in range(1, degree - 1 + degree % 2):
+            angles[position] = (-1) ** position * math.pi / 2
+        angles[0], angles[-1] = 0.18 + math.pi / 4, 0.18 - math.pi / 4
+    elif readout == "real":
+        # Gives x sin 1.2. At π/2 the height would have no gradient.
+        angles[1] = 1.2
+    elif readout == "plus":
+        # A first quarter turn hides the signals from the readout until the last angles.
+        angles[0] = math.pi / 2
+        angles[-2] -= math.pi / 4
+        angles[-1] += math.pi / 4
+    elif degree > 1:
+        angles[0] = math.pi / 2
+        angles[-3] -= math.pi / 4
+        angles[-2] += math.pi / 2
+    return angles

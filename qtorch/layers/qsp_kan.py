@@ -1,0 +1,289 @@
+"""The stacked QSP Kolmogorov-Arnold network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.backends.base import Backend
+from qtorch.backends.resolve import BackendLike, resolve_backend
+from qtorch.backends.simulator import Simulator
+from qtorch.checks import check_choice, check_count
+from qtorch.layers.qsp_base import SignalLayer, working
+from qtorch.layers.qsp_kan_layer import QSPKANLayer
+from qtorch.maths.kan import SQUASHES
+from qtorch.simulator.shots import ShotNoise
+
+if TYPE_CHECKING:
+    from qtorch.circuits.qsp_base import QSPCircuit, Resources
+
+_FORMAT = 1
+#: Hidden values start with this standard deviation, at which tanh bends but does not saturate.
+_SPREAD = 0.5
+_CALIBRATION_ROWS = 256
+
+
+class AffineMap(nn.Module):
+    """`x * weight + bias`, feature by feature. Fixed maps hold buffers instead of parameters."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int, trainable: bool, like: Tensor) -> None:
+        super().__init__()
+        for name, values in [("weight", like.new_ones(width)), ("bias", like.new_zeros(width))]:
+            if trainable:
+                self.register_parameter(name, nn.Parameter(values))
+            else:
+                self.register_buffer(name, values)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(working(self.bias), x, working(self.weight))
+
+    def extra_repr(self) -> str:
+        return f"width={len(self.weight)}"
+
+
+class QSPKAN(SignalLayer):
+    """A stack of `QSPKANLayer`s: the deep network of §3.3 of the QSP-KAN paper.
+
+    Mixing shrinks values, so by default a trainable affine map stands before each layer and after
+    the last. The maps start so that inputs of unit variance keep a steady scale at any depth.
+
+    With `coherent=True` each layer's output is the next one's signal as it is, and a backend runs
+    the whole network as one circuit. Its gates multiply by at least 2d + 1 with every layer.
+
+    Args:
+        widths: The number of inputs, of nodes in each hidden layer, and of outputs.
+        degree: The degree of every activation, or one degree a layer.
+        mixing: `"hadamard"`, `"learned"` or `"edge"`, as for `QSPKANLayer`.
+        coherent: Whether the network is one circuit.
+        squash: `"tanh"` or `"clamp"`. A coherent network squashes only its inputs.
+        circuit: The form that each layer of a network that is not coherent runs as.
+        backend: Where the circuits run. By default, on the exact simulator.
+        device: The torch device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Attributes:
+        layers: The `QSPKANLayer`s.
+        maps: `maps[k]` stands before `layers[k]` and `maps[-1]` after the last. A coherent network
+            has only the outer two, which are not trained and start as the identity.
+
+    Shape:
+        `(*, widths[0])` to `(*, widths[-1])`.
+
+    Examples:
+        >>> model = QSPKAN([2, 5, 1])
+        >>> model(torch.randn(10, 2)).shape
+        torch.Size([10, 1])
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        degree: int | Sequence[int] = 5,
+        *,
+        mixing: str = "hadamard",
+        coherent: bool = False,
+        squash: str = "tanh",
+        circuit: str = "separate",
+        backend: BackendLike = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if not isinstance(widths, Iterable) or len(widths) < 2:
+            raise ValueError(
+                f"widths={widths!r} must list at least the inputs and the outputs, as in [2, 5, 1]."
+            )
+        widths = [check_count(f"widths[{k}]", width) for k, width in enumerate(widths)]
+        degrees = list(degree) if isinstance(degree, Sequence) else [degree] * (len(widths) - 1)
+        if len(degrees) != len(widths) - 1:
+            raise ValueError(
+                f"degree={degree!r} does not fit the {len(widths) - 1} layers of widths={widths}. "
+                "Give one number, or one for each layer."
+            )
+        super().__init__(widths[0], widths[-1], backend)
+        self.mixing, self.coherent = mixing, bool(coherent)
+        layers = [
+            QSPKANLayer(*pair, order, mixing=mixing, circuit=circuit, device=device, dtype=dtype)
+            for pair, order in zip(pairwise(widths), degrees, strict=True)
+        ]
+        mapped = [widths[0], widths[-1]] if coherent else widths
+        maps = [AffineMap(width, not coherent, layers[0].angles) for width in mapped]
+        self.layers = cast(Sequence[QSPKANLayer], nn.ModuleList(layers))
+        self.maps = cast(Sequence[AffineMap], nn.ModuleList(maps))
+        self.squash = squash
+        self.backend = self._backend
+        self._calibrate()
+
+    @property
+    def backend(self) -> Backend:
+        """Where the circuits run. Assigning to it also sets the backend of every layer."""
+        return self._backend
+
+    @backend.setter
+    def backend(self, backend: BackendLike) -> None:
+        self._backend = resolve_backend(backend)
+        for layer in self.layers:
+            layer.backend = self._backend
+
+    @property
+    def squash(self) -> str:
+        """`"tanh"` or `"clamp"`. It can be assigned to, and is part of the state dict."""
+        return self.layers[0].squash
+
+    @squash.setter
+    def squash(self, squash: str) -> None:
+        check_choice("squash", squash, SQUASHES)
+        for position, layer in enumerate(self.layers):
+            # A layer's outputs lie in [-1, 1], where clamping changes nothing.
+            layer.squash = "clamp" if self.coherent and position else squash
+
+    @property
+    def widths(self) -> list[int]:
+        """The number of inputs, of nodes in each hidden layer, and of outputs."""
+        return [self.in_features, *(layer.out_features for layer in self.layers)]
+
+    @property
+    def degree(self) -> int:
+        """The highest degree of any layer."""
+        return max(layer.degree for layer in self.layers)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The dtype of the parameters and of the outputs."""
+        return self.layers[0].dtype
+
+    def arguments(self) -> dict[str, Any]:
+        """Plain data from which `QSPKAN(**arguments)` builds a network of this shape."""
+        return {
+            "widths": self.widths,
+            "degree": [layer.degree for layer in self.layers],
+            "mixing": self.mixing,
+            "coherent": self.coherent,
+            "squash": self.squash,
+            "circuit": self.layers[0].circuit,
+        }
+
+    def resize(self, widths: Sequence[int], degrees: Sequence[int]) -> None:
+        """Change the degrees, and a per-edge network's hidden widths, as `QSPKANLayer.resize` does.
+
+        A map whose width changes becomes the identity. What keeps its shape is left as it is.
+        """
+        outer = [self.in_features, self.out_features]
+        fits = len(widths) == len(degrees) + 1 == len(self.widths) and outer == [
+            widths[0],
+            widths[-1],
+        ]
+        if not fits or (self.mixing != "edge" and list(widths) != self.widths):
+            raise ValueError(
+                f"A QSPKAN of widths {self.widths} cannot take widths {list(widths)} and degrees "
+                f"{list(degrees)}: only degrees and per-edge hidden widths can change. "
+                "Build a new network."
+            )
+        for layer, pair, degree in zip(self.layers, pairwise(widths), degrees, strict=True):
+            if (*pair, degree) != (layer.in_features, layer.out_features, layer.degree):
+                layer.resize(*pair, degree)
+        for position, width in enumerate([] if self.coherent else widths):
+            if width != len(self.maps[position].weight):
+                resized = AffineMap(width, True, self.layers[0].angles)
+                cast(nn.ModuleList, self.maps)[position] = resized
+
+    def reset_parameters(self) -> None:
+        """Draw new activations, and set the maps to suit them."""
+        for layer in self.layers:
+            layer.reset_parameters()
+        self._calibrate()
+
+    @property
+    def quantum_circuit(self) -> QSPCircuit:
+        """The whole network's circuit if it is coherent, and otherwise the first layer's."""
+        if not self.coherent:
+            return self.layers[0].quantum_circuit
+        from qtorch.circuits.qsp_coherent import CoherentKAN
+
+        degrees = tuple(layer.degree for layer in self.layers)
+        return CoherentKAN(tuple(self.widths), degrees, self.mixing)
+
+    def resources(self, *, precision: float = 0.01) -> Resources:
+        """The qubits, gates and shots that one row needs, for this standard error an output.
+
+        For a network that is not coherent, circuits are summed over the layers and the rest is the
+        most that any layer needs, for that error in its own outputs.
+        """
+        if self.coherent:
+            copies = self.out_features if self.mixing == "edge" else 1
+            return self.quantum_circuit.resources(copies, precision)
+        first, *rest = (layer.resources(precision=precision) for layer in self.layers)
+        return first.beside(*rest)
+
+    def get_extra_state(self) -> Tensor:
+        """The format, the squash, the widths and the degrees, which `solve` and `prune` change."""
+        header = [_FORMAT, SQUASHES.index(self.squash)]
+        degrees = [layer.degree for layer in self.layers]
+        return torch.tensor(header + self.widths + degrees, device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Take the shape of the network that is being loaded."""
+        version, squash, *shape = (round(number) for number in state.tolist())
+        if version != _FORMAT:
+            raise RuntimeError(
+                f"This QSPKAN was saved in format {version}, but this version of qtorch reads "
+                f"format {_FORMAT}. Upgrade qtorch-layers."
+            )
+        layers = len(shape) // 2
+        try:
+            self.resize(shape[: layers + 1], shape[layers + 1 :])
+        except ValueError as error:
+            raise RuntimeError(f"Size mismatch in the state dict. {error}") from None
+        self.squash = SQUASHES[squash]
+
+    def extra_repr(self) -> str:
+        return f"widths={self.widths}, mixing={self.mixing!r}, coherent={self.coherent}"
+
+    @torch.no_grad()
+    def _calibrate(self) -> None:
+        """Set each map so that it centres and scales what random inputs bring to it."""
+        for affine in self.maps:
+            affine.weight.fill_(1)
+            affine.bias.zero_()
+        if self.coherent:
+            return
+        self.maps[0].weight.fill_(_SPREAD)
+        like = working(self.maps[0].weight)
+        x = like.new_empty(_CALIBRATION_ROWS, self.in_features).normal_(0, _SPREAD)
+        for layer, affine in zip(self.layers, self.maps[1:], strict=True):
+            y = layer._exact(x)
+            variance, mean = torch.var_mean(y, 0)
+            # An output whose slots happen to cancel is not blown up to match the others.
+            affine.weight.copy_(_SPREAD * torch.maximum(variance, variance.mean() / 2).rsqrt())
+            affine.bias.copy_(-mean * affine.weight)
+            x = affine(y)
+
+    def _dispatch(self, backend: Backend, x: Tensor) -> Tensor:
+        if self.coherent:
+            return cast(Tensor, self.maps[1](super()._dispatch(backend, self.maps[0](x))))
+        # Calling the layers runs their hooks, and respects a backend given to one of them alone.
+        own = backend is self._backend
+        *maps, last = self.maps
+        for affine, layer in zip(maps, self.layers, strict=True):
+            x = layer(affine(x)) if own else layer.run_on(backend, affine(x))
+        return cast(Tensor, last(x))
+
+    def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
+        for layer in self.layers:
+            exact = isinstance(layer.backend, Simulator) and not layer.backend.noise
+            x = working(layer(x)) if exact else layer._exact(x)
+        return noise.expectation(x) if noise else x
+
+    def _run(self, theta: Tensor, backend: Backend) -> Tensor:
+        circuit = self.quantum_circuit
+        circuit.check_size()
+        *inner, last = (layer.circuit_weights() for layer in self.layers)
+        shared = [weights.reshape(1, -1).expand(len(last), -1) for weights in inner]
+        inputs = theta.unsqueeze(1).expand(-1, len(last), -1)
+        return backend.run(circuit, inputs, torch.cat([*shared, last], 1)).flatten(1)

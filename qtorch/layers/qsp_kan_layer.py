@@ -1,0 +1,265 @@
+"""One layer of the QSP Kolmogorov-Arnold network."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from qtorch.backends.base import Backend
+from qtorch.backends.resolve import BackendLike
+from qtorch.checks import check_choice, check_count
+from qtorch.layers.qsp_base import QSPLayer, check_degree, smooth_angles, working
+from qtorch.maths import chebyshev, kan
+from qtorch.maths.mixing import butterfly, hadamard, index_bits
+from qtorch.maths.pullback import apply_differentiated
+from qtorch.simulator.shots import ShotNoise
+
+if TYPE_CHECKING:
+    from qtorch.circuits.qsp_base import QSPCircuit, Resources
+
+MIXINGS = ("hadamard", "learned", "edge")
+CIRCUITS = ("separate", "direct-sum", "qubitized")
+#: Slots are folded into edges while the matrix of outputs by slots has at most this many entries,
+#: and one width is narrow enough for a matrix product to beat a pass over every slot.
+_FOLDED_ENTRIES = 128 * 128
+_FOLDED_WIDTH = 32
+#: Shots are drawn for this many edges and rows at a time.
+_SAMPLES_AT_ONCE = 1 << 20
+
+
+class QSPKANLayer(QSPLayer):
+    r"""A KAN layer whose activations are QSP circuits.
+
+    $$y_j = \frac{1}{N} \sum_{i<N} (-1)^{\mathrm{popcount}(i \wedge j)} P_i(x_{i \bmod n})$$
+
+    These are Eq. 5 and 6 of the QSP-KAN paper. There are N slots, the smallest power of two that is
+    at least both widths, and slot i reads feature i mod `in_features`. Outputs lie in [-1, 1].
+
+    Args:
+        in_features: The width of the input.
+        out_features: The width of the output.
+        degree: The degree of each P in the squashed input.
+        mixing: `"hadamard"` is the equation above. `"learned"` follows it with a trainable
+            orthogonal circuit (§3.2). `"edge"` is the classical KAN: the mean over features of
+            P_ji(x_i), with phases of its own on every edge.
+        readout: Whether P stands for Re P (`"real"`) or for |P|² (`"probability"`).
+        squash: How inputs are brought into [-1, 1]: `"tanh"`, or `"clamp"`, which is exact inside.
+        circuit: What a PennyLane or IonQ backend runs: `"separate"`, `"direct-sum"` or
+            `"qubitized"`. All give the same values; `resources` compares their costs.
+        backend: Where the circuits run. By default, on the exact simulator.
+        device: The torch device of the parameters.
+        dtype: The dtype of the parameters.
+
+    Attributes:
+        angles: `(slots, degree + 1)`. Per edge, row `j * in_features + i` leads from i to j.
+        mixing_angles: `(log2 N, N / 2)` for learned mixing, and otherwise None.
+
+    Shape:
+        `(*, in_features)` to `(*, out_features)`.
+
+    Examples:
+        >>> layer = QSPKANLayer(3, 5, degree=4)
+        >>> layer(torch.randn(10, 3)).shape
+        torch.Size([10, 5])
+        >>> layer.qsp_phases.shape
+        torch.Size([8, 9])
+    """
+
+    mixing_angles: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        degree: int = 5,
+        *,
+        mixing: str = "hadamard",
+        readout: str = "real",
+        squash: str = "tanh",
+        circuit: str = "separate",
+        backend: BackendLike = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        widths = check_count("in_features", in_features), check_count("out_features", out_features)
+        degree = check_degree(degree)
+        check_choice("mixing", mixing, MIXINGS)
+        check_choice("readout", readout, ["real", "probability"])
+        check_choice("squash", squash, kan.SQUASHES)
+        check_choice("circuit", circuit, CIRCUITS)
+        super().__init__(*widths, backend)
+        self.mixing, self.readout, self.squash, self.circuit = mixing, readout, squash, circuit
+        self.angles = nn.Parameter(torch.empty(self.slots, degree + 1, device=device, dtype=dtype))
+        # One slot has nothing to be mixed with.
+        learned = mixing == "learned" and self.slots > 1
+        shape = (index_bits(self.slots), self.slots // 2)
+        self.register_parameter(
+            "mixing_angles", nn.Parameter(self.angles.new_empty(shape)) if learned else None
+        )
+        self.reset_parameters()
+
+    @property
+    def slots(self) -> int:
+        """How many QSP circuits the layer has: N, or one an edge."""
+        if self.mixing == "edge":
+            return self.in_features * self.out_features
+        return 1 << index_bits(max(self.in_features, self.out_features))
+
+    def reset_parameters(self) -> None:
+        """Draw gentle, mostly linear activations of either sign, and unmix the learned circuit."""
+        with torch.no_grad():
+            angles = self.angles
+            orders = torch.arange(self.degree + 1, device=angles.device).clamp_min(2)
+            # Higher orders add more to a stack's gradients than to its signals, so they start low.
+            angles.normal_().mul_(0.2 / orders**2)
+            if self.readout == "real":
+                slopes = torch.empty_like(angles[:, 1]).uniform_(-0.5, 0.5)
+                angles[:, 1] = slopes + torch.where(slopes < 0, -0.4, 0.4)
+            else:
+                angles.mul_(4).add_(
+                    angles.new_tensor(smooth_angles(self.degree, self.signal, self.readout))
+                )
+            if self.mixing_angles is not None:
+                self.mixing_angles.zero_()
+
+    def resize(self, in_features: int, out_features: int, degree: int) -> None:
+        """Change the layer's shape in place.
+
+        With the same widths, a higher degree appends zero angles, which leaves Re P unchanged.
+        New widths leave every angle zero. `angles` is a new parameter, so make a new optimiser.
+        """
+        widths = check_count("in_features", in_features), check_count("out_features", out_features)
+        degree = check_degree(degree)
+        if widths == (self.in_features, self.out_features):
+            kept = nn.functional.pad(self.angles.detach(), (0, degree - self.degree))
+        elif self.mixing == "edge":
+            self.in_features, self.out_features = widths
+            kept = self.angles.new_zeros(self.slots, degree + 1)
+        else:
+            raise ValueError(
+                f"Only per-edge layers can change width, but this one has mixing={self.mixing!r}. "
+                f"Build a new QSPKANLayer{widths} instead."
+            )
+        self.angles = nn.Parameter(kept, self.angles.requires_grad)
+
+    def edge_coefficients(self) -> Tensor:
+        """The layer as a classical KAN: output j is the sum over i of series `[j, i]` at input i.
+
+        Returns:
+            Chebyshev coefficients in the squashed inputs, `(out_features, in_features, count)`.
+        """
+        series = self.chebyshev_coefficients()
+        if self.mixing == "edge":
+            return series.view(self.out_features, self.in_features, -1) / self.in_features
+        mixer = self.mix(torch.eye(self.slots, dtype=series.dtype, device=series.device))
+        return kan.fold(mixer.t().unsqueeze(2) * series, self.in_features)
+
+    def mix(self, values: Tensor) -> Tensor:
+        """The outputs for `(rows, slots)` readouts."""
+        if self.mixing == "edge":
+            return values.unflatten(1, (self.out_features, self.in_features)).mean(2)
+        mixed = hadamard(values)
+        if self.mixing_angles is not None:
+            mixed = butterfly(mixed, working(self.mixing_angles))
+        return mixed[:, : self.out_features].contiguous()
+
+    @property
+    def quantum_circuit(self) -> QSPCircuit:
+        """The circuit that `circuit` names. Its inputs are arccosines of squashed features."""
+        return self._form(self.circuit)
+
+    def resources(self, circuit: str | None = None, *, precision: float = 0.01) -> Resources:
+        """The qubits, gates and shots that one row needs, for this standard error an output.
+
+        Args:
+            circuit: The form to report. By default, the layer's own.
+            precision: The standard error that the shots are counted for.
+
+        Examples:
+            >>> print(QSPKANLayer(4, 4, degree=3).resources())
+            4 circuits of 1 qubit, 8 gates (0 CNOTs) and 2,500 shots each
+        """
+        circuit = self.circuit if circuit is None else circuit
+        form = self._form(circuit)
+        if circuit == "direct-sum":
+            return form.resources(self.out_features if self.mixing == "edge" else 1, precision)
+        averaged = self.in_features if self.mixing == "edge" else self.slots
+        return form.resources(self.slots, precision, 1 / averaged)
+
+    def circuit_weights(self) -> Tensor:
+        """The weights of the direct sum: one row, or one an output for per-edge mixing."""
+        angles = working(self.angles).reshape(self.out_features if self.mixing == "edge" else 1, -1)
+        if self.mixing_angles is None:
+            return angles
+        return torch.cat([angles, working(self.mixing_angles).reshape(1, -1)], 1)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"degree={self.degree}, mixing={self.mixing!r}, readout={self.readout!r}, "
+            f"squash={self.squash!r}, circuit={self.circuit!r}"
+        )
+
+    def _form(self, circuit: str) -> QSPCircuit:
+        from qtorch.circuits.qsp_direct_sum import DirectSum
+        from qtorch.circuits.qsp_single import QubitizedQSP, SeparateQSP
+
+        check_choice("circuit", circuit, CIRCUITS)
+        if circuit == "direct-sum":
+            widths = self.in_features, self.out_features
+            return DirectSum(*widths, self.degree, self.mixing, self.readout)
+        form = SeparateQSP if circuit == "separate" else QubitizedQSP
+        return form(self.degree, self.signal, self.readout)
+
+    def _run(self, theta: Tensor, backend: Backend) -> Tensor:
+        circuit = self.quantum_circuit
+        circuit.check_size()
+        if self.circuit == "direct-sum":
+            weights = self.circuit_weights()
+            inputs = theta.unsqueeze(1).expand(-1, len(weights), -1)
+            return backend.run(circuit, inputs, weights).flatten(1)[:, : self.out_features]
+        inputs = kan.spread(theta, self.slots, 1).unsqueeze(2)
+        return self.mix(circuit.values(backend.run(circuit, inputs, working(self.angles))))
+
+    def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
+        rows = x if x.dim() == 2 else x.reshape(-1, self.in_features)
+        from_angles, parameters = self._polynomials()
+        slots, outputs, per_edge = parameters.shape[0], self.out_features, self.mixing == "edge"
+        narrow = min(self.in_features, outputs) <= _FOLDED_WIDTH
+        columns = slots if self.mixing == "learned" else outputs
+        if per_edge or (narrow and columns * slots <= _FOLDED_ENTRIES):
+            function = partial(kan.edge_sums, self.squash, from_angles, outputs, per_edge)
+            turns = self.mixing_angles
+            tensors = (parameters,) if turns is None else (parameters, working(turns))
+            y = apply_differentiated(function, rows, *tensors)
+        else:
+            function = partial(kan.activations, self.squash, from_angles, 0)
+            y = self.mix(apply_differentiated(function, kan.spread(rows, slots, 1), parameters))
+        if noise:
+            y = self._sample(rows.detach(), y.detach(), noise) + (y - y.detach())
+        return y if x.dim() == 2 else y.reshape(*x.shape[:-1], outputs)
+
+    @torch.no_grad()
+    def _sample(self, rows: Tensor, exact: Tensor, noise: ShotNoise) -> Tensor:
+        """What the layer's circuit form would measure."""
+        if self.circuit == "direct-sum" and self.mixing != "hadamard":
+            return noise.expectation(exact)
+        series = self.chebyshev_coefficients()
+        gain = 2.0 ** (self.degree - 0.5) if self.circuit == "qubitized" else 1.0
+        outputs = []
+        for part in kan.squashed(rows, self.squash)[0].split(1 + _SAMPLES_AT_ONCE // self.slots):
+            values = chebyshev.series(kan.spread(part, self.slots, 1), series)
+            if self.circuit == "direct-sum":
+                # Each shot finds one slot and one sign, and counts towards every output.
+                chances = torch.cat([1 + values, 1 - values], 1).clamp_min(0) / (2 * self.slots)
+                plus, minus = noise.distribution(chances).chunk(2, 1)
+                values = (plus - minus) * self.slots
+            elif self.readout == "real":
+                values = gain * noise.expectation(values / gain)
+            else:
+                values = gain**2 * noise.probability(values / gain**2)
+            outputs.append(self.mix(values))
+        return torch.cat(outputs)

@@ -1,0 +1,71 @@
+"""Hand-written first derivatives that leave every other kind to autograd.
+
+On small tensors a step costs what its torch calls and autograd nodes cost. A function that returns
+its own pullback becomes one node. Its forward pass is still ordinary torch code, which autograd
+traces whenever more is asked for: second derivatives, forward mode, `torch.func` or compilation.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+#: From the gradient of a result to the gradient of its one argument.
+Pullback: TypeAlias = Callable[[Tensor], Tensor]
+#: From the gradient of a result, and which arguments need one, to their gradients.
+JointPullback: TypeAlias = Callable[[Tensor, Sequence[bool]], Sequence[Tensor | None]]
+Differentiated: TypeAlias = Callable[..., tuple[Tensor, JointPullback]]
+
+
+def is_transformed() -> bool:
+    """Whether a compiler, a tracer, `torch.func` or forward-mode autograd is watching."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether operations on `tensor` are recorded, so must be smooth and write nothing in place."""
+    return is_transformed() or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def apply_differentiated(function: Differentiated, *tensors: Tensor) -> Tensor:
+    """The result of `function(*tensors)`, with its own pullback as the backward pass.
+
+    The result must be no view, and the pullback must not refer to it.
+    """
+    if is_transformed() or not torch.is_grad_enabled():
+        return function(*tensors)[0]
+    result: Tensor = _OneNode.apply(function, *tensors)
+    return result
+
+
+class _OneNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Differentiated, *tensors: Tensor) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*tensors)
+        result, ctx.pullback = function(*tensors)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        # Dropped, so that a loss kept for logging does not keep the intermediate results alive.
+        pullback, ctx.pullback = ctx.pullback, None
+        kind = "cpu" if grad.is_cpu or grad.is_meta else grad.device.type
+        if pullback and not torch.is_grad_enabled() and not torch.is_autocast_enabled(kind):
+            return None, *pullback(grad, needed)
+        again = torch.is_grad_enabled()
+        with torch.enable_grad(), torch.autocast(kind, enabled=False):
+            # Aliases keep the derivatives partial where one argument was computed from another.
+            aliases = [tensor.view_as(tensor) for tensor in tensors]
+            wanted = [alias for alias, need in zip(aliases, needed, strict=True) if need]
+            result = ctx.function(*aliases)[0]
+            grads = iter(torch.autograd.grad(result, wanted, grad, create_graph=again))
+        return None, *(next(grads) if need else None for need in needed)
