@@ -1,0 +1,140 @@
+"""A whole stack of KAN layers as one circuit, as §3.3 of the QSP-KAN paper asks.
+
+A layer is a circuit A and, for each output, an observable O = ±1 whose expectation in A|0> is that
+output y. The reflections 2A|0><0|A† - 1 and O multiply to a rotation with eigenvalues exp(±iθ),
+where cos θ = y. Controlled by the next layer's signal qubit, it is that layer's RZ(±θ), and the
+readout is even in θ. So the next layer is again such a circuit, and nothing is measured between.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pennylane as qml
+from torch import Tensor
+
+from qtorch.circuits import gates
+from qtorch.circuits.gates import Hadamards, Rotation, SignFlip, Step, Steps
+from qtorch.circuits.qsp_base import QSPCircuit, half_chain
+from qtorch.circuits.qsp_direct_sum import DirectSum, learned_mixing
+from qtorch.circuits.qsp_nodes import Grid
+from qtorch.maths.kan import spread
+
+
+@dataclass(frozen=True)
+class _Register:
+    """One layer's wires, which follow those of all earlier layers."""
+
+    layer: DirectSum
+    start: int
+
+    @property
+    def index(self) -> list[int]:
+        return list(range(self.start, self.signal))
+
+    @property
+    def signal(self) -> int:
+        return self.start + self.layer.bits
+
+    @property
+    def sign(self) -> int:
+        """The wire whose Z is in every output's observable: an ancilla, for learned mixing."""
+        return self.signal + (self.layer.mixing == "learned" and self.layer.bits > 0)
+
+
+@dataclass(frozen=True)
+class CoherentKAN(QSPCircuit):
+    """The network of these widths, with one degree a layer.
+
+    The weights are each layer's, as for `DirectSum`, in turn. With per-edge mixing the circuit is
+    one output, so the last layer gives only that output's edges.
+    """
+
+    widths: tuple[int, ...]
+    degrees: tuple[int, ...]
+    mixing: str = "hadamard"
+
+    cure = (
+        "Gates multiply with every layer: use fewer or narrower layers, a lower degree, or "
+        "coherent=False, which measures between layers."
+    )
+
+    @property
+    def num_wires(self) -> int:
+        return self._registers()[-1].sign + 1
+
+    @property
+    def num_inputs(self) -> int:
+        return self.widths[0]
+
+    @property
+    def num_weights(self) -> int:
+        return sum(self._lengths())
+
+    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+        registers = self._registers()
+        # A per-edge layer computes only the output that the next layer's index asks for.
+        asking = [later.index if self.mixing == "edge" else [] for later in registers[1:]] + [[]]
+        shares = weights.split(self._lengths())
+        circuit: Step = Steps()
+        for position, register in enumerate(registers):
+            layer, index = register.layer, register.index
+            if position:
+                signal = _walk(circuit, registers[position - 1], register)
+            else:
+                signal = Rotation("Z", register.signal, spread(inputs, 1 << layer.bits, -1), index)
+            angles, turns = layer.split(shares[position].view(-1, layer.num_weights))
+            angles = spread(angles, 1 << len(asking[position]), 0).flatten(0, 1)
+            controls = asking[position] + index
+            chain = half_chain(
+                [Rotation("Y", register.signal, t, controls) for t in angles.t()], signal
+            )
+            body = Steps(circuit, chain, Hadamards(register.signal))
+            if register.sign != register.signal:
+                body = _mixed(body, turns[0], register)
+            circuit = Steps(gates.uniform(index, layer.slots), body)
+        return circuit
+
+    def observables(self) -> list[qml.operation.Operator]:
+        last, outputs = self._registers()[-1], 1 if self.mixing == "edge" else self.widths[-1]
+        return [gates.parity(last.sign, last.index, output) for output in range(outputs)]
+
+    def interpolation(self) -> Grid:
+        return Grid(self.widths[0], math.prod(self.degrees) + 1)
+
+    def _registers(self) -> list[_Register]:
+        registers: list[_Register] = []
+        for pair, degree in zip(pairwise(self.widths), self.degrees, strict=True):
+            start = registers[-1].sign + 1 if registers else 0
+            registers.append(_Register(DirectSum(*pair, degree, self.mixing), start))
+        return registers
+
+    def _lengths(self) -> list[int]:
+        *inner, last = (register.layer for register in self._registers())
+        per_edge = self.mixing == "edge"
+        lengths = [layer.num_weights * (layer.out_features if per_edge else 1) for layer in inner]
+        return [*lengths, last.num_weights]
+
+
+def _walk(circuit: Step, inner: _Register, outer: _Register) -> Step:
+    """Where the outer signal qubit is 1: the observable that its slot reads, then a reflection."""
+    control, slots = outer.signal, 1 << outer.layer.bits
+    # Both reflections are negated, as 1 - 2|0><0| flips one state instead of all the others.
+    observable = [SignFlip([control, inner.sign], [0b10])]
+    if outer.layer.mixing != "edge":
+        features = [slot % outer.layer.in_features for slot in range(slots)]
+        for bit, wire in enumerate(reversed(inner.index)):
+            reading = [slot for slot, feature in enumerate(features) if feature >> bit & 1]
+            if reading:
+                marked = [2 * (slots + slot) + 1 for slot in reading]
+                observable.append(SignFlip([control, *outer.index, wire], marked))
+    about_zero = SignFlip([*range(outer.start), control], [1])
+    return Steps(*observable, Steps(circuit, inverse=True), about_zero, circuit)
+
+
+def _mixed(body: Step, turns: Tensor, register: _Register) -> Step:
+    """A Hadamard test of body† Z body, whose amplitudes are the slots' values, and their mixing."""
+    ancilla = register.sign
+    test = Steps(body, SignFlip([ancilla, register.signal], [0b11]), Steps(body, inverse=True))
+    mixing = learned_mixing(turns, ancilla, register.index)
+    return Steps(Hadamards(ancilla), test, mixing, Hadamards(ancilla))
