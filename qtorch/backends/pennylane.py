@@ -1,34 +1,219 @@
 """Circuits on any PennyLane device, through TorchLayer."""
 
+import copy
+import pickle
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
 import pennylane as qml
 import torch
 from torch import Tensor
 
 from qtorch.backends.base import Backend
+from qtorch.checks import check_choice, check_count
 from qtorch.circuits.base import Circuit
+from qtorch.simulator.autodiff import pull_back, recomputed_gradients
+from qtorch.simulator.limits import check_memory
+
+DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
+STATE_VECTOR_DEVICES = ("default.qubit", "lightning.qubit", "braket.local.qubit")
+SEEDABLE_DEVICES = ("default.qubit", "default.mixed", "lightning.qubit")
+# PennyLane gets these wrong without saying so: zero gradients or finite differences.
+UNRELIABLE_GATES = ("Select", "SelectPauliRot")
+# Derivatives past a QNode's max_diff are silently zero. Orders that nobody asks for cost nothing.
+HIGHEST_DERIVATIVE = 8
 
 
 class PennyLane(Backend):
-    def __init__(self, device, shots=None, *, diff_method="best"):
-        self.device, self.shots, self.diff_method = device, shots, diff_method
+    """Run circuits through `qml.qnn.TorchLayer` on a PennyLane device.
+
+    Derivatives of second and higher order are right on every device: where it cannot
+    backpropagate, they are taken by parameter shift.
+
+    Args:
+        device: A PennyLane device, or its name. PennyLane's own simulators, given by name, draw
+            their shots from `torch.manual_seed`.
+        shots: Measurements a circuit. By default the device's own setting, usually exact.
+        diff_method: `"backprop"`, `"adjoint"`, `"parameter-shift"`, or `"best"` for the first of
+            these that the device offers.
+
+    Examples:
+        >>> PennyLane("lightning.qubit", diff_method="adjoint")
+        PennyLane('lightning.qubit', shots=None, diff_method='adjoint')
+    """
+
+    def __init__(
+        self,
+        device: "qml.devices.Device | str",
+        shots: int | None = None,
+        *,
+        diff_method: str = "best",
+    ) -> None:
+        if isinstance(device, str):
+            check_choice("device", device, sorted(qml.plugin_devices))
+        elif not isinstance(device, qml.devices.Device | qml.devices.LegacyDevice):
+            raise TypeError(
+                f"{device!r} is not a backend. Give None, a PennyLane device or its name, "
+                "or an instance of a class in qtorch.backends."
+            )
+        check_choice("diff_method", diff_method, DIFF_METHODS)
+        self.device = device
+        self.shots = None if shots is None else check_count("shots", shots)
+        self.diff_method = diff_method
+        if self._sampled and diff_method in ("backprop", "adjoint"):
+            raise ValueError(
+                f"diff_method={diff_method!r} needs exact states. "
+                "Leave out shots, or use diff_method='parameter-shift'."
+            )
+        self._qnodes: dict[Circuit, qml.QNode] = {}
+
+    @property
+    def name(self) -> str:
+        """The device's name."""
+        if isinstance(self.device, str):
+            return self.device
+        return getattr(self.device, "short_name", self.device.name)
 
     def qnode(self, circuit: Circuit) -> qml.QNode:
-        def quantum_function(inputs, weights):
-            return circuit(inputs, weights)
-
-        device = self.device
-        if isinstance(device, str):
-            device = qml.device(device, wires=circuit.num_wires)
-        node = qml.QNode(quantum_function, device, diff_method=self.diff_method, shots=self.shots)
-        backprop = device.name == "default.qubit" and not self.shots and self.diff_method == "best"
-        return node if backprop else qml.transforms.broadcast_expand(node)
+        """`circuit` on this backend's device, as a QNode of `(inputs, weights)`."""
+        if isinstance(self.device, str) and self.shots and self.device in SEEDABLE_DEVICES:
+            return self._new_qnode(circuit, seed=int(torch.randint(2**31, (), device="cpu")))
+        if circuit not in self._qnodes:
+            self._qnodes[circuit] = self._new_qnode(circuit)
+        return self._qnodes[circuit]
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
-        if not len(inputs):
-            empty = inputs.sum(-1, keepdim=True) + weights.sum()
-            return empty.expand(-1, -1, len(circuit.observables()))
-        layer = qml.qnn.TorchLayer(self.qnode(circuit), {"weights": (0,)})
-        results = []
-        for rows, layer.qnode_weights["weights"] in zip(inputs.unbind(1), weights, strict=True):
-            results.append(layer(rows))
-        return torch.stack(results, 1)
+        if not len(inputs) or inputs.is_meta:
+            no_values = inputs.sum(-1, keepdim=True) + weights.sum()
+            return no_values.repeat(1, 1, len(circuit.observables()))
+        self._check_memory(circuit, inputs)
+        qnode = self.qnode(circuit)
+        if qnode.diff_method == "backprop":
+            return _through_torch_layer(qnode, inputs, weights)
+        if torch.is_grad_enabled():
+            return _DeviceGradients.apply(qnode, inputs, weights)
+        return _through_torch_layer(qnode, inputs.detach(), weights.detach())
+
+    @property
+    def _sampled(self) -> bool:
+        return bool(self.shots or getattr(self.device, "shots", None))
+
+    def _new_qnode(self, circuit: Circuit, **options: Any) -> qml.QNode:
+        device = self.device
+        if isinstance(device, str):
+            device = qml.device(device, wires=circuit.num_wires, **options)
+        if device.wires is not None and not set(range(circuit.num_wires)) <= set(device.wires):
+            raise ValueError(
+                f"The circuit needs wires 0 to {circuit.num_wires - 1}, but the device has "
+                f"{list(device.wires)}. Give the device wires={circuit.num_wires}, or pass its name."
+            )
+        if self.name.startswith("lightning."):
+            device = _returning_arrays(device)
+
+        def quantum_function(inputs: Tensor, weights: Tensor) -> Any:
+            return circuit(inputs, weights)
+
+        shots = {"shots": self.shots} if self.shots else {}
+        qnode = qml.QNode(quantum_function, device, "torch", self._method(device), **shots)
+        return _decompose_unreliable(qnode)
+
+    def _method(self, device: qml.devices.Device) -> str:
+        if self.diff_method != "best":
+            return self.diff_method
+        for method in () if self._sampled else ("backprop", "adjoint"):
+            config = qml.devices.ExecutionConfig(gradient_method=method, interface="torch")
+            if device.supports_derivatives(config):
+                return method
+        return "parameter-shift"
+
+    def _check_memory(self, circuit: Circuit, inputs: Tensor) -> None:
+        if self.name not in STATE_VECTOR_DEVICES:
+            return
+        who, state = (
+            f"A circuit of {circuit.num_wires} qubits on {self.name}",
+            16 << circuit.num_wires,
+        )
+        check_memory(who, 1, state)
+        if self.name == "default.qubit":
+            # It holds all rows at once, and backpropagation a state for about every third weight.
+            kept = torch.is_grad_enabled() and not self._sampled and self.diff_method != "adjoint"
+            check_memory(who, len(inputs), state * (1 + kept * circuit.num_weights // 3))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "PennyLane":
+        """A copy runs on the same device: most devices cannot be copied."""
+        return PennyLane(self.device, self.shots, diff_method=self.diff_method)
+
+    def __reduce__(self) -> tuple[Callable[..., "PennyLane"], tuple[Any, ...]]:
+        """A device that cannot be pickled is stored as its name and shots."""
+        device, shots = self.device, self.shots
+        try:
+            pickle.dumps(device)
+        except (TypeError, AttributeError, pickle.PicklingError):
+            device, shots = self.name, shots or self.device.shots.total_shots  # type: ignore[union-attr]
+        return partial(PennyLane, diff_method=self.diff_method), (device, shots)
+
+    def __repr__(self) -> str:
+        return f"PennyLane({self.name!r}, shots={self.shots}, diff_method={self.diff_method!r})"
+
+
+class _DeviceGradients(torch.autograd.Function):
+    """The device's own method for first derivatives, and parameter shift for higher ones."""
+
+    @staticmethod
+    def forward(ctx: Any, qnode: qml.QNode, *arguments: Tensor) -> Tensor:
+        ctx.save_for_backward(*arguments)
+        ctx.qnode = qnode
+        ctx.leaves = [a.detach().requires_grad_(a.requires_grad) for a in arguments]
+        with torch.enable_grad():
+            ctx.output = _through_torch_layer(qnode, *ctx.leaves)
+        return ctx.output.detach().clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return None, *pull_back(ctx.output, ctx.leaves, *grads)
+        shifted = ctx.qnode.update(
+            diff_method="parameter-shift", max_diff=HIGHEST_DERIVATIVE, cache=not ctx.qnode.shots
+        )
+        run = partial(_through_torch_layer, shifted)
+        return None, *recomputed_gradients(run, ctx.saved_tensors, *grads)
+
+
+def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:
+    # Only backpropagation can differentiate with respect to a batch of inputs.
+    if qnode.diff_method == "adjoint" or (qnode.diff_method != "backprop" and inputs.requires_grad):
+        qnode = qml.transforms.broadcast_expand(qnode)
+    # The layer is given the weights for each call, so it has none of its own to go stale.
+    layer = qml.qnn.TorchLayer(qnode, {"weights": (0,)})
+    results = []
+    for rows, own_weights in zip(inputs.unbind(1), weights, strict=True):
+        layer.qnode_weights["weights"] = own_weights
+        results.append(layer(rows))
+    return torch.stack(results, 1).to(inputs.device)
+
+
+@qml.transform
+def _decompose_unreliable(tape: qml.tape.QuantumScript) -> tuple[Any, Callable[..., Any]]:
+    def expanded(operations: list[qml.operation.Operator]) -> Iterator[qml.operation.Operator]:
+        for operation in operations:
+            if operation.name in UNRELIABLE_GATES:
+                yield from expanded(operation.decomposition())
+            else:
+                yield operation
+
+    return [tape.copy(operations=list(expanded(tape.operations)))], lambda results: results[0]
+
+
+def _returning_arrays(device: qml.devices.Device) -> qml.devices.Device:
+    """Lightning devices return Python floats, which PennyLane would round to float32."""
+
+    def call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = qml.pytrees.flatten(method(*args, **kwargs))
+        return qml.pytrees.unflatten(list(map(np.asarray, leaves)), structure)
+
+    wrapped = copy.copy(device)
+    for name in ("execute", "execute_and_compute_derivatives"):
+        setattr(wrapped, name, partial(call, getattr(device, name)))
+    return wrapped

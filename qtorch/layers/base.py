@@ -93,9 +93,9 @@ class QuantumLayer(nn.Module, ABC):
         Args:
             device: A PennyLane device, its name, or a `qtorch.backends.PennyLane`.
         """
-        from qtorch.layers.torch_layer import SharedTorchLayer
+        from qtorch.layers.torch_layer import TorchLayer
 
-        return SharedTorchLayer(self, device)
+        return TorchLayer(self, device)
 
     def _dispatch(self, backend: Backend, x: Tensor) -> Tensor:
         if isinstance(backend, Simulator):
