@@ -1,0 +1,59 @@
+"""What every plot shares: its axes, its colours, and labels that stay plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+GUIDE = "0.45"
+#: Without this, matplotlib reads whatever lies between two dollar signs as a formula.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (5.5, 3.6)) -> Axes:
+    """`ax`, or the axes of a new figure of this size in inches."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def label(ax: Axes, x: str, y: str) -> Axes:
+    """Name both axes."""
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
+    return ax
+
+
+def name_ticks(axis: Axis, names: Sequence[object], most: int = 40, **style: Any) -> None:
+    """Put `names` at 0, 1, 2, ..., skipping evenly where there are more than `most`."""
+    places = range(0, len(names), -(-len(names) // most))
+    axis.set_ticks(list(places), [shortened(names[place]) for place in places], **PLAIN, **style)
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object]) -> None:
+    """A legend that shows every name as it is, even one that starts with an underscore."""
+    box = ax.legend(handles, ["-"] * len(handles), fontsize="small", framealpha=0.7)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=shortened(name), **PLAIN)
+
+
+def shortened(name: object, most: int = 48) -> str:
+    """One line of at most `most` characters. Both ends stay, as either may tell names apart."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= most else f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A tensor on any device, a column or a list, as a NumPy array."""
+    if isinstance(values, torch.Tensor):
+        return (values.double() if values.is_floating_point() else values).numpy(force=True)
+    return np.asarray(values)
