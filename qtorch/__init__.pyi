@@ -9,3 +9,4 @@ from .layers.qsp_activation import QSPActivation as QSPActivation
 from .layers.qsp_kan import QSPKAN as QSPKAN
 from .layers.qsp_kan_layer import QSPKANLayer as QSPKANLayer
 from .layers.fourier import FourierQNN as FourierQNN
+from .layers.estimate import estimate_cost as estimate_cost

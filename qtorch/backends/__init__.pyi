@@ -5,3 +5,5 @@ from .ionq.device import DeviceSpec as DeviceSpec
 from .ionq.planned import PlannedBackend as PlannedBackend
 from .pennylane import PennyLane as PennyLane
 from .simulator import Simulator as Simulator
+from .ionq.device import DeviceLimitError as DeviceLimitError
+from .ionq.emulator import IonQEmulator as IonQEmulator

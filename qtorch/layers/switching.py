@@ -1,13 +1,11 @@
 """Changing the backend of a whole model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from torch import nn
 
 from qtorch.backends.base import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.layers.base import QuantumLayer
+from qtorch.layers.whole_call import guard_whole_calls
 
 
 def quantum_layers(model: nn.Module) -> list[QuantumLayer]:
@@ -16,19 +14,42 @@ def quantum_layers(model: nn.Module) -> list[QuantumLayer]:
 
 
 def set_backend(model: nn.Module, backend: BackendLike) -> Backend:
-    """Run every quantum layer inside `model` on `backend` from now on, and return the backend."""
+    """Run every quantum layer inside `model` on `backend` from now on, and return the backend.
+
+    On `IonQ` and `IonQEmulator`, a call of the model is priced as a whole before its first layer
+    runs, so a call that does not fit the budget or the device spends nothing.
+    """
     resolved = resolve_backend(backend)
     for layer in quantum_layers(model):
         layer.backend = resolved
+    guard_whole_calls(model)
     return resolved
 
 
-@contextmanager
-def use_backend(model: nn.Module, backend: BackendLike) -> Iterator[Backend]:
-    """`set_backend` for the length of a `with` block, after which each layer has its own again."""
-    before = [(layer, layer.backend) for layer in quantum_layers(model)]
-    try:
-        yield set_backend(model, backend)
-    finally:
-        for layer, own in before:
+class use_backend:
+    """`set_backend`, undone at the end of a `with` block: each layer then has its own again.
+
+    Like `torch.set_grad_enabled`, it takes effect at once, with or without the block.
+
+    Examples:
+        >>> import qtorch
+        >>> layer = qtorch.FourierQNN(1)
+        >>> with use_backend(layer, qtorch.backends.Simulator(shots=100)):
+        ...     layer.backend
+        Simulator(shots=100)
+        >>> layer.backend
+        Simulator(shots=None)
+    """
+
+    def __init__(self, model: nn.Module, backend: BackendLike) -> None:
+        self._model = model
+        self._before = [(layer, layer.backend) for layer in quantum_layers(model)]
+        self._backend = set_backend(model, backend)
+
+    def __enter__(self) -> Backend:
+        return self._backend
+
+    def __exit__(self, *error: object) -> None:
+        for layer, own in self._before:
             layer.backend = own
+        guard_whole_calls(self._model)

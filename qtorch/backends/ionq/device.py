@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 _IONQ_GATES = "x y z h s si t ti v vi rx ry rz cnot swap xx yy zz"
 
 
+class DeviceLimitError(ValueError):
+    """The device cannot run what was asked of it, so nothing was submitted."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceSpec:
     """The facts about a fully connected device that planning and emulation need.
@@ -40,6 +44,23 @@ class DeviceSpec:
     one_qubit_fidelity: float = 1.0
     two_qubit_fidelity: float = 1.0
     readout_fidelity: float = 1.0
+
+    def check_shots(self, shots: int, debias: bool) -> None:
+        """Refuse a number of shots, or debiasing, that the device does not offer."""
+        if not self.min_shots <= shots <= self.max_shots:
+            raise DeviceLimitError(
+                f"shots={shots} is outside the range of {self.name}. "
+                f"Choose from {self.min_shots:,} to {self.max_shots:,}."
+            )
+        if debias and self.debias_shots is None:
+            raise DeviceLimitError(f"{self.name} does not offer debiasing. Use debias=False.")
+        if debias and self.debias_shots and shots < self.debias_shots:
+            price = self.task_price + self.debias_shots * self.shot_price
+            raise DeviceLimitError(
+                f"Debiasing on {self.name} needs at least {self.debias_shots:,} shots, but "
+                f"shots={shots}. Use shots={self.debias_shots} (${price:,.2f} a circuit) or "
+                "debias=False."
+            )
 
 
 _FORTE = DeviceSpec(

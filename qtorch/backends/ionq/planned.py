@@ -1,28 +1,45 @@
-"""What `IonQ` and `IonQEmulator` share: everything but running the planned tasks."""
+"""What `IonQ` and `IonQEmulator` share: everything but running the planned circuits."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from qtorch.backends.base import Backend
 from qtorch.backends.ionq.cost import Cost
-from qtorch.backends.ionq.device import DeviceSpec
-from qtorch.backends.ionq.program import Outcomes, Task
+from qtorch.backends.ionq.device import DeviceLimitError, DeviceSpec
+from qtorch.backends.ionq.measurement import Measurement
+from qtorch.backends.ionq.packing import Batch, Packing
+from qtorch.backends.ionq.rehearsal import Rehearsal, connected_zeros
+from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice, check_count
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from qtorch.circuits.base import Circuit
+    from qtorch.circuits.base import Circuit, Interpolation
 
 GRADIENTS = ("parameter-shift", "spsa", "simulated")
 
 
 class PlannedBackend(Backend):
-    """A backend that pays by the shot, and so plans its circuits before it runs them."""
+    """A backend that pays by the shot, and so plans its circuits before it runs them.
+
+    Args:
+        shots: Shots of each program.
+        gradient: `"parameter-shift"` (exact, two circuits for each trainable gate), `"spsa"` (an
+            estimate from two circuits) or `"simulated"` (exact and free; only the forward pass
+            is measured).
+        pack: Run independent circuits side by side, and repeat them on spare qubits.
+        interpolate: Measure at interpolation nodes when there are no more of those than rows.
+        program_sets: Share task fees, on a device that has program sets.
+        debias: Ask for IonQ's debiasing, which needs more shots and rules out program sets.
+    """
 
     def __init__(
         self,
@@ -31,6 +48,7 @@ class PlannedBackend(Backend):
         *,
         pack: bool = True,
         interpolate: bool = True,
+        program_sets: bool = True,
         debias: bool = False,
     ) -> None:
         check_choice("gradient", gradient, GRADIENTS)
@@ -38,7 +56,9 @@ class PlannedBackend(Backend):
         self.gradient = gradient
         self.pack = pack
         self.interpolate = interpolate
+        self.program_sets = program_sets
         self.debias = debias
+        self.spsa_history: Counter[bytes] = Counter()
 
     @property
     @abstractmethod
@@ -55,13 +75,74 @@ class PlannedBackend(Backend):
         """Raise `BudgetExceeded` unless this much more can be spent. Reserves nothing."""
 
     @abstractmethod
-    def execute(self, tasks: Sequence[Task]) -> list[Outcomes]:
-        """Run tasks together, and give the outcomes of each of their programs, in order."""
+    def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]:
+        """Run batches together, and give each one's expectations as `(size, outputs)`."""
 
     @contextmanager
     def call(self) -> Iterator[None]:
-        """Enclose the `execute`s that finish or fail as one, such as a model's layers. Nests."""
+        """Enclose measurements that finish or fail as one, such as a model's layers. Nests."""
         yield
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
-        raise NotImplementedError
+        """Plan, pay and measure. See `Backend.run`."""
+        packing = self.packing(circuit)
+        rows, copies, _ = inputs.shape
+        if not rows * copies:
+            return connected_zeros(inputs, weights, packing.circuit.num_outputs)
+        nodes = circuit.interpolation() if self.interpolate else None
+        if nodes is None or nodes.size > rows:
+            return self._run_at(circuit, packing, inputs, weights)
+        return self._run_at_nodes(circuit, packing, nodes, inputs, weights)
+
+    def packing(self, circuit: Circuit) -> Packing:
+        """Compile a circuit and lay it out, or raise `DeviceLimitError` with the reason."""
+        from qtorch.backends.ionq.compiler import compile_circuit
+
+        spec = self.device_spec
+        spec.check_shots(self.shots, self.debias)
+        if circuit.num_wires > spec.qubits:
+            raise DeviceLimitError(
+                f"This layer's circuit needs {circuit.num_wires} qubits, but {spec.name} has "
+                f"{spec.qubits}. Split it into narrower circuits: more groups or fewer repeats "
+                "for a FourierQNN, circuit='separate' for a QSP layer."
+            )
+        compiled = compile_circuit(circuit, spec)
+        seats = min(spec.qubits // compiled.num_wires, spec.max_gates // len(compiled.gates))
+        in_sets = self.program_sets and not self.debias
+        per_task = max(1, min(spec.set_programs, spec.set_shots // self.shots)) if in_sets else 1
+        return Packing(compiled, spec, self.shots, self.debias, seats if self.pack else 1, per_task)
+
+    def _run_at_nodes(
+        self,
+        circuit: Circuit,
+        packing: Packing,
+        nodes: Interpolation,
+        inputs: Tensor,
+        weights: Tensor,
+    ) -> Tensor:
+        # In float64, so that the nodes that are measured are the nodes that are interpolated.
+        points = nodes.nodes().cpu().unsqueeze(1).expand(-1, len(weights), -1)
+        values = self._run_at(circuit, packing, points, weights.cpu().double())
+        return nodes.evaluate(values.to(inputs), inputs)
+
+    def _run_at(
+        self, circuit: Circuit, packing: Packing, inputs: Tensor, weights: Tensor
+    ) -> Tensor:
+        tracked = torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
+        measured = tracked and self.gradient != "simulated"
+        moved = packing.circuit.slots_fed_by(
+            inputs=measured and inputs.requires_grad, weights=measured and weights.requires_grad
+        )
+        measurement = Measurement(self, packing, inputs.shape[:2].numel(), moved, self.gradient)
+        if rehearsal := Rehearsal.current():
+            return rehearsal.note(measurement, inputs, weights)
+        self.check_budget(measurement.forward_cost)
+        if measured or not tracked:
+            return measurement(inputs, weights)
+        # Simulated first, so that a circuit too wide for that fails before it is paid for.
+        exact = Simulator().run(circuit, inputs, weights)
+        return measurement(inputs.detach(), weights.detach()) + (exact - exact.detach())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copies of a model share its backend, and with it one budget and one bill."""
+        return self

@@ -1,0 +1,96 @@
+"""IonQ's circuits, noise and bill, without IonQ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
+import torch
+
+from qtorch.backends.ionq import noise
+from qtorch.backends.ionq.cost import BudgetExceeded, Cost
+from qtorch.backends.ionq.device import PRESETS, DeviceLimitError, DeviceSpec
+from qtorch.backends.ionq.packing import Batch
+from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.checks import check_choice, check_count
+
+
+class IonQEmulator(PlannedBackend):
+    """Runs the circuits that `IonQ` would send, locally and for free, with the device's noise.
+
+    It models shot noise, depolarising noise after each gate, and readout flips. `spent` is what
+    the run would have cost.
+
+    Args:
+        device: `"Forte-1"`, `"Forte-Enterprise-1"`, `"Harmony"` (retired; the device of Kordzanganeh
+            et al.'s Fig. 5), or a `DeviceSpec` with figures of your own.
+        shots: Shots of each program.
+        gradient: `"parameter-shift"`, `"spsa"` or `"simulated"`.
+        max_cost: Raise `BudgetExceeded` where `IonQ` with this cap would. By default, never.
+        seed: Give the noise a stream of its own. By default it follows `torch.manual_seed`.
+        **planning: `pack`, `interpolate`, `program_sets` and `debias`, as in `PlannedBackend`.
+
+    Examples:
+        >>> import torch, qtorch
+        >>> emulator = IonQEmulator(seed=0)
+        >>> layer = qtorch.FourierQNN(1, backend=emulator)
+        >>> curve = layer(torch.linspace(0, 6.28, 100).unsqueeze(-1))
+        >>> print(emulator.spent)
+        $8.30 (1 task, 1 circuit, 100 shots)
+    """
+
+    def __init__(
+        self,
+        device: str | DeviceSpec = "Forte-1",
+        shots: int = 100,
+        gradient: str = "parameter-shift",
+        *,
+        max_cost: float | None = None,
+        seed: int | None = None,
+        **planning: bool,
+    ) -> None:
+        super().__init__(shots, gradient, **planning)
+        if not isinstance(device, DeviceSpec):
+            name = device.rpartition("/")[-1] if isinstance(device, str) else device  # An ARN.
+            check_choice("device", name, PRESETS)
+            device = PRESETS[name]
+        device.check_shots(self.shots, self.debias)
+        if max_cost is not None and not (isinstance(max_cost, Real) and max_cost >= 0):
+            raise ValueError(f"max_cost={max_cost!r} must be a number of dollars, or None.")
+        self.max_cost = max_cost
+        self._spec = device
+        self._spent = Cost()
+        self._random = None if seed is None else np.random.default_rng(check_count("seed", seed, 0))
+
+    @property
+    def device_spec(self) -> DeviceSpec:
+        """The limits, prices and fidelities that are emulated."""
+        return self._spec
+
+    @property
+    def spent(self) -> Cost:
+        """What everything run so far would have cost on the device."""
+        return self._spent
+
+    def check_budget(self, cost: Cost) -> None:
+        """Raise `BudgetExceeded` if this much more would pass `max_cost`."""
+        if self.max_cost is not None and (self._spent + cost).dollars > self.max_cost:
+            raise BudgetExceeded.refusing(cost, self._spent.dollars, self.max_cost)
+
+    def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]:
+        """Draw noisy shots. Circuits that share a program do not disturb each other."""
+        widest = max(batch.packing.circuit.num_wires for batch in batches)
+        if widest > noise.MAX_WIRES:
+            raise DeviceLimitError(
+                f"This layer's circuit entangles {widest} qubits, but the emulator's limit is "
+                f"{noise.MAX_WIRES}. Use more groups or fewer repeats; qtorch.estimate_cost "
+                "prices the circuit as it is."
+            )
+        random = self._random or np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+        values = [noise.sample(batch, random) for batch in batches]
+        self._spent = sum((batch.cost for batch in batches), self._spent)
+        return values
+
+    def __repr__(self) -> str:
+        return f"IonQEmulator({self._spec.name!r}, shots={self.shots}, gradient={self.gradient!r})"

@@ -1,0 +1,123 @@
+"""Independent circuits side by side in programs, and programs together in tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qtorch.backends.ionq.cost import Cost
+from qtorch.backends.ionq.device import DeviceSpec
+from qtorch.backends.ionq.program import Gate, Outcomes, Program, Task
+
+if TYPE_CHECKING:
+    from qtorch.backends.ionq.compiler import CompiledCircuit
+
+# Far finer than a device resolves, and coarse enough that two processes write the same program.
+_ANGLE_DECIMALS = 9
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How one compiled circuit is laid out on one device.
+
+    Attributes:
+        circuit: The gates, without their angles.
+        spec: The device.
+        shots: Shots of each program.
+        debias: Whether tasks ask for debiasing.
+        seats: Circuits side by side in a program.
+        per_task: The most programs in a task.
+    """
+
+    circuit: CompiledCircuit
+    spec: DeviceSpec
+    shots: int
+    debias: bool
+    seats: int
+    per_task: int
+
+    def programs(self, circuits: int) -> int:
+        """The fewest programs that seat so many circuits."""
+        return -(-circuits // self.seats)
+
+    def cost(self, circuits: int) -> Cost:
+        """The bill for so many circuits, by arithmetic alone."""
+        programs = self.programs(circuits)
+        tasks = -(-programs // self.per_task)
+        return Cost.priced(self.spec, tasks, programs, programs * self.shots)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One circuit at `size` settings of its angles. Seat s holds setting s mod `size`.
+
+    Seats that are left over are paid for anyway, so they repeat settings to lower the noise.
+
+    Attributes:
+        packing: The layout.
+        size: How many settings there are, at least one.
+        angles: From the numbers of n settings to their angles, `(n, slots)`. A function, because
+            a gradient's settings would together take memory quadratic in the number of weights.
+    """
+
+    packing: Packing
+    size: int
+    angles: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def cost(self) -> Cost:
+        """The bill for `tasks()`."""
+        return self.packing.cost(self.size)
+
+    def repeats(self) -> np.ndarray:
+        """How many seats each setting has."""
+        return np.bincount(self._seating().ravel())
+
+    def tasks(self) -> list[Task]:
+        """What to send to the device."""
+        packing = self.packing
+        programs = [self._program(settings) for settings in self._seating()]
+        return [
+            Task(tuple(programs[start : start + packing.per_task]), packing.shots, packing.debias)
+            for start in range(0, len(programs), packing.per_task)
+        ]
+
+    def read(self, outcomes: Sequence[Outcomes]) -> np.ndarray:
+        """The measured expectations, `(size, outputs)`, from the outcomes of each program."""
+        circuit = self.packing.circuit
+        totals = np.zeros((self.size, circuit.num_outputs))
+        for settings, (bits, frequencies) in zip(self._seating(), outcomes, strict=True):
+            values = circuit.observe(bits.reshape(len(bits), len(settings), circuit.num_wires))
+            np.add.at(totals, settings, np.tensordot(frequencies, values, 1))
+        return totals / self.repeats()[:, None]
+
+    def _seating(self) -> np.ndarray:
+        seats = np.arange(self.packing.programs(self.size) * self.packing.seats)
+        return (seats % self.size).reshape(-1, self.packing.seats)
+
+    def _program(self, settings: np.ndarray) -> Program:
+        circuit = self.packing.circuit
+        angles = np.remainder(self.angles(settings) + np.pi, 2 * np.pi) - np.pi
+        angles = angles.round(_ANGLE_DECIMALS) + 0.0  # Adding zero turns -0.0 into 0.0.
+        gates = []
+        # One circuit after another, so that qubits wait in or near a basis state.
+        for seat, row in enumerate(angles.tolist()):
+            first = seat * circuit.num_wires
+            for name, wires, slot in circuit.gates:
+                moved = tuple([first + wire for wire in wires])
+                gates.append(Gate(name, moved, None if slot is None else row[slot]))
+        return Program(len(settings) * circuit.num_wires, tuple(gates))
+
+
+def measure_through(
+    execute: Callable[[list[Task]], Sequence[Outcomes]], batches: Sequence[Batch]
+) -> list[np.ndarray]:
+    """Each batch's expectations, from one call of a function that runs tasks.
+
+    `execute` gives the outcomes of every program of every task, in order.
+    """
+    outcomes = iter(execute([task for batch in batches for task in batch.tasks()]))
+    return [batch.read([next(outcomes) for _ in range(batch.cost.circuits)]) for batch in batches]

@@ -1,0 +1,69 @@
+"""Running a model for its bill alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from qtorch.backends.ionq.cost import Cost
+
+if TYPE_CHECKING:
+    from qtorch.backends.ionq.measurement import Measurement
+    from qtorch.backends.ionq.planned import PlannedBackend
+
+_current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
+
+
+class Rehearsal:
+    """Takes the place of measuring: notes what each circuit would cost, and answers zeros.
+
+    A bill depends on shapes and on which tensors need gradients, never on values.
+    """
+
+    def __init__(self) -> None:
+        self.forward_costs: dict[PlannedBackend, Cost] = defaultdict(Cost)
+        self._backward_costs: dict[Any, Cost] = {}
+
+    @staticmethod
+    def current() -> Rehearsal | None:
+        """The rehearsal that this thread is inside, if any."""
+        return _current.get()
+
+    @contextmanager
+    def active(self) -> Iterator[Rehearsal]:
+        """Inside this block no planned backend measures anything."""
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+    def note(self, measurement: Measurement, inputs: Tensor, weights: Tensor) -> Tensor:
+        """Add a measurement to the bill, and give zeros in the place of its values."""
+        self.forward_costs[measurement.backend] += measurement.forward_cost
+        zeros = connected_zeros(inputs, weights, measurement.packing.circuit.num_outputs)
+        if zeros.grad_fn is not None:
+            self._backward_costs[zeros.grad_fn] = measurement.backward_cost
+        return zeros
+
+    def backward_cost(self, outputs: Iterable[Tensor]) -> Cost:
+        """The bill for a backward pass from these tensors, found without running one."""
+        reached = {output.grad_fn for output in outputs} - {None}
+        frontier: list[Any] = list(reached)
+        while frontier:
+            found = {node for node, _ in frontier.pop().next_functions} - {None} - reached
+            reached |= found
+            frontier += found
+        return sum((cost for node, cost in self._backward_costs.items() if node in reached), Cost())
+
+
+def connected_zeros(inputs: Tensor, weights: Tensor, outputs: int) -> Tensor:
+    """Zeros in the shape of `Backend.run`'s result, which autograd traces to both arguments."""
+    nothing = inputs[:0].sum() + weights[:0].sum()
+    return torch.zeros_like(nothing).expand(*inputs.shape[:2], outputs) + nothing

@@ -1,0 +1,55 @@
+"""The bill for a call of a model, before it is made."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from qtorch.backends.ionq.cost import Cost
+from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.backends.resolve import BackendLike, resolve_backend
+from qtorch.backends.simulator import Simulator
+from qtorch.layers.switching import set_backend
+from qtorch.layers.whole_call import rehearsing, spare
+
+_FREE_DEVICES = ("default.", "lightning.", "null.", "reference.", "braket.local.")
+
+
+def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool = False) -> Cost:
+    """What `model(x)` would cost on `backend`. Nothing is submitted, and the model is unchanged.
+
+    The model is run once with zeros in the place of measured values, so the estimate is the bill
+    unless measured values decide which layers run, or a failed task is retried.
+
+    Args:
+        model: Any module. Its quantum layers are priced on `backend`, whatever their own.
+        x: The model's argument.
+        backend: `IonQ` or `IonQEmulator`. Local simulators cost nothing.
+        backward: Add one backward pass from the model's outputs, to each parameter and input that
+            requires a gradient.
+
+    Examples:
+        >>> import qtorch, torch
+        >>> layer, x = qtorch.FourierQNN(1), torch.rand(100, 1)
+        >>> estimate_cost(layer, x, qtorch.backends.IonQEmulator())
+        Cost(dollars=8.3, tasks=1, circuits=1, shots=100)
+    """
+    resolved = resolve_backend(backend)
+    if not isinstance(resolved, PlannedBackend):
+        _check_free(resolved)
+        return Cost()
+    with torch.inference_mode(False), torch.set_grad_enabled(backward), rehearsing(model) as bill:
+        set_backend(model, resolved)
+        outputs = [leaf for leaf in tree_leaves(model(spare(x))) if isinstance(leaf, Tensor)]
+    return bill.forward_costs[resolved] + bill.backward_cost(outputs)
+
+
+def _check_free(backend: object) -> None:
+    device = getattr(backend, "device", None)
+    name = str(getattr(device, "short_name", getattr(device, "name", device)))
+    if not (isinstance(backend, Simulator) or name.startswith(_FREE_DEVICES)):
+        raise ValueError(
+            f"estimate_cost does not know the prices of {backend!r}. "
+            "Pass qtorch.backends.IonQ or IonQEmulator, or a local simulator."
+        )

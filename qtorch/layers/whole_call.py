@@ -1,0 +1,111 @@
+"""Holding a whole call of a model to the budget, before its first layer spends anything."""
+
+from __future__ import annotations
+
+import copy
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.utils._pytree import tree_map_only
+
+from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.backends.ionq.rehearsal import Rehearsal
+from qtorch.backends.simulator import Simulator
+from qtorch.layers.base import QuantumLayer
+
+_inside_call: ContextVar[bool] = ContextVar("inside_call", default=False)
+
+
+class WholeCall:
+    """Stands in for the `forward` of a module that has layers on a planned backend.
+
+    It rehearses the call, so that the budget and the device's limits are checked for all layers
+    at once. Module hooks cannot do this: none runs after Ctrl-C, when the call must be closed.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        self.replaced = vars(module).get("forward")
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.replaced or type(self.module).forward.__get__(self.module)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        forward = self.__wrapped__
+        if _inside_call.get() or Rehearsal.current() or not _has_planned_layers(self.module):
+            return forward(*args, **kwargs)
+        with rehearsing(self.module) as rehearsal, torch.no_grad():
+            spare_args, spare_kwargs = spare((args, kwargs))
+            forward(*spare_args, **spare_kwargs)
+        with ExitStack() as stack:
+            for backend, cost in rehearsal.forward_costs.items():
+                backend.check_budget(cost)
+                stack.enter_context(backend.call())
+            stack.callback(_inside_call.reset, _inside_call.set(True))
+            return forward(*args, **kwargs)
+
+
+def guard_whole_calls(model: nn.Module) -> None:
+    """Give a `WholeCall` to each module with planned layers in it, and take it from the others."""
+    for module in model.modules():
+        guard = vars(module).get("forward")
+        needed = any(map(_has_planned_layers, module.children()))
+        if isinstance(guard, WholeCall) and not needed:
+            del module.forward
+            if guard.replaced:
+                module.forward = guard.replaced
+        elif needed and not isinstance(guard, WholeCall):
+            module.forward = WholeCall(module)
+
+
+@contextmanager
+def rehearsing(model: nn.Module) -> Iterator[Rehearsal]:
+    """Inside this block nothing is submitted, and after it the model is as it was.
+
+    That covers its buffers, its other attributes and the random generators. Forward hooks are
+    silent inside, since they would record values that were never measured.
+    """
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        gpus = {tensor.device.index for tensor in model.parameters() if tensor.is_cuda}
+        stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
+        for module in model.modules():
+            # A lazy module must keep what its first call creates.
+            if not (isinstance(module, LazyModuleMixin) and module.has_uninitialized_params()):
+                stack.callback(object.__setattr__, module, "__dict__", vars(module))
+                object.__setattr__(module, "__dict__", _scratch_attributes(module))
+            if isinstance(module, QuantumLayer) and not isinstance(module.backend, PlannedBackend):
+                module._backend = Simulator()  # A PennyLane device may charge too.
+        yield stack.enter_context(Rehearsal().active())
+
+
+def spare(arguments: Any) -> Any:
+    """Copies of the tensors among a call's arguments, which the model may change in place."""
+    return tree_map_only(Tensor, torch.clone, arguments)
+
+
+def _scratch_attributes(module: nn.Module) -> dict[str, Any]:
+    attributes = {
+        name: copy.copy(value) if isinstance(value, list | dict | set) else value
+        for name, value in vars(module).items()
+    }
+    attributes["_forward_hooks"].clear()
+    if isinstance(module._buffers, dict):  # A scripted module keeps its own elsewhere.
+        attributes["_buffers"] = spare(module._buffers)
+    return attributes
+
+
+def _has_planned_layers(model: nn.Module) -> bool:
+    return any(
+        isinstance(module, QuantumLayer) and isinstance(module.backend, PlannedBackend)
+        for module in model.modules()
+    )
