@@ -1,0 +1,236 @@
+"""From one column to the network's features. An encoder's fields are plain data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .cells import Categories, as_text, category_keys, spread
+from .kinds import Column
+from .names import counted, listing, quote
+from .numbers import parse_numbers
+from .table import Table
+
+MAX_CATEGORIES = 64
+# Each cycle of a date, and its length in days.
+_CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the network. Its value in the user's units is `x * scale + center`.
+
+    Attributes:
+        name: A name for plots and formulas, such as `mass` or `island=Dream`.
+        column: The column that it comes from.
+        kind: `number`, `date`, `category` (0 or 1) or `missing` (1 where a value was absent).
+    """
+
+    name: str
+    column: str
+    kind: str
+    center: float = 0.0
+    scale: float = 1.0
+
+
+def moments(values: np.ndarray) -> tuple[float, float]:
+    """The mean and standard deviation, without overflow; the latter is 1 for a constant."""
+    # Scaling by a power of two is exact.
+    exponent = int(np.frexp(np.abs(values).max())[1])
+    scaled = np.ldexp(values, -exponent)
+    spread = np.ldexp(scaled.std(), exponent) if values.min() < values.max() else 1.0
+    return float(np.ldexp(scaled.mean(), exponent)), float(spread)
+
+
+def _often(missing: np.ndarray) -> bool:
+    """Whether enough values are missing for their absence to be worth a feature."""
+    return bool(missing.sum() >= max(5, 0.05 * len(missing)))
+
+
+@dataclass(frozen=True)
+class NumberEncoder:
+    """Standardises numbers or dates, fills gaps with the median, and adds a date's cycles."""
+
+    name: str
+    kind: str
+    center: float
+    scale: float
+    fill: float
+    low: float
+    high: float
+    marks_missing: bool
+    unit: str
+    dayfirst: bool | None
+    cycles: list[str]
+
+    @classmethod
+    def fit(cls, column: Column, values: np.ndarray) -> "NumberEncoder | str":
+        """The encoder for the training rows' values, or the reason why there is none."""
+        missing = np.isnan(values)
+        present = values[~missing]
+        if not len(present):
+            return "empty"
+        low, high = float(present.min()), float(present.max())
+        if low == high and not _often(missing):
+            return "constant"
+        cycles = []
+        if column.kind == "date":
+            # A cycle counts if the dates go round it twice and do not all fall on one spot.
+            cycles = [
+                cycle
+                for cycle, days in _CYCLES.items()
+                if (high - low >= 2 * days or (days == 1 and high <= 1))
+                and abs(np.exp(2j * np.pi * (present % days) / days).mean()) < 0.99
+            ]
+        fill = float(np.quantile(present, 0.5, method="lower")) + 0.0
+        return cls(
+            column.name,
+            column.kind,
+            *moments(present),
+            fill,
+            low,
+            high,
+            _often(missing),
+            column.unit,
+            column.dayfirst,
+            cycles,
+        )
+
+    @property
+    def features(self) -> list[Feature]:
+        features = [Feature(self.name, self.name, self.kind, self.center, self.scale)]
+        for cycle in self.cycles:
+            features += [
+                Feature(f"{self.name} ({wave} of {cycle})", self.name, "date")
+                for wave in ("sine", "cosine")
+            ]
+        if self.marks_missing:
+            features.append(Feature(f"{self.name} is missing", self.name, "missing"))
+        return features
+
+    def read(self, table: Table, position: int, notes: list[str]) -> np.ndarray:
+        """Read the column as it was read in training, and report what training never saw."""
+        if self.kind == "date":
+            values = table.dates(position, self.dayfirst)[0]
+        else:
+            values = table.numbers(position, self.unit)
+        if missing := int(np.isnan(values).sum()):
+            notes.append(f"{quote(self.name)}: filled in {counted(missing, 'missing value')}.")
+        if (outside := self.outside(values)).any():
+            notes.append(
+                f"{quote(self.name)}: {counted(int(outside.sum()), 'row')} outside the training "
+                f"range of {self._show(self.low)} to {self._show(self.high)}, such as "
+                f"{self._show(values[outside.argmax()])} in row {outside.argmax() + 1}."
+            )
+        return values
+
+    def outside(self, values: np.ndarray) -> np.ndarray:
+        """Which values lie beyond those of the training rows."""
+        return (values < self.low) | (values > self.high)
+
+    def _show(self, value: float) -> str:
+        return str(np.datetime64(int(value // 1), "D")) if self.kind == "date" else f"{value:.8g}"
+
+    def encode(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        """Each feature's values in turn."""
+        missing = np.isnan(values)
+        values = np.where(missing, self.fill, values) if missing.any() else values
+        yield (values - self.center) / self.scale
+        for cycle in self.cycles:
+            angle = 2 * np.pi * (values / _CYCLES[cycle] % 1)
+            yield np.sin(angle)
+            yield np.cos(angle)
+        if self.marks_missing:
+            yield missing
+
+
+@dataclass(frozen=True)
+class CategoryEncoder:
+    """One feature a category, or one for a pair. An unknown category gets the training shares."""
+
+    name: str
+    labels: list[str]
+    shares: list[float]
+    marks_missing: bool
+    kind: str = "category"
+
+    @classmethod
+    def fit(cls, name: str, categories: Categories, rows: np.ndarray) -> "CategoryEncoder | str":
+        """The encoder for the training rows' categories, or the reason why there is none."""
+        counts = categories.counts(rows)
+        kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
+        kept = kept[counts[kept] > 0]
+        marks_missing = _often(categories.codes[rows] < 0)
+        if len(kept) + marks_missing < 2:
+            return "constant"
+        labels = categories.labels.take(kept).to_pylist()
+        return cls(name, labels, (counts[kept] / counts.sum()).tolist(), marks_missing)
+
+    @property
+    def _indicated(self) -> range:
+        """With two categories or one, the first says nothing that the rest do not."""
+        return range(int(len(self.labels) <= 2), len(self.labels))
+
+    @property
+    def features(self) -> list[Feature]:
+        names = [f"{self.name}={self.labels[index]}" for index in self._indicated]
+        features = [Feature(name, self.name, "category") for name in names]
+        if self.marks_missing:
+            features.append(Feature(f"{self.name} is missing", self.name, "missing"))
+        return features
+
+    def read(self, table: Table, position: int, notes: list[str]) -> np.ndarray:
+        """Read the column as categories, and report those that training never saw."""
+        categories = Categories.of(table.columns[position])
+        codes = recode(categories, self.labels)
+        if missing := int((codes == MISSING).sum()):
+            notes.append(f"{quote(self.name)}: filled in {counted(missing, 'missing value')}.")
+        if (unseen := codes == UNSEEN).any():
+            labels = categories.labels.take(np.unique(categories.codes[unseen])[:100]).to_pylist()
+            rare = " or rare" if len(self.labels) == MAX_CATEGORIES else ""
+            notes.append(
+                f"{quote(self.name)}: {counted(int(unseen.sum()), 'row')} with a category unseen"
+                f"{rare} in training ({listing(labels, 5)}), first in row {unseen.argmax() + 1}; "
+                "an average of the known ones stands in."
+            )
+        return codes
+
+    def encode(self, codes: np.ndarray) -> Iterator[np.ndarray]:
+        """Each feature's values in turn."""
+        for index in self._indicated:
+            yield np.where(codes < 0, self.shares[index], codes == index)
+        if self.marks_missing:
+            yield codes == MISSING
+
+
+Encoder = NumberEncoder | CategoryEncoder
+MISSING, UNSEEN = -1, -2
+_TRUTHS = {"true": ("yes", "y", "t", "1"), "false": ("no", "n", "f", "0")}
+
+
+def recode(categories: Categories, labels: list[str]) -> np.ndarray:
+    """Each row's index among `labels`, or MISSING or UNSEEN.
+
+    A value without an exact match may still match in any case, as a truth value, or as a number:
+    pandas and spreadsheets turn 007 into 7 or 7.0.
+    """
+
+    def as_number(keys: pa.Array) -> pa.Array:
+        text = as_text(pa.chunked_array([pc.replace_substring(keys, ",", ".")]))
+        return pa.array(parse_numbers(text, ".")[0], from_pandas=True)
+
+    def as_truth(keys: pa.Array) -> pa.Array:
+        keys = pc.utf8_lower(keys)
+        for truth, spellings in _TRUTHS.items():
+            keys = pc.if_else(pc.is_in(keys, pa.array(spellings)), truth, keys)
+        return keys
+
+    keys = category_keys(categories.labels)
+    known = category_keys(pa.array(labels, pa.large_string()))
+    index = pc.index_in(keys, known)
+    for form in (pc.utf8_lower, as_number, as_truth):
+        if index.null_count:
+            index = pc.coalesce(index, pc.index_in(form(keys), form(known), skip_nulls=True))
+    return spread(np.asarray(index.fill_null(UNSEEN)), categories.codes, MISSING)

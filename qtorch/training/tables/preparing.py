@@ -1,0 +1,179 @@
+"""From a user's table to encoded training, validation and test rows."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from qtorch.training.errors import UsageError
+
+from .cells import Categories, as_text
+from .codec import Rows, TableCodec, labelled_rows
+from .encoders import MAX_CATEGORIES, CategoryEncoder, Encoder, NumberEncoder, recode
+from .kinds import Column, read_features
+from .layout import Expected
+from .names import Selection, as_list, listing, quote, select
+from .options import DEFAULT_OPTIONS, TableOptions
+from .reading import Source, read_table
+from .splitting import split_rows
+from .table import Table
+from .targets import choose_targets
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A table made ready for training, with `notes` on every choice made along the way."""
+
+    codec: TableCodec
+    train: Rows
+    val: Rows
+    test: Rows
+    notes: list[str]
+
+
+def prepare(
+    source: Source,
+    target: Selection = None,
+    options: TableOptions = DEFAULT_OPTIONS,
+    *,
+    val_source: Source | None = None,
+    test_source: Source | None = None,
+    val_fraction: float = 0.15,
+    test_fraction: float = 0.15,
+    seed: int = 0,
+    dtype: str = "float32",
+    codec: TableCodec | None = None,
+) -> Splits:
+    """Read a table, choose the task, split the rows and encode them.
+
+    Scales, fill values and categories come from the training rows alone.
+
+    Args:
+        source: A text file, a Parquet file or a data frame.
+        target: The columns to predict, by name or position. The default is the last.
+        options: How to read the table.
+        val_source: A separate table of validation rows, in place of `val_fraction`.
+        test_source: A separate table of test rows, in place of `test_fraction`.
+        val_fraction: The share of rows for validation.
+        test_fraction: The share of rows for the test.
+        seed: Decides the split.
+        dtype: `float32` or `float64`.
+        codec: A stored codec to use, instead of fitting one. The split is the same as before.
+
+    Example:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"x": range(40), "shade": ["dark", "pale"] * 20})
+        >>> splits = prepare(frame, "shade")
+        >>> splits.codec.task, splits.codec.classes, splits.train.x.shape
+        ('classification', ['dark', 'pale'], (28, 1))
+    """
+    notes: list[str] = []
+    fractions = (val_fraction * (val_source is None), test_fraction * (test_source is None))
+    if codec is None:
+        names = [name for name in as_list(target) if not re.fullmatch(r"-?\d+", name)]
+        table = read_table(source, options, Expected(names))
+        notes += table.notes
+        positions = select(target, table.names, "target") or [_last_column(table, notes)]
+        targets = choose_targets(table, positions, notes)
+        answers = targets.read(table, positions)
+        columns, left_out = read_features(table, positions, notes)
+        rows = labelled_rows(table, answers, notes)
+        parts = _split(columns, answers, rows, fractions, seed, notes)
+        encoders, values = _fit_encoders(columns, parts[0], left_out, notes)
+        targets = targets.fitted(answers[parts[0]])
+        codec = TableCodec(
+            encoders, targets, table.names, table.named, table.separator, table.decimal
+        )
+    else:
+        table, values, stored_answers = codec.read(source, options, True, [])
+        answers = np.asarray(stored_answers)
+        # The split rests on the columns before any was fitted, so read them that way again.
+        positions = select(codec.target_names, table.names, "target")
+        columns = read_features(table, positions, [])[0]
+        parts = _split(
+            columns, answers, labelled_rows(table, answers, notes), fractions, seed, notes
+        )
+    del table, columns
+    train, val, test = (codec.rows(values, answers, part, dtype) for part in parts)
+    del values
+    pa.default_memory_pool().release_unused()
+    if val_source is not None:
+        val = codec.encode(val_source, options, targets=True, dtype=dtype)
+    if test_source is not None:
+        test = codec.encode(test_source, options, targets=True, dtype=dtype)
+    notes += [f"Validation table: {note}" for note in val.notes]
+    notes += [f"Test table: {note}" for note in test.notes]
+    return Splits(codec, train, val, test, notes)
+
+
+def _last_column(table: Table, notes: list[str]) -> int:
+    """The last column that holds anything: a separator at the end of each line adds none."""
+    positions = reversed(range(len(table.names)))
+    filled = (
+        p for p in positions if as_text(table.columns[p][:1000]).null_count < min(len(table), 1000)
+    )
+    position = next(filled, len(table.names) - 1)
+    notes.append(
+        f"No --data.target was given, so the target is the last column, "
+        f"{quote(table.names[position])}."
+    )
+    return position
+
+
+def _split(
+    columns: list[Column],
+    answers: np.ndarray,
+    rows: np.ndarray,
+    fractions: tuple[float, float],
+    seed: int,
+    notes: list[str],
+) -> list[np.ndarray]:
+    cells = (c.values.codes if isinstance(c.values, Categories) else c.values for c in columns)
+    parts = split_rows((values[rows] for values in cells), answers[rows], fractions, seed, notes)
+    return [rows[part] for part in parts]
+
+
+def _fit_encoders(
+    columns: list[Column], train: np.ndarray, left_out: dict[str, str], notes: list[str]
+) -> tuple[list[Encoder], list[np.ndarray]]:
+    """An encoder for each column that varies over the training rows, and the column's values."""
+    encoders: list[Encoder] = []
+    values, gaps = [], []
+    for column in columns:
+        encoder: Encoder | str
+        if isinstance(column.values, Categories):
+            encoder = CategoryEncoder.fit(column.name, column.values, train)
+            missing = column.values.codes < 0
+            if not isinstance(encoder, str):
+                values.append(recode(column.values, encoder.labels))
+                if len(column.values.labels) > MAX_CATEGORIES:
+                    notes.append(
+                        f"{quote(column.name)} has {len(column.values.labels):,} categories; the "
+                        f"model tells apart the commonest {len(encoder.labels)}."
+                    )
+        else:
+            encoder = NumberEncoder.fit(column, column.values[train])
+            missing = np.isnan(column.values)
+            if not isinstance(encoder, str):
+                values.append(column.values)
+        if isinstance(encoder, str):
+            left_out[column.name] = encoder
+            continue
+        encoders.append(encoder)
+        if missing[train].any():
+            gaps.append(column.name)
+    reasons = ", ".join(f"{quote(name)} ({why})" for name, why in list(left_out.items())[:30])
+    reasons += f" and {len(left_out) - 30} more" if len(left_out) > 30 else ""
+    advice = "--data.numeric or --data.categorical keeps a column in"
+    if not encoders:
+        cause = f"Left out: {reasons}. {advice}." if left_out else "Check --data.separator."
+        raise UsageError(f"The table has no column to learn from besides the target. {cause}")
+    for kind, title in (("category", "Categories"), ("date", "Dates")):
+        if names := [encoder.name for encoder in encoders if encoder.kind == kind]:
+            notes.append(f"{title}: {listing(names)}.")
+    if gaps:
+        notes.append(f"Missing values are imputed from the training rows in {listing(gaps)}.")
+    if left_out:
+        notes.append(f"Left out: {reasons}. {advice}.")
+    return encoders, values

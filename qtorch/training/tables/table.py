@@ -1,0 +1,151 @@
+"""A table's cells before they have a meaning, and their reading as numbers or dates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from qtorch.training.errors import UsageError
+
+from .cells import as_text, is_numeric, matches, sample
+from .dates import parse_dates
+from .names import counted, quote
+from .numbers import decimal_mark, parse_numbers, stray_marks, without_unit
+from .options import TableOptions
+
+MAX_COLUMNS = 10_000
+
+
+def check_width(width: int, source: str) -> None:
+    """Refuse a table that is too wide, before its rows are read."""
+    if width > MAX_COLUMNS:
+        raise UsageError(
+            f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep the columns "
+            "that matter, or transpose the table if each of its columns is one example."
+        )
+
+
+@dataclass
+class Table:
+    """Columns of numbers or text, held by Arrow, so that no cell is a Python object.
+
+    Attributes:
+        source: What to call the table in a message.
+        names: The columns' names; `column 0` and so on if `named` is false.
+        locate: Turns a row number into the user's terms, such as `line 12`.
+        separator: A text file's separator.
+        usual_decimal: The decimal mark to assume when no cell tells.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[pa.ChunkedArray]
+    named: bool
+    locate: Callable[[int], str]
+    options: TableOptions
+    separator: str | None = None
+    usual_decimal: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark that the options give or the first rows show."""
+        heads = [column[:100] for column in self.columns if not is_numeric(column)]
+        if self.options.decimal or not heads:
+            return self.options.decimal
+        text = pa.chunked_array([c for head in heads for c in as_text(head).chunks], "large_string")
+        # Numbers in a text file are only ever stored as such when they have decimal points.
+        stored = (np.asarray(column[:100]) for column in self.columns if is_numeric(column))
+        if self.separator and any((np.round(values, 3) % 1 > 0).any() for values in stored):
+            return "."
+        return decimal_mark(text)
+
+    def cell_error(self, position: int, bad: np.ndarray, problem: str, advice: str) -> UsageError:
+        """The error for the first of a column's `bad` cells, with its place and value."""
+        row, count = int(bad.argmax()), int(bad.sum())
+        value = str(self.columns[position][row]).strip()
+        others = f" The column has {counted(count - 1, 'more such cell')}." if count > 1 else ""
+        return UsageError(
+            f"{self.source}, {self.locate(row)}, column {quote(self.names[position])}: "
+            f"{quote(value)} {problem}.{others} {advice}"
+        )
+
+    def numbers(self, position: int, unit: str = "", advice: str = "") -> np.ndarray:
+        """A column as float64, with NaN for missing values. Any other cell is an error."""
+        cells = self.columns[position]
+        if is_numeric(cells):
+            values = np.asarray(cells, dtype=np.float64)
+        else:
+            text = without_unit(as_text(cells, figures=True), unit)
+            mark = self._mark(position, text)
+            values, bad = parse_numbers(text, mark)
+            if bad.any():
+                if bad[0] and self.named and self.separator:
+                    advice = f"A row of units below the header has to be deleted. {advice}"
+                if matches(text.filter(bad)[:1], r"^[-+]?\d*[.,]\d+$")[0]:
+                    advice = f"The decimal mark is read as {mark!r} (--data.decimal). {advice}"
+                advice = f"Correct it or leave it empty. {advice}".strip()
+                raise self.cell_error(position, bad, "is not a number", advice)
+            if not self.options.decimal and (stray := stray_marks(text, mark)).any():
+                raise self._ambiguous_number(position, stray)
+        if (infinite := np.isinf(values)).any():
+            raise self.cell_error(
+                position, infinite, "is not a finite number", "Correct it or leave it empty."
+            )
+        return values
+
+    def _mark(self, position: int, text: pa.ChunkedArray) -> str:
+        mark = (
+            self.options.decimal
+            or decimal_mark(sample(text), least=3)
+            or self.decimal
+            or decimal_mark(text)
+            or self.usual_decimal
+        )
+        if mark:
+            return mark
+        # Files with semicolons come from countries where 1.234 may well be a thousand.
+        doubtful = matches(text, r"\d[.,]\d{3}\b" if self.separator == ";" else r"\d,\d{3}\b")
+        if doubtful.any():
+            raise self._ambiguous_number(position, doubtful)
+        return "."
+
+    def _ambiguous_number(self, position: int, cells: np.ndarray) -> UsageError:
+        return self.cell_error(
+            position,
+            cells,
+            "is ambiguous, as its mark may set off decimals or thousands",
+            "Name the decimal mark with --data.decimal point or --data.decimal comma.",
+        )
+
+    def dates(
+        self, position: int, usual_dayfirst: bool | None = None, advice: str = ""
+    ) -> tuple[np.ndarray, bool | None]:
+        """A column as days since 1970, and whether its days come first (None if immaterial)."""
+        text = as_text(self.columns[position], figures=True)
+        days = parse_dates(text)
+        bad = {order: np.isnan(days[order]) & np.asarray(text.is_valid()) for order in days}
+        differ = ~np.isclose(days[True], days[False], rtol=0, atol=0, equal_nan=True)
+        dayfirst = self.options.dayfirst
+        if dayfirst is None and differ.any():
+            surplus = int(bad[False].sum() - bad[True].sum())
+            dayfirst = surplus > 0 if surplus else usual_dayfirst
+            if dayfirst is None:
+                raise self.cell_error(
+                    position,
+                    differ,
+                    "is ambiguous, as the day or the month may come first",
+                    "Pass --data.dayfirst true or --data.dayfirst false.",
+                )
+        if bad[bool(dayfirst)].any():
+            problem = "is not a date"
+            if differ.any():
+                problem += f" with the {'day' if dayfirst else 'month'} first (--data.dayfirst)"
+            advice = f"Write it like 2024-01-31 or leave it empty. {advice}".strip()
+            raise self.cell_error(position, bad[bool(dayfirst)], problem, advice)
+        return days[bool(dayfirst)], dayfirst
