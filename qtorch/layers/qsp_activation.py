@@ -166,14 +166,15 @@ class QSPActivation(QSPLayer):
     def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
         from_angles, parameters = self._polynomials()
         trailing = x.dim() - 1 - self.dim % x.dim()
-        function = partial(kan.activations, self.squash, from_angles, trailing)
+        scale = None if noise else self.scale
+        function = partial(kan.activations, self.squash, from_angles, trailing, scale)
         y = apply_differentiated(function, x, parameters)
-        if noise:
-            y = noise.expectation(y) if self.readout == "real" else noise.probability(y)
-        return y * self.scale
+        if not noise:
+            return y
+        return self.scale * (noise.expectation if self.readout == "real" else noise.probability)(y)
 
     def _exact(self, rows: Tensor) -> Tensor:
-        return kan.activations(self.squash, False, 0, rows, self.chebyshev_coefficients())[0]
+        return kan.activations(self.squash, False, 0, None, rows, self.chebyshev_coefficients())[0]
 
     def _run(self, theta: Tensor, backend: Backend) -> Tensor:
         circuit = self.quantum_circuit

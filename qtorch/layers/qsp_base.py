@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,10 @@ from qtorch.backends.base import Backend
 from qtorch.checks import check_count
 from qtorch.layers.base import QuantumLayer
 from qtorch.maths import qsp
+from qtorch.maths.pullback import is_transformed
 
 if TYPE_CHECKING:
-    from qtorch.circuits.qsp_base import Resources
+    from qtorch.circuits.qsp_base import QSPCircuit, Resources
 
 #: Nearer than this to ±1, the slope of arccos would magnify a circuit's errors over 70 times.
 _EDGE = 1e-4
@@ -44,6 +46,18 @@ class SignalLayer(QuantumLayer):
     @abstractmethod
     def resources(self, *, precision: float = 0.01) -> Resources:
         """The qubits, gates and shots that one row needs, for this standard error an output."""
+
+    @property
+    @abstractmethod
+    def quantum_circuit(self) -> QSPCircuit:
+        """The circuit that backends run."""
+
+    def _run_copies(self, theta: Tensor, weights: Tensor, backend: Backend) -> Tensor:
+        """Run a circuit that takes whole rows, once for each row of `weights`."""
+        circuit = self.quantum_circuit
+        circuit.check_size()
+        inputs = theta.unsqueeze(1).expand(-1, len(weights), -1)
+        return backend.run(circuit, inputs, weights).flatten(1)[:, : self.out_features].contiguous()
 
     def _exact(self, rows: Tensor) -> Tensor:
         """The simulator's outputs for the `(rows, in)` that `_measure` is given."""
@@ -91,10 +105,32 @@ class QSPLayer(SignalLayer):
 
     def _polynomials(self) -> tuple[bool, Tensor]:
         """The angles where the fast path can take them as they are, or else the coefficients."""
-        angles = working(self.angles)
+        angles = self.angles
+        if not torch.is_grad_enabled() and not is_transformed() and angles.is_cpu:
+            return False, _remembered(self, working(angles))
+        angles = working(angles)
         if qsp.is_tabulated(angles.shape[1] - 1, self.signal, self.readout):
             return True, angles
         return False, qsp.coefficients(angles, self.signal, self.readout)
+
+
+_memory: WeakKeyDictionary[QSPLayer, tuple[tuple[object, ...], Tensor, Tensor]] = (
+    WeakKeyDictionary()
+)
+
+
+def _remembered(layer: QSPLayer, angles: Tensor) -> Tensor:
+    """The layer's coefficients, which inference would otherwise work out again for every call.
+
+    The angles are compared by value, because a write through `.data` leaves no other trace. On an
+    accelerator that would make the host wait, so this is for the CPU.
+    """
+    kind = (layer.signal, layer.readout, angles.dtype)
+    known = _memory.get(layer)
+    if known is None or known[0] != kind or not torch.equal(known[1], angles):
+        known = kind, angles.clone(), qsp.coefficients(angles, layer.signal, layer.readout)
+        _memory[layer] = known
+    return known[2]
 
 
 def working(parameter: Tensor) -> Tensor:

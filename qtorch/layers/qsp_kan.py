@@ -15,6 +15,7 @@ from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice, check_count
 from qtorch.layers.qsp_base import SignalLayer, working
 from qtorch.layers.qsp_kan_layer import QSPKANLayer
+from qtorch.layers.whole_call import guard_whole_calls
 from qtorch.maths.kan import SQUASHES
 from qtorch.simulator.shots import ShotNoise
 
@@ -130,6 +131,7 @@ class QSPKAN(SignalLayer):
         self._backend = resolve_backend(backend)
         for layer in self.layers:
             layer.backend = self._backend
+        guard_whole_calls(self)
 
     @property
     def squash(self) -> str:
@@ -280,10 +282,10 @@ class QSPKAN(SignalLayer):
             x = working(layer(x)) if exact else layer._exact(x)
         return noise.expectation(x) if noise else x
 
+    def _measure(self, rows: Tensor, backend: Backend) -> Tensor:
+        return super()._measure(rows, backend) if self.coherent else self._dispatch(backend, rows)
+
     def _run(self, theta: Tensor, backend: Backend) -> Tensor:
-        circuit = self.quantum_circuit
-        circuit.check_size()
         *inner, last = (layer.circuit_weights() for layer in self.layers)
         shared = [weights.reshape(1, -1).expand(len(last), -1) for weights in inner]
-        inputs = theta.unsqueeze(1).expand(-1, len(last), -1)
-        return backend.run(circuit, inputs, torch.cat([*shared, last], 1)).flatten(1)
+        return self._run_copies(theta, torch.cat([*shared, last], 1), backend)

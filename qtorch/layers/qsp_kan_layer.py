@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +20,14 @@ from qtorch.simulator.shots import ShotNoise
 
 if TYPE_CHECKING:
     from qtorch.circuits.qsp_base import QSPCircuit, Resources
+    from qtorch.circuits.qsp_single import SingleQSP
 
 MIXINGS = ("hadamard", "learned", "edge")
 CIRCUITS = ("separate", "direct-sum", "qubitized")
-#: Slots are folded into edges while the matrix of outputs by slots has at most this many entries,
-#: and one width is narrow enough for a matrix product to beat a pass over every slot.
-_FOLDED_ENTRIES = 128 * 128
-_FOLDED_WIDTH = 32
+#: While one width is this narrow, a matrix product over edges beats a pass over every slot.
+_NARROW = 32
+#: The most entries for which the matrix of outputs by slots is built. Learned ones cost more.
+_DENSE_ENTRIES = {"hadamard": 64 * 64, "learned": 32 * 32}
 #: Shots are drawn for this many edges and rows at a time.
 _SAMPLES_AT_ONCE = 1 << 20
 
@@ -154,8 +156,7 @@ class QSPKANLayer(QSPLayer):
         series = self.chebyshev_coefficients()
         if self.mixing == "edge":
             return series.view(self.out_features, self.in_features, -1) / self.in_features
-        mixer = self.mix(torch.eye(self.slots, dtype=series.dtype, device=series.device))
-        return kan.fold(mixer.t().unsqueeze(2) * series, self.in_features)
+        return self._edges(series)
 
     def mix(self, values: Tensor) -> Tensor:
         """The outputs for `(rows, slots)` readouts."""
@@ -215,40 +216,53 @@ class QSPKANLayer(QSPLayer):
         return form(self.degree, self.signal, self.readout)
 
     def _run(self, theta: Tensor, backend: Backend) -> Tensor:
-        circuit = self.quantum_circuit
-        circuit.check_size()
         if self.circuit == "direct-sum":
-            weights = self.circuit_weights()
-            inputs = theta.unsqueeze(1).expand(-1, len(weights), -1)
-            return backend.run(circuit, inputs, weights).flatten(1)[:, : self.out_features]
+            return self._run_copies(theta, self.circuit_weights(), backend)
+        circuit = cast("SingleQSP", self.quantum_circuit)
+        circuit.check_size()
         inputs = kan.spread(theta, self.slots, 1).unsqueeze(2)
         return self.mix(circuit.values(backend.run(circuit, inputs, working(self.angles))))
 
     def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
         rows = x if x.dim() == 2 else x.reshape(-1, self.in_features)
-        from_angles, parameters = self._polynomials()
-        slots, outputs, per_edge = parameters.shape[0], self.out_features, self.mixing == "edge"
-        narrow = min(self.in_features, outputs) <= _FOLDED_WIDTH
-        columns = slots if self.mixing == "learned" else outputs
-        if per_edge or (narrow and columns * slots <= _FOLDED_ENTRIES):
-            function = partial(kan.edge_sums, self.squash, from_angles, outputs, per_edge)
-            turns = self.mixing_angles
-            tensors = (parameters,) if turns is None else (parameters, working(turns))
-            y = apply_differentiated(function, rows, *tensors)
-        else:
-            function = partial(kan.activations, self.squash, from_angles, 0)
-            y = self.mix(apply_differentiated(function, kan.spread(rows, slots, 1), parameters))
+        y = self._evaluate(rows)
         if noise:
             y = self._sample(rows.detach(), y.detach(), noise) + (y - y.detach())
-        return y if x.dim() == 2 else y.reshape(*x.shape[:-1], outputs)
+        return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.out_features)
+
+    def _evaluate(self, rows: Tensor) -> Tensor:
+        from_angles, parameters = self._polynomials()
+        inputs, outputs, slots = self.in_features, self.out_features, parameters.shape[0]
+        per_edge, turns = self.mixing == "edge", self.mixing_angles
+        narrow = min(inputs, outputs) <= _NARROW and (turns is None or slots <= 128)
+        if per_edge or (narrow and outputs * slots <= _DENSE_ENTRIES[self.mixing]):
+            function = partial(kan.edge_sums, self.squash, from_angles, outputs, per_edge)
+            tensors = (parameters,) if turns is None else (parameters, working(turns))
+            return apply_differentiated(function, rows, *tensors)
+        if inputs <= min(_NARROW, slots // 4):
+            # Few features feed many slots, so there are fewer coefficients to mix than rows.
+            series = self.chebyshev_coefficients() if from_angles else parameters
+            function = partial(kan.edge_sums, self.squash, False, outputs, True)
+            return apply_differentiated(function, rows, self._edges(series * inputs).flatten(0, 1))
+        function = partial(kan.activations, self.squash, from_angles, 0, None)
+        return self.mix(apply_differentiated(function, kan.spread(rows, slots, 1), parameters))
+
+    def _edges(self, series: Tensor) -> Tensor:
+        """Mix the slots' coefficients as if they were values, apart for each feature."""
+        features = torch.eye(self.in_features, dtype=series.dtype, device=series.device)
+        apart = kan.spread(features, self.slots, 1).unsqueeze(1) * series.t()
+        mixed = self.mix(apart.flatten(0, 1)).t().contiguous()
+        return mixed.view(self.out_features, self.in_features, -1)
 
     @torch.no_grad()
     def _sample(self, rows: Tensor, exact: Tensor, noise: ShotNoise) -> Tensor:
         """What the layer's circuit form would measure."""
         if self.circuit == "direct-sum" and self.mixing != "hadamard":
             return noise.expectation(exact)
-        series = self.chebyshev_coefficients()
-        gain = 2.0 ** (self.degree - 0.5) if self.circuit == "qubitized" else 1.0
+        series, gain = self.chebyshev_coefficients(), 1.0
+        if self.circuit == "qubitized":
+            self.quantum_circuit.check_size()
+            gain = math.sqrt(self.quantum_circuit.variance)
         outputs = []
         for part in kan.squashed(rows, self.squash)[0].split(1 + _SAMPLES_AT_ONCE // self.slots):
             values = chebyshev.series(kan.spread(part, self.slots, 1), series)

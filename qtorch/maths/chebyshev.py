@@ -120,11 +120,18 @@ def moments(x: Tensor, weights: Tensor, shape: tuple[int, int], trailing: int = 
     """
     features, count = shape
     horner = count <= _HORNER_DEGREE + 1
-    kept = (features, *[1] * trailing)
+    others = [dim for dim in range(x.dim()) if features == 1 or dim != x.dim() - 1 - trailing]
+
+    def total(terms: Tensor) -> Tensor:
+        return terms.sum(others) if others else terms.clone()
+
     previous, term = weights, weights * x
-    sums = [previous.sum_to_size(kept), term.sum_to_size(kept)]
+    sums = [total(previous), total(term)]
     for _ in range(count - 2):
-        previous, term = term, term * x if horner else torch.addcmul(-previous, term, x, value=2)
-        sums.append(term.sum_to_size(kept))
+        if horner:
+            term.mul_(x)
+        else:
+            previous, term = term, torch.addcmul(-previous, term, x, value=2)
+        sums.append(total(term))
     stacked = torch.stack(sums, -1).view(shape)
     return torch.mm(stacked, _power_matrix(count, x.dtype, x.device)) if horner else stacked

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear, pad
 
 from qtorch.maths import chebyshev
 from qtorch.maths.mixing import butterfly_matrix, hadamard_matrix
@@ -31,7 +32,12 @@ def _polynomials(parameters: Tensor, from_angles: bool) -> tuple[Tensor, Pullbac
 
 
 def activations(
-    squash: str, from_angles: bool, trailing: int, x: Tensor, parameters: Tensor
+    squash: str,
+    from_angles: bool,
+    trailing: int,
+    scale: Tensor | None,
+    x: Tensor,
+    parameters: Tensor,
 ) -> tuple[Tensor, JointPullback]:
     """Each feature's own polynomial of the squashed input.
 
@@ -39,12 +45,15 @@ def activations(
         squash: `"tanh"` or `"clamp"`.
         from_angles: Whether `parameters` are angles for `tabulated_coefficients` or coefficients.
         trailing: How many dimensions of `x` follow the one that holds the features.
+        scale: A fixed factor on every polynomial, if any.
         x: Inputs of any shape.
         parameters: `(features, count)`, or one row for all features.
     """
     inside, to_input = squashed(x, squash)
     series, to_parameters = _polynomials(parameters, from_angles)
     features, count = series.shape
+    if scale is not None:
+        series = series * scale
 
     def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
         grads: list[Tensor | None] = [None, None]
@@ -53,7 +62,8 @@ def activations(
             slopes = slopes[:, : max(count - 1, 2)]
             grads[0] = to_input(grad * chebyshev.series(inside, slopes, trailing))
         if needed[1]:
-            grads[1] = to_parameters(chebyshev.moments(inside, grad, (features, count), trailing))
+            moments = chebyshev.moments(inside, grad, (features, count), trailing)
+            grads[1] = to_parameters(moments if scale is None else moments * scale)
         return grads
 
     return chebyshev.series(inside, series, trailing), pullback
@@ -103,7 +113,7 @@ def edge_sums(
             grads[0] = to_input(terms.view(features, count, rows).sum(1).t())
         if not any(needed[1:]):
             return grads
-        by_edge = torch.mm(grad, basis.t())
+        by_edge = linear(grad, basis)
         if per_edge:
             grads[1] = to_parameters(by_edge.view(slots, count).div_(features))
             return grads
@@ -113,7 +123,7 @@ def edge_sums(
             grads[2] = to_mixing_angles(torch.mm((by_slot * series).sum(2), square))
         return grads
 
-    return torch.mm(basis.t(), edges.reshape(outputs, -1).t()), pullback
+    return linear(basis.t(), edges.reshape(outputs, -1)), pullback
 
 
 def spread(features: Tensor, slots: int, dim: int) -> Tensor:
@@ -129,5 +139,5 @@ def fold(by_slot: Tensor, features: int) -> Tensor:
     outputs, slots, count = by_slot.shape
     if slots == features:
         return by_slot
-    padded = torch.nn.functional.pad(by_slot, (0, 0, 0, -slots % features))
+    padded = pad(by_slot, (0, 0, 0, -slots % features))
     return padded.view(outputs, -1, features, count).sum(1)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from qtorch.maths.constants import constant
-from qtorch.maths.pullback import Pullback
+from qtorch.maths.pullback import Pullback, is_traced
 
 #: How many bits of the slot index each matrix product takes.
 _HADAMARD_BITS = 6
@@ -41,7 +41,7 @@ def hadamard(values: Tensor) -> Tensor:
     tensor([ 2.5000, -0.5000, -1.0000,  0.0000])
     """
     shape = values.shape
-    for low, bits in _groups(index_bits(shape[-1]), _HADAMARD_BITS):
+    for low, bits in bit_groups(index_bits(shape[-1]), _HADAMARD_BITS):
         factor = hadamard_matrix(1 << bits, 1 << bits, values.dtype, values.device)
         values = (
             factor @ values.reshape(-1, 1 << bits, 1 << low)
@@ -62,8 +62,9 @@ def butterfly(values: Tensor, angles: Tensor) -> Tensor:
     """
     rows, size = values.shape
     values = values.t()
-    for low, bits in _groups(index_bits(size), _BUTTERFLY_BITS):
+    for low, bits in bit_groups(index_bits(size), _BUTTERFLY_BITS):
         blocks = _blocks(_path_angles(angles, size, low, bits, 1 << bits))
+        blocks = blocks.view(-1, 1 << bits, 1 << bits)
         # Each pass takes the lowest bits of the index and leaves them as the highest.
         values = torch.bmm(blocks, values.reshape(size >> bits, 1 << bits, rows))
         values = values.transpose(0, 1).reshape(size, rows)
@@ -73,19 +74,19 @@ def butterfly(values: Tensor, angles: Tensor) -> Tensor:
 def butterfly_matrix(angles: Tensor, rows: int) -> tuple[Tensor, Pullback]:
     """The first `rows` rows of the orthogonal circuit's matrix, and their pullback."""
     bits = angles.shape[0]
-    paths = _path_angles(angles, 1 << bits, 0, bits, rows).squeeze(1)
+    paths = _path_angles(angles, 1 << bits, 0, bits, rows)
     matrix = _blocks(paths)
 
     def pullback(grad: Tensor) -> Tensor:
         # The derivative of log cos is -tan. No float is a zero of the cosine, so both are finite.
         terms = (paths.tan() * (grad * matrix)).view(-1)
-        index = _paths(1 << bits, 0, bits, rows, angles.dtype, angles.device)[2]
+        index = _paths(1 << bits, 0, bits, rows, angles.dtype, angles.device)[0]
         return grad.new_zeros(angles.numel()).index_add_(0, index, terms, alpha=-1).view_as(angles)
 
     return matrix, pullback
 
 
-def _groups(total: int, most: int) -> list[tuple[int, int]]:
+def bit_groups(total: int, most: int) -> list[tuple[int, int]]:
     """`total` bits in nearly equal groups of at most `most`: each one's lowest bit and length."""
     count = -(-total // most)
     edges = [total * group // count for group in range(count)] + [total]
@@ -94,19 +95,21 @@ def _groups(total: int, most: int) -> list[tuple[int, int]]:
 
 def _blocks(paths: Tensor) -> Tensor:
     """One path leads from each input to each output, so an entry is one factor from each stage."""
-    return functools.reduce(torch.mul, paths.cos().unbind())
+    factors = paths.cos()
+    # Autograd differentiates `prod` by division, which loses second derivatives near zeros.
+    return functools.reduce(torch.mul, factors.unbind()) if is_traced(paths) else factors.prod(0)
 
 
 def _path_angles(angles: Tensor, size: int, low: int, bits: int, rows: int) -> Tensor:
-    """Angles whose cosines are the factors: `(bits, blocks, rows, 2^bits)`."""
-    index, offsets, _ = _paths(size, low, bits, rows, angles.dtype, angles.device)
-    return angles.reshape(-1)[index] + offsets
+    """Angles whose cosines are the factors: `(bits, blocks * rows, 2^bits)`."""
+    index, offsets = _paths(size, low, bits, rows, angles.dtype, angles.device)
+    return angles.reshape(-1).index_select(0, index).view_as(offsets) + offsets
 
 
 @constant
 def _paths(
     size: int, low: int, bits: int, rows: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor]:
     """Which angle each path meets at each stage, the quarter turn that picks ±sin or cos there."""
     stage = torch.arange(bits)[:, None, None, None]
     block = torch.arange(size >> bits)[:, None, None]
@@ -116,5 +119,6 @@ def _paths(
     pair = (source >> (stage + 1) << stage) | (target & ((1 << stage) - 1))
     pair = ((block % later << (bits - 1) | pair) << low) | (block // later)
     index = ((low + stage) * (size // 2) + pair).to(device)
-    quarters = (source >> stage & 1) - (target >> stage & 1)
-    return index, (quarters.double() * (math.pi / 2)).to(device, dtype), index.flatten()
+    quarters = ((source >> stage & 1) - (target >> stage & 1)).expand_as(index).double()
+    offsets = (quarters * (math.pi / 2)).to(device, dtype)
+    return index.flatten(), offsets.flatten(1, 2)

@@ -59,13 +59,28 @@ class _OneNode(torch.autograd.Function):
         # Dropped, so that a loss kept for logging does not keep the intermediate results alive.
         pullback, ctx.pullback = ctx.pullback, None
         kind = "cpu" if grad.is_cpu or grad.is_meta else grad.device.type
-        if pullback and not torch.is_grad_enabled() and not torch.is_autocast_enabled(kind):
-            return None, *pullback(grad, needed)
-        again = torch.is_grad_enabled()
-        with torch.enable_grad(), torch.autocast(kind, enabled=False):
-            # Aliases keep the derivatives partial where one argument was computed from another.
-            aliases = [tensor.view_as(tensor) for tensor in tensors]
-            wanted = [alias for alias, need in zip(aliases, needed, strict=True) if need]
-            result = ctx.function(*aliases)[0]
-            grads = iter(torch.autograd.grad(result, wanted, grad, create_graph=again))
-        return None, *(next(grads) if need else None for need in needed)
+        if torch.is_autocast_enabled(kind):
+            with torch.autocast(kind, enabled=False):
+                return None, *_gradients(ctx.function, pullback, tensors, grad, needed)
+        return None, *_gradients(ctx.function, pullback, tensors, grad, needed)
+
+
+def _gradients(
+    function: Differentiated,
+    pullback: JointPullback | None,
+    tensors: Sequence[Tensor],
+    grad: Tensor,
+    needed: Sequence[bool],
+) -> Sequence[Tensor | None]:
+    again = torch.is_grad_enabled()
+    # A batched gradient, as in a vectorised Jacobian, does not fit the pullback's in-place writes.
+    batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad)
+    if not again and not batched:
+        return (pullback or function(*tensors)[1])(grad, needed)
+    with torch.enable_grad():
+        # Aliases keep the derivatives partial where one argument was computed from another.
+        aliases = [tensor.view_as(tensor) for tensor in tensors]
+        wanted = [alias for alias, need in zip(aliases, needed, strict=True) if need]
+        result = function(*aliases)[0]
+        grads = iter(torch.autograd.grad(result, wanted, grad, create_graph=again))
+    return [next(grads) if need else None for need in needed]

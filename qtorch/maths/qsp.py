@@ -85,28 +85,29 @@ def tabulated_coefficients(angles: Tensor) -> tuple[Tensor, Pullback]:
 
     R_xz is the dot product of the z axis turned by one half of the chain and the x axis turned back
     by the other. Each is a fixed combination of the sines and cosines of signed sums of its angles,
-    so the whole chain takes seven calls.
+    so the whole chain takes a dozen calls, whatever its length.
     """
-    signs, of_sines, of_cosines, fit, transposes = _tables(
-        angles.shape[1], angles.dtype, angles.device
+    circuits, count = angles.shape
+    signs, offsets, to_plane, to_axis, fit_twice, fit, from_plane, from_axis = _tables(
+        count, angles.dtype, angles.device
     )
-    sums = torch.mm(signs, angles.t())
+    sums = torch.addmm(offsets, signs, angles.t()).view(2, -1, circuits)
     sines, cosines = sums.sin(), sums.cos()
-    odd, even = torch.mm(of_sines, sines), torch.mm(of_cosines, cosines)
+    # The x and y components of both halves, and their z components, at every node.
+    plane, axis = torch.bmm(to_plane, sines), torch.bmm(to_axis, cosines)
 
     def pullback(grad: Tensor) -> Tensor:
-        shared = torch.mm(fit, grad.t())
-        total = torch.mm(transposes[0], shared * even).mul_(cosines)
-        total.addcmul_(torch.mm(transposes[1], shared.mul_(odd)), sines, value=-1)
-        return torch.mm(total.t(), signs)
+        shared = torch.nn.functional.linear(fit_twice, grad)
+        total = torch.bmm(from_plane, shared * plane.flip(0)).mul_(cosines)
+        total.addcmul_(torch.bmm(from_axis, shared[:count] * axis.flip(0)), sines, value=-1)
+        return torch.mm(total.view(-1, circuits).t(), signs)
 
-    return torch.mm((odd * even).t(), fit), pullback
+    result = torch.mm(torch.mul(*plane.unbind()).t(), fit_twice)
+    return torch.addmm(result, torch.mul(*axis.unbind()).t(), fit), pullback
 
 
 @constant
-def _tables(
-    count: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor, Tensor, tuple[Tensor, Tensor]]:
+def _tables(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
     theta = node_angles(count).numpy()
     cos, sin, zero = np.cos(theta), np.sin(theta), np.zeros(count)
     signal = np.array([[cos, -sin, zero], [sin, cos, zero], [zero, zero, zero + 1]])
@@ -130,13 +131,17 @@ def _tables(
 
     left_signs, left = half(range(count // 2), 0, backwards=True)
     right_signs, right = half(range(count - 1, count // 2 - 1, -1), 2, backwards=False)
-    # Negating the angles mirrors the sphere, so each component is made of sines or of cosines.
-    of_sines = np.concatenate([-left.imag, -right.imag], -1).reshape(3 * count, -1)
-    of_cosines = np.concatenate([left.real, right.real], -1).reshape(3 * count, -1)
-    tables = [np.concatenate([left_signs, right_signs]), of_sines, of_cosines]
-    signs, odd, even = (torch.tensor(table, dtype=dtype, device=device) for table in tables)
-    fit = fit_matrix(count, dtype, device).repeat(3, 1)
-    return signs, odd, even, fit, (odd.t(), even.t())
+    # With an odd count the left half has fewer terms, and is filled up with zeros.
+    missing = len(right_signs) - len(left_signs)
+    signs = np.concatenate([np.pad(left_signs, [(0, missing), (0, 0)]), right_signs])
+    # Negating the angles mirrors the sphere, so x and y are made of sines and z of cosines in one
+    # half, and the reverse in the other. A quarter turn added to its sums makes the two alike.
+    offsets = np.repeat([[math.pi / 2], [0]], len(right_signs), 0)
+    terms = np.stack([-1j * np.pad(left, [(0, 0), (0, 0), (0, missing)]), right])
+    plane, axis = -terms[:, :2].imag.reshape(2, 2 * count, -1), terms[:, 2].real
+    fit = fit_matrix(count, torch.float64, torch.device("cpu")).numpy()
+    tables = [signs, offsets, plane, axis, np.tile(fit, (2, 1)), fit, plane.mT, axis.mT]
+    return tuple(torch.tensor(table.copy(), dtype=dtype, device=device) for table in tables)
 
 
 def _values_at_nodes(angles: Tensor, count: int, signal: str, readout: str) -> Tensor:
