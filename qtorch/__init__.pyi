@@ -10,3 +10,5 @@ from .layers.qsp_kan import QSPKAN as QSPKAN
 from .layers.qsp_kan_layer import QSPKANLayer as QSPKANLayer
 from .layers.fourier import FourierQNN as FourierQNN
 from .layers.estimate import estimate_cost as estimate_cost
+from .training.surgery import prune as prune
+from .training.surgery import raise_degree as raise_degree

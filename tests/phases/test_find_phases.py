@@ -83,8 +83,6 @@ def hard_polynomials():
         yield pytest.param(-1.0 * (k[: degree + 1] == degree), id=f"-T_{degree}")
     yield pytest.param(np.array([1.0, 0, 0, 0, 0]), id="one")
     yield pytest.param(chebyshev.poly2cheb([1, *[0] * 19, -2]), id="flat top")
-    sign = chebyshev.chebinterpolate(lambda x: erf(8 * x), 121) * (k[:122] % 2)
-    yield pytest.param(sign, id="plateau at one")
 
 
 @pytest.mark.parametrize("signal", SIGNALS)
@@ -164,3 +162,11 @@ def test_bad_input_is_refused_with_the_reason(f, signal, message):
 def test_complex_coefficients_are_refused():
     with pytest.raises(TypeError, match="real"):
         find_phases(torch.tensor([0.1j, 0.2]))
+
+
+@pytest.mark.parametrize("signal", SIGNALS)
+def test_a_plateau_at_one_is_refused_with_a_cure_that_works(signal):
+    f = chebyshev.chebinterpolate(lambda x: erf(8 * x), 121) * (np.arange(122) % 2)
+    with pytest.raises(ValueError, match=r"too near to ±1.*Multiply it by 0\.999"):
+        find_phases(f, signal=signal)
+    assert error(find_phases(0.999 * f, signal=signal), 0.999 * f, signal) < 1e-11

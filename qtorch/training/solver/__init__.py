@@ -1,0 +1,1 @@
+"""Least-squares fitting of a QSPKAN to near machine precision."""

@@ -1,0 +1,168 @@
+"""Levenberg-Marquardt on a network of fixed degree.
+
+Two additions carry it along the curved valleys that compositions of functions have. The last
+layer is linear, so it is solved for exactly after every step (variable projection), and each step
+is bent by the second derivative along it (geodesic acceleration).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from qtorch.maths.factorisation import Array
+from qtorch.training.solver.network import Layer, Network, Trace, basis, refit_ranges
+
+#: Below this mean square, residuals are rounding errors.
+_ROUNDING = 1e-30
+#: A descent ends when this many steps lower the mean square by less than this share.
+_WINDOW, _PROGRESS = 5, 0.06
+#: Ranges are refitted when an end of one has moved this far from ±1.
+_DRIFT = 0.02
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Where a descent ended.
+
+    Attributes:
+        network: The fitted network.
+        error: The RMSE on the fitted rows.
+        left_out: The residual that each fitted value would have if it were left out of the fit, to
+            first order. It is large where the network bends to meet a lone row.
+        steps: The number of Jacobians used.
+    """
+
+    network: Network
+    error: float
+    left_out: Array
+    steps: int
+
+
+def descend(network: Network, x: Array, y: Array, steps: int, smoothing: float) -> Descent:
+    """Fit `(outputs, rows)` targets of unit variance, from inputs in [-1, 1].
+
+    Rough series are penalised by `smoothing` times the present mean square, so that the penalty
+    regularises noisy data and vanishes on exact data.
+    """
+    network = refit_ranges(network, x)
+    trace = Trace.of(network, basis(x, network[0].count))
+    first = _mean_square(y - trace.outputs)
+    trace = _solve_last(trace, y, min(first, 1) * smoothing * _scales(network, 2))
+    history = [_mean_square(y - trace.outputs)]
+    damping = 1e-2 * history[0] ** 0.5
+    while True:
+        jacobian = _jacobian(trace)
+        curvature = jacobian @ jacobian.T / y.size
+        penalty = history[-1] * smoothing * _scales(trace.network, 2)
+        stalled = len(history) > _WINDOW and history[-1] > (1 - _PROGRESS) * history[-1 - _WINDOW]
+        if stalled or len(history) > steps or history[-1] < _ROUNDING:
+            break
+        moved, damping = _step(trace, y, jacobian, curvature, penalty, damping)
+        if moved is None:
+            break
+        trace = moved
+        hidden = [terms[1] for terms in trace.bases[1:]]
+        if any(np.abs(np.r_[h.max(1) - 1, h.min(1) + 1]).max() > _DRIFT for h in hidden):
+            trace = Trace.of(refit_ranges(trace.network, x), trace.bases[0])
+        history.append(_mean_square(y - trace.outputs))
+    factor = _factorise(curvature, penalty + 1e-14)
+    whitened = jacobian if factor is None else lapack.dtrtrs(factor, jacobian, trans=1)[0]
+    leverage = np.einsum("pr,pr->r", whitened, whitened).reshape(y.shape) / y.size
+    left_out = (y - trace.outputs) / np.maximum(1 - leverage, 1e-9)
+    return Descent(trace.network, history[-1] ** 0.5, left_out, len(history))
+
+
+def _step(
+    trace: Trace, y: Array, jacobian: Array, curvature: Array, penalty: Array, damping: float
+) -> tuple[Trace | None, float]:
+    """The first trial that lowers the penalised mean square, if any does, and the next damping."""
+    network, residual = trace.network, (y - trace.outputs).ravel()
+    here, error = _parameters(network), _mean_square(residual)
+    gradient = jacobian @ residual / y.size - penalty * here
+    metric = _scales(network, 0) + 1e-12
+    metric[-network[-1].series.size :] *= 1e-4
+    for trial in range(12):
+        factor = _factorise(curvature, penalty + damping * metric)
+        if factor is not None:
+            velocity = lapack.dpotrs(factor, gradient)[0]
+            bend = np.zeros_like(velocity)
+            # Any lower, and the finite difference would be rounding error.
+            if error > 1e-22:
+                probe = Trace.of(_moved(network, velocity / 10), trace.bases[0])
+                second = 200 * ((probe.outputs - trace.outputs).ravel() - velocity @ jacobian / 10)
+                bend = lapack.dpotrs(factor, jacobian @ second / y.size)[0]
+            if metric @ bend**2 < metric @ velocity**2:
+                moved = Trace.of(_moved(network, velocity - bend / 2), trace.bases[0])
+                moved = _solve_last(moved, y, penalty)
+                roughening = penalty @ (_parameters(moved.network) ** 2 - here**2)
+                if _mean_square(y - moved.outputs) + roughening < error:
+                    return moved, damping / (1.5 if trial else 6)
+        damping *= 4
+    return None, damping
+
+
+def _solve_last(trace: Trace, y: Array, penalty: Array) -> Trace:
+    *hidden, last = trace.network
+    (design,) = trace.jacobian(len(hidden))
+    penalty = penalty[-len(design) :]
+    factor = _factorise(design @ design.T / y.size, penalty + 1e-14)
+    if factor is None:
+        return trace
+    gradient = design @ (y - trace.outputs).ravel() / y.size - penalty * last.series.ravel()
+    change = lapack.dpotrs(factor, gradient)[0]
+    last = last.with_series(last.series + change.reshape(last.series.shape))
+    return Trace([*hidden, last], trace.bases, trace.outputs + (change @ design).reshape(y.shape))
+
+
+def _factorise(curvature: Array, diagonal: Array) -> Array | None:
+    """The Cholesky factor of the sum, or None if rounding has left it indefinite."""
+    matrix = curvature.copy()
+    own = matrix.reshape(-1)[:: len(matrix) + 1]
+    own += diagonal + 2e-15 * own
+    factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+    return None if failed else factor
+
+
+def _mean_square(values: Array) -> float:
+    return float(np.vdot(values, values)) / values.size
+
+
+def _gains(network: Network) -> int:
+    """Outputs that share slots need a gain each. These lead the vector of parameters."""
+    mix = network[-1].mix
+    return len(mix) if np.count_nonzero(mix) > mix.shape[1] else 0
+
+
+def _parameters(network: Network) -> Array:
+    return np.concatenate([np.zeros(_gains(network)), *(a.series.ravel() for a in network)])
+
+
+def _jacobian(trace: Trace) -> Array:
+    outputs = trace.outputs - trace.network[-1].bias[:, None]
+    by_gain = np.eye(_gains(trace.network), len(outputs))[:, :, None] * outputs
+    return np.concatenate([by_gain.reshape(-1, outputs.size), *trace.jacobian()])
+
+
+def _moved(network: Network, change: Array) -> Network:
+    start = gains = _gains(network)
+    layers = []
+    for layer in network:
+        part = change[start : start + layer.series.size]
+        layers.append(layer.with_series(layer.series + part.reshape(layer.series.shape)))
+        start += len(part)
+    if gains:
+        last = layers[-1]
+        layers[-1] = Layer(
+            last.series, last.reads, last.mix * (1 + change[:gains, None]), last.bias
+        )
+    return layers
+
+
+def _scales(network: Network, derivative: int) -> Array:
+    """The squared effect of each parameter on a derivative of its layer's outputs, roughly."""
+    scales = [np.ones(_gains(network))]
+    for layer in network:
+        orders = (np.arange(1, layer.count + 1) / 2) ** (2 * derivative)
+        scales.append(((layer.mix**2).max(0)[:, None] * orders).ravel())
+    return np.concatenate(scales)

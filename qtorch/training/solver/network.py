@@ -1,0 +1,172 @@
+"""A QSPKAN as Chebyshev series in NumPy: the form in which the solver moves it.
+
+Series are linear in their coefficients and need no bound, and a series of a shifted and scaled
+variable is again a series, so hidden ranges can be refitted without changing the function.
+Data is held as `(features, rows)`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from qtorch.maths import chebyshev
+from qtorch.maths.factorisation import Array
+
+_CPU = torch.device("cpu")
+#: Long tables are evaluated in pieces whose bases hold about this many numbers.
+_PIECE = 1 << 20
+
+
+def basis(x: Array, count: int) -> Array:
+    """T_0 to T_(count-1) on a new first axis. Unlike the layers' basis, it extends past ±1."""
+    terms = np.empty((count, *x.shape))
+    terms[0], terms[1] = 1, x
+    twice = 2 * x
+    for order in range(2, count):
+        term = np.multiply(twice, terms[order - 1], out=terms[order])
+        term -= terms[order - 2]
+    return terms
+
+
+@cache
+def nodes(count: int) -> Array:
+    """The Chebyshev nodes."""
+    return chebyshev.node_angles(count).cos().numpy()
+
+
+@cache
+def _matrices(count: int) -> tuple[Array, Array]:
+    makers = chebyshev.fit_matrix, chebyshev.derivative_matrix
+    fit, derivative = (make(count, torch.float64, _CPU).numpy() for make in makers)
+    return fit, derivative
+
+
+def interpolate(values: Array) -> Array:
+    """The series that take these `(slots, count)` values at the nodes."""
+    return values @ _matrices(values.shape[1])[0]
+
+
+def span(values: Array) -> tuple[Array, Array]:
+    """The centre and the half-width of each row's range."""
+    low, high = values.min(1) / 2, values.max(1) / 2
+    return high + low, high - low
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """Output j is `bias[j]` plus the sum over slots s of `mix[j, s]` times s's series at its input.
+
+    Attributes:
+        series: `(slots, degree + 1)`.
+        reads: `(slots,)`: the input of each slot. Every input has a slot.
+        mix: `(outputs, slots)`.
+        bias: `(outputs,)`.
+    """
+
+    series: Array
+    reads: NDArray[np.intp]
+    mix: Array
+    bias: Array
+
+    @property
+    def count(self) -> int:
+        """The number of coefficients in a series."""
+        return self.series.shape[1]
+
+    def with_series(self, series: Array) -> "Layer":
+        """The same wiring with other series."""
+        return Layer(series, self.reads, self.mix, self.bias)
+
+    def outputs(self, terms: Array) -> Array:
+        """`(outputs, rows)` from the `(count, inputs, rows)` basis of the inputs."""
+        edges = (self.mix[:, None] * self.series.T) @ _identity(terms.shape[1])[self.reads]
+        return (
+            edges.reshape(len(edges), -1) @ terms.reshape(-1, terms.shape[2]) + self.bias[:, None]
+        )
+
+    def values(self, points: Array) -> Array:
+        """Each slot's series at its input's `(inputs, points)`."""
+        return np.einsum("sk,ksp->sp", self.series, basis(points, self.count)[:, self.reads])
+
+    def over(self, centre: Array, radius: Array) -> "Layer":
+        """The same function of inputs that are given as `(x - centre) / radius`."""
+        points = centre[:, None] + radius[:, None] * nodes(self.count)
+        return self.with_series(interpolate(self.values(points)))
+
+
+Network = Sequence[Layer]
+
+
+@cache
+def _identity(size: int) -> Array:
+    return np.eye(size)
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A network with its outputs on some rows, and the basis of each layer's inputs there."""
+
+    network: Network
+    bases: list[Array]
+    outputs: Array
+
+    @classmethod
+    def of(cls, network: Network, first_basis: Array) -> "Trace":
+        """Run the network on the inputs whose basis is given."""
+        bases = [first_basis]
+        for layer, following in zip(network, network[1:], strict=False):
+            bases.append(basis(layer.outputs(bases[-1]), following.count))
+        return cls(network, bases, network[-1].outputs(bases[-1]))
+
+    def jacobian(self, start: int = 0) -> list[Array]:
+        """For each layer from `start` on, its coefficients by the flattened outputs."""
+        outputs, rows = self.outputs.shape
+        sensitivity = _identity(outputs)[:, :, None]
+        blocks = []
+        for position in reversed(range(start, len(self.network))):
+            layer, terms = self.network[position], self.bases[position]
+            by_slot = terms.transpose(1, 0, 2)[layer.reads]
+            pull = layer.mix.T @ sensitivity
+            block = by_slot[:, :, None] * pull.transpose(1, 0, 2)[:, None]
+            blocks.append(block.reshape(-1, outputs * rows))
+            if position > start:
+                slopes = (layer.series @ _matrices(layer.count)[1])[:, None] @ by_slot
+                sensitivity = _identity(terms.shape[1])[layer.reads].T @ (pull * slopes[:, 0])
+        return blocks[::-1]
+
+
+def size(network: Network) -> int:
+    """The number of coefficients."""
+    return sum(layer.series.size for layer in network)
+
+
+def with_degree(network: Network, degree: int) -> Network:
+    """The same function, with zeros appended to every series."""
+    return [a.with_series(np.pad(a.series, ((0, 0), (0, degree + 1 - a.count)))) for a in network]
+
+
+def apply(layer: Layer, x: Array) -> Array:
+    """One layer's outputs, in bounded memory."""
+    step = max(1, _PIECE // (layer.count * len(x)))
+    pieces = [x[:, start : start + step] for start in range(0, x.shape[1], step)]
+    return np.concatenate([layer.outputs(basis(piece, layer.count)) for piece in pieces], 1)
+
+
+def refit_ranges(network: Network, x: Array, *, keep_function: bool = True) -> list[Layer]:
+    """The network whose hidden nodes each span [-1, 1] on `x`."""
+    layers = list(network)
+    for position in range(len(layers) - 1):
+        layer = layers[position]
+        x = apply(layer, x)
+        centre, radius = span(x)
+        radius = np.maximum(radius, 1e-6)
+        x = (x - centre[:, None]) / radius[:, None]
+        mix, bias = layer.mix / radius[:, None], (layer.bias - centre) / radius
+        layers[position] = Layer(layer.series, layer.reads, mix, bias)
+        if keep_function:
+            layers[position + 1] = layers[position + 1].over(centre, radius)
+    return layers

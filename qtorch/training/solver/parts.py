@@ -1,0 +1,100 @@
+"""The smaller networks inside a network.
+
+Spare nodes give a fit directions that no row constrains: it slows down and strays between rows.
+So the search tries narrow and shallow parts first, and what they leave unused stays at zero.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from qtorch.training.solver.network import Layer, Network
+
+
+@dataclass(frozen=True)
+class Part:
+    """The first `widths[k]` nodes after each layer k of `whole`. Later layers pass the output on."""
+
+    whole: Network
+    widths: tuple[int, ...]
+
+    def slots(self) -> list[NDArray[np.intp]]:
+        """For each layer, as few slots as can give its nodes every function that all slots can."""
+        chosen = []
+        inputs = self.whole[0].reads.max() + 1
+        for layer, width in zip(self.whole, self.widths, strict=False):
+            kept = []
+            for node in range(inputs):
+                readers = np.flatnonzero(layer.reads == node)
+                triangle, order = linalg.qr(layer.mix[:width, readers], mode="r", pivoting=True)
+                rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1e-9)
+                kept.extend(readers[order[: max(rank, 1)]])
+            chosen.append(np.sort(kept))
+            inputs = width
+        return chosen
+
+    def draw(self, degree: int, random: np.random.Generator) -> Network:
+        """The part with random series that are close to straight lines."""
+        decay = 0.3 ** np.maximum(np.arange(degree + 1) - 1, 0)
+        layers = []
+        for layer, width, slots in zip(self.whole, self.widths, self.slots(), strict=False):
+            mix = layer.mix[:width, slots]
+            series = random.normal(size=(len(slots), degree + 1)) * decay
+            layers.append(
+                Layer(series, layer.reads[slots], mix / np.abs(mix).max(), np.zeros(width))
+            )
+        layers[-1].series.fill(0)
+        return layers
+
+    def cut(self, network: Network) -> Network:
+        """A network of the whole's shape on the part's slots. The part must keep every node."""
+        layers = []
+        for layer, slots in zip(network, self.slots(), strict=True):
+            series = np.empty((len(slots), layer.count))
+            for node in np.unique(layer.reads):
+                every, kept = layer.reads == node, layer.reads[slots] == node
+                edges = layer.mix[:, every] @ layer.series[every]
+                series[kept] = np.linalg.lstsq(layer.mix[:, slots[kept]], edges)[0]
+            layers.append(Layer(series, layer.reads[slots], layer.mix[:, slots], layer.bias))
+        return layers
+
+    def embed(self, network: Network) -> Network:
+        """The same function as a network of the whole's shape."""
+        layers = []
+        for position, (whole, slots) in enumerate(zip(self.whole, self.slots(), strict=False)):
+            layer, width = network[position], self.widths[position]
+            series = np.zeros((len(whole.reads), layer.count))
+            series[slots] = layer.series
+            gain, bias = np.zeros((2, len(whole.mix)))
+            gain[:width], bias[:width] = row_gains(layer.mix, whole.mix[:width, slots]), layer.bias
+            layers.append(Layer(series, whole.reads, gain[:, None] * whole.mix, bias))
+        for whole in self.whole[len(layers) :]:
+            slot = np.abs(whole.mix[0] * (whole.reads == 0)).argmax()
+            series, mix = np.zeros((len(whole.reads), 2)), np.zeros_like(whole.mix)
+            series[slot, 1], mix[0] = 1, whole.mix[0] / whole.mix[0, slot]
+            layers.append(Layer(series, whole.reads, mix, np.zeros(len(mix))))
+        return layers
+
+
+def row_gains(scaled: NDArray[np.float64], mix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The factor by which each row of `scaled` is that of `mix`."""
+    return np.vecdot(scaled, mix) / np.vecdot(mix, mix)
+
+
+def parts(whole: Network) -> list[Part]:
+    """The parts worth trying, from the smallest to the whole."""
+    *hidden, outputs = (len(layer.mix) for layer in whole)
+    shapes = {(*hidden, outputs)}
+    depths = range(len(hidden) + 1) if outputs == 1 else [len(hidden)]
+    for cap in (1, 2, 3, 4, 8, 16, 32, 64):
+        for depth in depths:
+            widths = [min(width, cap) for width in hidden[:depth]]
+            # Whatever follows a lone node is a function of that node, which one series can be.
+            if 1 not in widths[:-1] or outputs > 1:
+                shapes.add((*widths, outputs))
+                if depth > 1 and outputs == 1:
+                    shapes.add((*widths[:-1], 1, 1))
+    found = [Part(whole, shape) for shape in sorted(shapes)]
+    return sorted(found, key=lambda part: sum(map(len, part.slots())))

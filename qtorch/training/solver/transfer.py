@@ -1,0 +1,143 @@
+"""Between a QSPKAN's angles and maps, and the solver's series."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.maths.factorisation import Array
+from qtorch.maths.phases import find_angles
+from qtorch.training.solver.network import Layer, Network, apply, interpolate, nodes, span
+from qtorch.training.solver.parts import row_gains
+
+#: Each node's series are scaled until the highest of them peaks here.
+_PEAK = 0.95
+#: How far past the training range, in half-widths, a series may be used before the clamp acts.
+_MARGINS = np.geomspace(1e-4, 1, 64)
+_INPUT_MARGIN = 0.25
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    """A float64 array, from any device and dtype."""
+    return tensor.detach().cpu().double().numpy()
+
+
+@torch.no_grad()
+def read_layers(model: QSPKAN) -> Network:
+    """Each layer's own series and mixing, without the squash and the maps around it."""
+    layers = []
+    for layer in model.layers:
+        series = layer.chebyshev_coefficients()
+        mix = to_numpy(layer.mix(torch.eye(layer.slots).to(series))).T
+        reads = np.arange(layer.slots) % layer.in_features
+        layers.append(Layer(to_numpy(series), reads, mix, np.zeros(len(mix))))
+    return layers
+
+
+def read_network(
+    model: QSPKAN, degree: int, x: Array, inputs: tuple[Array, Array], outputs: tuple[Array, Array]
+) -> Network:
+    """Series of `degree` that follow the model on `x`, in the solver's units.
+
+    `inputs` and `outputs` hold the centre and the scale that turn those units into raw ones.
+    """
+    maps = [(to_numpy(affine.weight), to_numpy(affine.bias)) for affine in model.maps]
+    if model.coherent:
+        maps[1:1] = [(np.ones(width), np.zeros(width)) for width in model.widths[1:-1]]
+    centre, radius = inputs
+    layers = []
+    for position, own in enumerate(read_layers(model)):
+        weight, bias = maps[position]
+        points = (centre * weight + bias)[:, None] + (radius * weight)[:, None] * nodes(degree + 1)
+        tanh = model.layers[position].squash == "tanh"
+        series = interpolate(own.values(np.tanh(points) if tanh else points.clip(-1, 1)))
+        if position + 1 < len(model.layers):
+            x = apply(own.with_series(series), x)
+            centre, radius = span(x)
+            gain = 1 / np.maximum(radius, 1e-9)
+            shift = -centre * gain
+            x = x * gain[:, None] + shift[:, None]
+        else:
+            gain, shift = maps[-1][0] / outputs[1], (maps[-1][1] - outputs[0]) / outputs[1]
+        layers.append(Layer(series, own.reads, own.mix * gain[:, None], shift))
+    return layers
+
+
+def write_network(
+    model: QSPKAN,
+    network: Network,
+    x: Array,
+    inputs: tuple[Array, Array],
+    outputs: tuple[Array, Array],
+    growth: float,
+    least_degrees: list[int],
+) -> None:
+    """Make the model compute `network`, with units as for `read_network`.
+
+    Past the range that `x` gives a node, its series are followed until they have grown by the
+    factor `growth`. QSP bounds them by 1, so that growth is paid for in digits.
+    """
+    # The value that the model hands to a layer, times `weight` plus `bias`, is the solver's node.
+    weight = np.divide(1, inputs[1], out=np.zeros_like(inputs[1]), where=inputs[1] > 0)
+    bias = -inputs[0] * weight
+    maps, angles = [], []
+    for position, (layer, own) in enumerate(zip(network, read_layers(model), strict=True)):
+        if model.coherent and position:
+            centre, radius = bias, weight
+        else:
+            reach = 0.02 if model.coherent else 1 if position else _INPUT_MARGIN
+            centre, radius = _domain(layer, x, growth, reach)
+            maps.append((weight / radius, (bias - centre) / radius))
+        x = apply(layer, x)
+        series, weight, bias = _bounded(layer.over(centre, radius), own.mix)
+        angles.append(find_angles(series))
+    maps.append((weight * outputs[1], bias * outputs[1] + outputs[0]))
+
+    stored = [torch.tensor(np.array(pair)).to(model.dtype) for pair in maps]
+    if not all(pair.isfinite().all() for pair in stored):
+        raise ValueError(
+            f"The scale of the data is beyond what the model's {model.dtype} can hold. "
+            "Use model.double(), or other units."
+        )
+    degrees = [max(t.shape[1] - 1, d) for t, d in zip(angles, least_degrees, strict=True)]
+    model.resize(model.widths, degrees)
+    model.squash = "clamp"
+    with torch.no_grad():
+        for target, t in zip(model.layers, angles, strict=True):
+            target.angles.zero_()[:, : t.shape[1]].copy_(t)
+        for affine, pair in zip(model.maps, stored, strict=True):
+            affine.weight.copy_(pair[0])
+            affine.bias.copy_(pair[1])
+
+
+def _domain(layer: Layer, x: Array, growth: float, reach: float) -> tuple[Array, Array]:
+    """The centre and the half-width of the interval on which each input's series are kept."""
+    centre, radius = span(x)
+    radius = np.where(radius > 1e-9, radius, 1)
+    middles, heights = span(
+        layer.values(centre[:, None] + radius[:, None] * nodes(4 * layer.count))
+    )
+    effects = np.abs(layer.mix).max(0)
+    limit = growth * (heights * effects).max()
+    ends = []
+    for side in (-1, 1):
+        points = centre[:, None] + side * radius[:, None] * (1 + reach * _MARGINS)
+        tame = np.abs(layer.values(points) - middles[:, None]) * effects[:, None] <= limit
+        steps = np.full(len(x), len(_MARGINS))
+        np.minimum.at(steps, layer.reads, tame.cumprod(1).sum(1))
+        ends.append(centre + side * radius * (1 + reach * np.r_[0, _MARGINS][steps]))
+    return span(np.stack(ends, 1))
+
+
+def _bounded(layer: Layer, mix: Array) -> tuple[Array, Array, Array]:
+    """Series within ±1, and the weight and bias that turn their `mix` into the layer's outputs."""
+    points = np.tile(nodes(16 * layer.count), (layer.reads.max() + 1, 1))
+    middles, heights = span(layer.values(points))
+    shared = np.count_nonzero(mix) > mix.shape[1]
+    scales = np.full(len(mix), heights.max()) if shared else ((mix != 0) * heights).max(1)
+    # A constant node would have its rounding errors scaled up to full height.
+    scales = np.maximum(scales / _PEAK, 1e-9 * (1 + np.abs(middles).max()))
+    series = layer.series.copy()
+    series[:, 0] -= middles
+    series /= scales[np.abs(mix).argmax(0), None]
+    return series, row_gains(layer.mix, mix) * scales, layer.bias + layer.mix @ middles

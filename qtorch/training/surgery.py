@@ -1,0 +1,178 @@
+"""Changing a model's shape while keeping its function: higher degrees, and fewer parts."""
+
+from bisect import bisect_left
+from typing import TypeVar
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from qtorch.backends.simulator import Simulator
+from qtorch.layers.qsp_base import QSPLayer, check_degree, working
+from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.maths import chebyshev, kan
+
+Model = TypeVar("Model", bound=nn.Module)
+
+#: Activations are ranked on as many rows as give about this many values.
+_RANKED_VALUES = 1 << 20
+_ROWS_AT_ONCE = 4096
+
+
+def raise_degree(model: Model, degree: int) -> Model:
+    """Raise every QSP layer in `model` to `degree`, in place, without changing its function.
+
+    Each circuit gains zero angles. Its `angles` are a new parameter, so make any optimiser anew.
+
+    Args:
+        model: A QSP layer, a `QSPKAN`, or any module that holds some.
+        degree: The new degree, no lower than that of any layer.
+
+    Returns:
+        The same model.
+
+    Examples:
+        >>> model, x = QSPKAN([2, 3, 1], degree=3), torch.randn(5, 2)
+        >>> before = model(x)
+        >>> raise_degree(model, 8).degree, torch.allclose(model(x), before, atol=1e-4)
+        (8, True)
+    """
+    degree = check_degree(degree)
+    layers = [module for module in model.modules() if isinstance(module, QSPLayer)]
+    if not layers:
+        raise ValueError(f"This {type(model).__name__} holds no QSP layer, so it has no degree.")
+    for layer in layers:
+        if layer.degree > degree:
+            raise ValueError(
+                f"degree={degree} is below the {layer.degree} of a {type(layer).__name__}, and "
+                f"lowering it would change the function. Give at least {layer.degree}."
+            )
+        if (layer.signal, layer.readout) != ("half-angle", "real") and layer.degree < degree:
+            raise ValueError(
+                "Zero angles keep the function only for signal='half-angle' and readout='real', "
+                f"but a {type(layer).__name__} has signal={layer.signal!r} and "
+                f"readout={layer.readout!r}. Build it with degree={degree} and train it again."
+            )
+    # Keyed by the old parameter, so that tied layers stay tied.
+    raised: dict[Tensor, nn.Parameter] = {}
+    for layer in layers:
+        if layer.degree < degree:
+            padded = nn.functional.pad(layer.angles.detach(), (0, degree - layer.degree))
+            new = nn.Parameter(padded, layer.angles.requires_grad)
+            layer.angles = raised.setdefault(layer.angles, new)
+    return model
+
+
+@torch.no_grad()
+def prune(model: QSPKAN, x: Tensor | ArrayLike, *, threshold: float = 1e-4) -> QSPKAN:
+    """Remove the parts of a `QSPKAN` that do nothing on the rows `x`, in place.
+
+    The activations that matter least become constants. A per-edge network that is not coherent
+    then loses the hidden nodes that nothing reads, so make any optimiser anew. Other networks keep
+    their widths, on which their mixing depends. The model's backend is not used.
+
+    Args:
+        model: The network.
+        x: Inputs like those that the model will be given, `(*, in_features)`.
+        threshold: The most that any output may change, as an RMS on `x` over its standard
+            deviation, with all removals together.
+
+    Returns:
+        The same model.
+
+    Examples:
+        >>> model = QSPKAN([2, 3, 1], mixing="edge")
+        >>> model.layers[1].angles.data[0] = 0
+        >>> prune(model, torch.randn(100, 2)).widths
+        [2, 2, 1]
+    """
+    if not isinstance(model, QSPKAN):
+        raise TypeError(f"prune takes a qtorch.QSPKAN, but was given a {type(model).__name__}.")
+    if not 0 <= threshold < 1:
+        raise ValueError(f"threshold={threshold!r} must be a share from 0 up to 1, such as 1e-3.")
+    rows = torch.as_tensor(x).to(working(model.layers[0].angles))
+    if rows.shape[-1:] != (model.in_features,) or rows.numel() < 2 * model.in_features:
+        raise ValueError(
+            f"prune needs at least two rows of {model.in_features} inputs to see what varies, "
+            f"but x has shape {tuple(rows.shape)}."
+        )
+    rows = rows.reshape(-1, model.in_features)
+    reference = _outputs(model, rows)
+    if not reference.isfinite().all():
+        raise ValueError("The model's outputs on x are not all finite. Drop the rows with NaN.")
+    # Silencing an activation can leave others unread or constant, which the next pass sees.
+    for _ in model.layers:
+        _silence(model, rows, reference, threshold)
+    if model.mixing == "edge" and not model.coherent:
+        for position in reversed(range(1, len(model.layers))):
+            _drop_unread(model, position)
+    return model
+
+
+def _outputs(model: QSPKAN, rows: Tensor) -> Tensor:
+    return torch.cat([model.run_on(Simulator(), part) for part in rows.split(_ROWS_AT_ONCE)])
+
+
+def _silence(model: QSPKAN, rows: Tensor, reference: Tensor, threshold: float) -> None:
+    """Replace as many activations by their means as the threshold allows, least effective first."""
+    spread = reference.std(0)
+    effects, means = _effects(model, rows, spread)
+    ranks = effects.argsort(stable=True).argsort()
+    slots = [layer.slots for layer in model.layers]
+    originals = [layer.angles.clone() for layer in model.layers]
+
+    def too_many(count: int) -> bool:
+        pieces = zip(model.layers, originals, ranks.split(slots), means.split(slots), strict=True)
+        for layer, original, rank, mean in pieces:
+            constant = nn.functional.pad(mean.clamp(-1, 1).asin()[:, None], (0, layer.degree))
+            layer.angles.copy_(torch.where(rank[:, None] < count, constant, original))
+        change = (_outputs(model, rows) - reference).square().mean(0).sqrt()
+        return not (change <= threshold * spread).all()
+
+    count = 0
+    try:
+        count = bisect_left(range(1, len(ranks) + 1), True, key=too_many)
+    finally:
+        too_many(count)
+
+
+@torch.enable_grad()
+def _effects(model: QSPKAN, rows: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """For every activation, the first-order effect of replacing it by its mean, and that mean."""
+    most = max(64, _RANKED_VALUES // sum(layer.slots for layer in model.layers))
+    x = rows[:: 1 + len(rows) // most].clone().requires_grad_()
+    activations = []
+    for position, layer in enumerate(model.layers):
+        if position == 0 or not model.coherent:
+            x = model.maps[position](x)
+        inputs = kan.spread(kan.squashed(x, layer.squash)[0], layer.slots, 1)
+        activations.append(chebyshev.series(inputs, layer.chebyshev_coefficients()))
+        x = layer.mix(activations[-1])
+    y = model.maps[-1](x) / torch.where(spread > 0, spread, 1)
+    # Random weights measure the effect on all outputs in one backward pass.
+    weights = torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).to(y)
+    slopes = torch.cat(torch.autograd.grad(y, activations, weights), 1)
+    values = torch.cat(activations, 1).detach()
+    return (slopes * (values - values.mean(0))).square().mean(0), values.mean(0)
+
+
+def _drop_unread(model: QSPKAN, position: int) -> None:
+    """Remove the nodes before layer `position` whose outgoing edges are all constants."""
+    before, after = model.layers[position - 1], model.layers[position]
+    incoming = before.angles.view(before.out_features, before.in_features, -1)
+    outgoing = after.angles.view(after.out_features, after.in_features, -1)
+    read = outgoing[:, :, 1:].any(2).any(0)
+    read[0] |= ~read.any()
+    if read.all():
+        return
+    own, following = model.maps[position], model.maps[position + 1]
+    # The layer takes a mean, so the next map makes up for both the constants and the count.
+    following.bias.add_(following.weight * outgoing[:, ~read, 0].sin().sum(1) / len(read))
+    following.weight.mul_(read.sum()).div_(len(read))
+    widths = model.widths
+    widths[position] = int(read.sum())
+    model.resize(widths, [layer.degree for layer in model.layers])
+    before.angles.copy_(incoming[read].flatten(0, 1))
+    after.angles.copy_(outgoing[:, read].flatten(0, 1))
+    model.maps[position].weight.copy_(own.weight[read])
+    model.maps[position].bias.copy_(own.bias[read])
