@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MIXINGS = ["hadamard", "learned", "edge"]
+
 
 def unitary(phases, a):
     """Eq. 2 with the signal operator of Eq. 3, for an array of signals: (rows, 2, 2)."""
