@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, cast
@@ -254,6 +255,8 @@ class QSPKAN(SignalLayer):
             affine.weight.fill_(1)
             affine.bias.zero_()
         if self.coherent:
+            for layer in self.layers[1:]:
+                _steepen(layer)
             return
         self.maps[0].weight.fill_(_SPREAD)
         like = working(self.maps[0].weight)
@@ -289,3 +292,16 @@ class QSPKAN(SignalLayer):
         *inner, last = (layer.circuit_weights() for layer in self.layers)
         shared = [weights.reshape(1, -1).expand(len(last), -1) for weights in inner]
         return self._run_copies(theta, torch.cat([*shared, last], 1), backend)
+
+
+def _steepen(layer: QSPKANLayer) -> None:
+    """Where no map can undo the shrinking of a mean, let the activations' slopes at zero do it.
+
+    Angle t_m alone gives T_m sin t_m, whose slope is m sin t_m for odd m. The degree limits this
+    to means of about d² terms.
+    """
+    slope = 1.1 * math.sqrt(layer.fan_in)
+    order = min(math.ceil(slope) | 1, layer.degree - 1 + layer.degree % 2)
+    angles = layer.angles[:, 1] * (math.asin(min(slope / order, 0.93)) / 0.65)
+    layer.angles[:, 1] = 0
+    layer.angles[:, order] = angles

@@ -110,6 +110,11 @@ class QSPKANLayer(QSPLayer):
             return self.in_features * self.out_features
         return 1 << index_bits(max(self.in_features, self.out_features))
 
+    @property
+    def fan_in(self) -> int:
+        """How many circuits each output is a signed mean of."""
+        return self.in_features if self.mixing == "edge" else self.slots
+
     def reset_parameters(self) -> None:
         """Draw gentle, mostly linear activations of either sign, and unmix the learned circuit."""
         with torch.no_grad():
@@ -117,13 +122,17 @@ class QSPKANLayer(QSPLayer):
             orders = torch.arange(self.degree + 1, device=angles.device).clamp_min(2)
             # Higher orders add more to a stack's gradients than to its signals, so they start low.
             angles.normal_().mul_(0.2 / orders**2)
-            if self.readout == "real":
+            if self.readout != "real":
+                start = smooth_angles(self.degree, self.signal, self.readout)
+                angles.mul_(4).add_(angles.new_tensor(start))
+            elif self.mixing == "edge":
+                # Independent slopes would often leave a narrow layer nearly singular.
+                widths = self.out_features, self.in_features
+                slopes = working(angles.new_empty(widths))
+                angles[:, 1] = nn.init.orthogonal_(slopes, 0.6 * max(widths) ** 0.5).flatten()
+            else:
                 slopes = torch.empty_like(angles[:, 1]).uniform_(-0.5, 0.5)
                 angles[:, 1] = slopes + torch.where(slopes < 0, -0.4, 0.4)
-            else:
-                angles.mul_(4).add_(
-                    angles.new_tensor(smooth_angles(self.degree, self.signal, self.readout))
-                )
             if self.mixing_angles is not None:
                 self.mixing_angles.zero_()
 
@@ -187,8 +196,7 @@ class QSPKANLayer(QSPLayer):
         form = self._form(circuit)
         if circuit == "direct-sum":
             return form.resources(self.out_features if self.mixing == "edge" else 1, precision)
-        averaged = self.in_features if self.mixing == "edge" else self.slots
-        return form.resources(self.slots, precision, 1 / averaged)
+        return form.resources(self.slots, precision, 1 / self.fan_in)
 
     def circuit_weights(self) -> Tensor:
         """The weights of the direct sum: one row, or one an output for per-edge mixing."""
