@@ -1,0 +1,48 @@
+"""Checkpoint files: tensors, numbers and text, and nothing that can run."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from qtorch.training.errors import UsageError
+from qtorch.training.tables import atomic_path
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(contents: dict[str, Any], path: Path) -> None:
+    """Replace the file at `path` in one step, so that a killed run leaves a whole file."""
+    with atomic_path(path) as temporary:
+        torch.save(contents, temporary)
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The contents of a checkpoint, on the CPU. A run's folder stands for its best.ckpt."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        file /= "best.ckpt"
+    if not file.is_file():
+        raise UsageError(
+            f"There is no checkpoint at {file}. Give the best.ckpt or last.ckpt that "
+            "qtorch fit wrote; it prints their folder."
+        )
+    foreign = UsageError(
+        f"{file} is not a qtorch checkpoint: it is damaged, or another program wrote it. "
+        "Give a best.ckpt or last.ckpt from qtorch fit."
+    )
+    with file.open("rb") as stream:
+        try:
+            contents = torch.load(stream, map_location="cpu", weights_only=True)
+        except Exception as error:  # The unpickler raises almost anything on a foreign file.
+            raise foreign from error
+    version = contents.get("format_version") if isinstance(contents, dict) else None
+    if not isinstance(version, int):
+        raise foreign
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{file} has checkpoint format {version}, but this release reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade qtorch-layers to open it."
+        )
+    return contents

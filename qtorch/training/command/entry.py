@@ -1,0 +1,136 @@
+"""From the arguments to a command, and from its errors to a message."""
+
+import gc
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from qtorch.checks import check_choice
+from qtorch.training.command.options import COMMANDS, given, quick_parser
+
+_ALL_COMMANDS = COMMANDS | {"tasks": "List or cancel the IonQ tasks that are still in the queue."}
+_LISTED = "\n".join(f"  {name:<10}{purpose}" for name, purpose in _ALL_COMMANDS.items())
+_HELP = f"""usage: qtorch COMMAND [OPTIONS]
+
+Train quantum networks on tables, on a simulator or on IonQ.
+
+commands:
+{_LISTED}
+
+examples:
+  qtorch fit
+  qtorch fit --data.path houses.csv --data.target price
+  qtorch predict --ckpt_path qtorch_runs/run_1/best.ckpt --data.path new.csv --output prices.csv
+
+qtorch COMMAND --help lists a command's options; qtorch --version prints the release."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run the `qtorch` command and return its exit status.
+
+    Args:
+        args: The arguments after the program's name; by default those of this process.
+    """
+    try:
+        with _plain_messages():
+            _dispatch(list(sys.argv[1:] if args is None else args))
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C into SystemExit.
+        cause = stop if isinstance(stop, KeyboardInterrupt) else stop.__context__
+        if not isinstance(cause, KeyboardInterrupt):
+            raise
+        _report("interrupted.", cause, *([stop] if stop is not cause else []))
+        return 130
+    except Exception as error:
+        if os.environ.get("QTORCH_TRACEBACK"):
+            raise
+        if isinstance(error, LookupError | TypeError | AttributeError | MemoryError):
+            error.add_note(f"This is a {type(error).__name__}; QTORCH_TRACEBACK=1 shows where.")
+        _report("error:", error)
+        return 1
+    return 0
+
+
+def _dispatch(args: list[str]) -> None:
+    command, *options = args or ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_HELP)
+    elif command == "--version":
+        from importlib.metadata import version
+
+        print(f"qtorch {version('qtorch-layers')}")
+    elif command == "tasks":
+        from qtorch.training.command.tasks import tasks
+
+        tasks(options)
+    else:
+        check_choice("command", command, _ALL_COMMANDS)
+        _run(command, options)
+
+
+def _run(command: str, args: list[str]) -> None:
+    if "-h" in args or "--help" in args:
+        quick_parser(command).print_help()
+        return
+    if not any(arg.startswith(("--trainer", "--config", "-c", "--print_config")) for arg in args):
+        # A mistake is reported before the slow imports, and predict does without Lightning.
+        request = given(quick_parser(command), args)
+        if command == "predict":
+            with _importing():
+                from qtorch.training.command.predict import predict
+            predict(request)
+            return
+    with _importing():
+        from qtorch.training.command.lightning_cli import Command
+    Command(command, args).run()
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the collector from walking, again and again, the objects that imports leave for good."""
+    first = "torch" not in sys.modules
+    if first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+            gc.enable()
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Show warnings as one line, and drop Lightning's tips and advice on DataLoaders."""
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        print(f"qtorch: warning: {message}", file=sys.stderr)
+
+    def important(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    # Lightning sets its loggers' levels as it loads, but it leaves their filters alone.
+    names = ("fabric.utilities.seed", "fabric.utilities.distributed", "pytorch.accelerators.cuda")
+    names += ("fabric.utilities.rank_zero", "pytorch.utilities.rank_zero")  # type: ignore[assignment]
+    loggers = [logging.getLogger(f"lightning.{name}") for name in names]
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        warnings.filterwarnings("ignore", module="lightning")
+        for category in (DeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", category)
+        for logger in loggers:
+            logger.addFilter(important)
+        try:
+            yield
+        finally:
+            for logger in loggers:
+                logger.removeFilter(important)
+
+
+def _report(label: str, *errors: BaseException) -> None:
+    notes = [note for error in errors for note in getattr(error, "__notes__", [])]
+    print(f"qtorch: {label} {errors[0]}".rstrip(), *notes, sep="\n", file=sys.stderr)

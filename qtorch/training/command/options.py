@@ -1,0 +1,151 @@
+"""Every option but Lightning's own. This file imports no torch, so `--help` answers at once."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import yaml
+from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
+
+from qtorch.training.data_options import DataOptions
+from qtorch.training.errors import UsageError
+from qtorch.training.model_options import ModelOptions
+
+COMMANDS = {
+    "fit": "Train on a table, or on a built-in top-hat, and test the result.",
+    "validate": "Score a checkpoint on its validation rows, or on another table.",
+    "test": "Score a checkpoint on its test rows, or on another table.",
+    "predict": "Write a checkpoint's prediction for every row of a table.",
+}
+
+_TRAINER_HELP = """Every argument of Lightning's Trainer is an option too, such as
+--trainer.max_epochs N, --trainer.default_root_dir FOLDER (default: qtorch_runs),
+--trainer.accelerator cpu and --trainer.devices 2. --print_config lists them all."""
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """Where the circuits run. A checkpoint never remembers this.
+
+    Args:
+        name: simulator, ionq-emulator, ionq (costs money), or a PennyLane device's name.
+        shots: Measurements a circuit. The simulator is exact without; IonQ takes 100.
+        max_cost: The most that this command may spend, in US dollars. Required for ionq.
+        device: IonQ: the machine, Forte-1 unless given.
+        gradient: IonQ: how to train, by parameter-shift unless given.
+        pack: IonQ: false gives each circuit the machine to itself.
+        interpolate: IonQ: false measures every row, not a few nodes.
+        program_sets: IonQ: false sends each circuit as a task of its own.
+        debias: IonQ: true turns on IonQ's error mitigation, which needs 2,500 shots.
+    """
+
+    name: str = "simulator"
+    shots: int | None = None
+    max_cost: float | None = None
+    device: str | None = None
+    gradient: Literal["parameter-shift", "spsa", "simulated"] | None = None
+    pack: bool | None = None
+    interpolate: bool | None = None
+    program_sets: bool | None = None
+    debias: bool | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What was asked for, on the command line or in a config. Each section holds nothing else."""
+
+    ckpt_path: str | None = None
+    output: str | None = None
+    estimate_only: bool = False
+    seed_everything: int | None = None
+    model: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    backend: dict[str, Any] = field(default_factory=dict)
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+class _Formatter(DefaultHelpFormatter):
+    """Leaves out the types, and lists the files and the target before the ways to read them."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        shown = action.default not in (None, False, (), argparse.SUPPRESS)
+        return f"{action.help or ''}{' Default: %(default)s.' * shown}"
+
+    def add_arguments(self, actions: Iterable[argparse.Action]) -> None:
+        first = [f"data.{name}" for name in DataOptions.__annotations__]
+        super().add_arguments(sorted(actions, key=lambda action: action.dest not in first))
+
+
+def add_options(parser: ArgumentParser) -> None:
+    """Add the options that all four commands take, so that one config serves them all."""
+    parser.add_argument(
+        "--ckpt_path",
+        type=str | None,
+        metavar="FILE",
+        help="A checkpoint. For fit, last.ckpt resumes its run and best.ckpt is fine-tuned.",
+    )
+    parser.add_argument(
+        "--output", type=str | None, metavar="FILE", help="predict: the CSV or Parquet to write."
+    )
+    parser.add_argument(
+        "--seed_everything",
+        type=int | None,
+        metavar="N",
+        help="Decides the split, the first weights and the batches. 0 unless given.",
+    )
+    parser.add_argument(
+        "--estimate_only", action="store_true", help="Print the cost on IonQ and stop."
+    )
+    sections = {"data": DataOptions, "model": ModelOptions, "backend": BackendOptions}
+    for name, options in sections.items():
+        parser.add_class_arguments(options, name, instantiate=False)
+
+
+def quick_parser(command: str) -> ArgumentParser:
+    """A parser without the `--trainer.*` options, whose import takes seconds."""
+    parser = ArgumentParser(**parser_settings(command), print_config=None)
+    parser.add_argument("--config", action="config", metavar="FILE", help="Options as YAML.")
+    add_options(parser)
+    return parser
+
+
+def parser_settings(command: str) -> dict[str, Any]:
+    """The arguments of a command's parser."""
+    return {
+        "prog": f"qtorch {command}",
+        "usage": f"qtorch {command} [--config FILE] [--OPTION VALUE ...]",
+        "description": COMMANDS[command],
+        "epilog": _TRAINER_HELP,
+        "formatter_class": _Formatter,
+        "exit_on_error": False,
+        "allow_abbrev": False,
+    }
+
+
+def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) -> Namespace:
+    """`parse_args`, with a short message that names the nearest option."""
+    try:
+        return parser.parse_args(list(args), defaults=defaults)
+    except argparse.ArgumentError as error:
+        known = [name for action in parser._actions for name in action.option_strings]
+        typed = [arg.partition("=")[0] for arg in args if re.match(r"--\w", arg)]
+        for name in typed:
+            if name not in known and not name.startswith("--trainer"):
+                raise UsageError(f"There is no option {name}.{_nearest(name, known)}") from error
+        hint = "".join(_nearest(name, known) for name in typed if name not in known)
+        raise UsageError(f"{str(error).rstrip('.')}.{hint}") from error
+
+
+def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
+    """The options that the arguments and their configs set, leaving out nulls."""
+    config = parse(parser, args, defaults=False)
+    return Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    same_ending = [other for other in known if other.endswith("." + name.lstrip("-"))]
+    near = same_ending or difflib.get_close_matches(name, known, n=1)
+    return f" Did you mean {near[0]}?" if near else " --help lists the options."

@@ -1,0 +1,88 @@
+"""From the `--backend.*` options to a backend, and what it costs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import qtorch
+from qtorch.backends.base import Backend
+from qtorch.backends.ionq.cost import Cost
+from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.checks import check_choice
+from qtorch.training.command.options import Request
+from qtorch.training.errors import UsageError
+
+#: The backends that a saved config may name, because they are known to be free.
+FREE = ("simulator", "ionq-emulator")
+
+
+def say(text: str) -> None:
+    """Print once, however many processes run the command on this machine."""
+    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
+        print(text, flush=True)
+
+
+def make_backend(request: Request) -> Backend:
+    """The backend that was asked for. Making it submits nothing."""
+    settings: dict[str, Any] = dict(request.backend)
+    name = settings.pop("name", "simulator")
+    if name == "ionq-emulator":
+        return qtorch.backends.IonQEmulator(**settings)
+    if name == "ionq":
+        if "max_cost" not in settings and not request.estimate_only:
+            raise UsageError(
+                "--backend.name ionq spends money, so it needs --backend.max_cost, in US dollars. "
+                "--estimate_only prints the cost and submits nothing."
+            )
+        return qtorch.backends.IonQ(**{"max_cost": 0.0} | settings)
+    if name == "simulator":
+        settings.pop("max_cost", None)  # Any cap holds here.
+    else:
+        import pennylane as qml
+
+        # These charge too, with no cap. IonQ on Braket is the backend "ionq".
+        devices = [device for device in qml.plugin_devices if not device.startswith("braket.aws")]
+        check_choice("--backend.name", name, [*FREE, "ionq", *devices])
+    shots = settings.pop("shots", None)
+    misplaced = [f"--backend.{key}" for key in settings] + [
+        "--estimate_only"
+    ] * request.estimate_only
+    if misplaced:
+        raise UsageError(
+            f"{misplaced[0]} is for --backend.name ionq or ionq-emulator, but the backend is "
+            f"{name}. Choose one of those, or leave it out."
+        )
+    if name == "simulator":
+        return qtorch.backends.Simulator(shots)
+    return qtorch.backends.PennyLane(name, shots)
+
+
+def announce(request: Request, cost: Cost, work: str) -> None:
+    """Print what the command will cost, before anything is submitted."""
+    free = "" if request.backend["name"] == "ionq" else " The emulator itself is free."
+    say(f"Estimated cost on IonQ: {cost}, for {work}.{free}")
+    cap = request.backend.get("max_cost")
+    if cap is not None and cost.dollars > cap:
+        say(f"That is more than --backend.max_cost ${cap:,.2f}, which will not be passed.")
+    if request.estimate_only:
+        say("Nothing was submitted.")
+
+
+@contextmanager
+def billed(request: Request, backend: Backend) -> Iterator[None]:
+    """Enclose a command's work, and end, however it ends, with what was spent.
+
+    The calls inside count as one, so a killed command that is run again pays for none twice.
+    """
+    if not isinstance(backend, PlannedBackend):
+        yield
+        return
+    try:
+        with backend.call():
+            yield
+    finally:
+        if request.backend["name"] == "ionq":
+            say(f"Spent on IonQ: {backend.spent}.")
+        else:
+            say(f"Spent nothing. On IonQ this would have cost {backend.spent}.")

@@ -1,0 +1,66 @@
+"""Reconciling a command's options with its checkpoint: each takes effect or is refused."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any
+
+from qtorch.training.command.options import Request
+from qtorch.training.data_options import FILE_OPTIONS, DataOptions
+from qtorch.training.errors import UsageError
+from qtorch.training.tables import TableOptions
+from qtorch.training.trained import TrainedModel, load
+
+#: The `--model.*` options that shape the training and not the network.
+TUNING = ("learning_rate", "weight_decay", "batch_size", "patience")
+#: The `--data.*` options that describe one file and not its columns.
+LAYOUT = ("separator", "decimal", "encoding", "header", "skip_rows", "dayfirst")
+
+
+def open_model(request: Request, command: str) -> TrainedModel:
+    """The model that validate, test or predict is to use."""
+    if request.ckpt_path is None:
+        raise UsageError(
+            f"qtorch {command} needs --ckpt_path, such as qtorch_runs/run_1/best.ckpt. "
+            "qtorch fit writes one and prints where."
+        )
+    model = load(request.ckpt_path)
+    refuse_changes(request, model)
+    return model
+
+
+def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] = ()) -> None:
+    """Refuse options that contradict the checkpoint's network or the reading of its columns."""
+    chosen = {k: v for k, v in asdict(model.options).items() if v is not None}
+    _refuse("model", request.model, model.recipe.network | chosen, TUNING)
+    data = dict(request.data)
+    names = data.get("target") if isinstance(data.get("target"), list) else [data.get("target")]
+    if _plain(names) == _plain(model.targets):
+        del data["target"]
+    if data.get("task") == model.codec.task:
+        del data["task"]
+    _refuse("data", data, asdict(model.source.options), [*LAYOUT, *FILE_OPTIONS.values(), *free])
+
+
+def table_options(request: Request, model: TrainedModel, path: str) -> TableOptions:
+    """How to read a file: as in training if it is one of the run's own, then as the user says."""
+    known = any(model.source.holds(option, path) for option in model.source.digests)
+    stored = asdict(model.source.options) if known else {}
+    settings = {k: v for k, v in (stored | request.data).items() if k in LAYOUT}
+    return DataOptions(**settings).table
+
+
+def _plain(names: Any) -> list[str]:
+    return [str(name).strip().casefold() for name in names]
+
+
+def _refuse(
+    section: str, given: dict[str, Any], stored: dict[str, Any], free: Collection[str]
+) -> None:
+    for name, value in given.items():
+        had = stored.get(name)
+        if name not in free and value != (list(had) if isinstance(had, tuple) else had):
+            was = "without it" if had is None else f"with {had}"
+            raise UsageError(
+                f"--{section}.{name} {value} cannot apply to this checkpoint, which was trained "
+                f"{was}. Leave the option out, or start a new run without --ckpt_path."
+            )

@@ -1,0 +1,130 @@
+"""The LightningModule that trains a network by its recipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, distributed, nn
+
+from qtorch.training.defaults import Recipe, lr_factor, make_optimizer, training_loss
+from qtorch.training.metrics import scores
+
+
+class TableModule(LightningModule):
+    """Trains a network on `(x, y)` batches: float targets, or integer class indices.
+
+    A step logs nothing and never waits for the device. Each epoch logs `train_loss`, `val_loss`
+    and `val_r2` or `val_accuracy`, computed over the rows of all processes together.
+
+    Args:
+        network: Maps `(rows, features)` to `(rows, targets)` or to one logit for each class.
+        recipe: The optimiser's settings and the schedule.
+
+    Attributes:
+        figures: What was logged in the current epoch.
+        outputs: The network's outputs in the last validation, test or prediction, on the CPU.
+        targets: The targets of those rows, if they have any.
+    """
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+        self.figures: dict[str, float] = {}
+        self.outputs = self.targets = torch.empty(0)
+        #: The moments that the optimiser starts from when a run resumes.
+        self.optimizer_state: dict[int, Any] = {}
+        #: The batches of this epoch that an interrupted run had finished.
+        self.skipped = 0
+        self._losses: list[Tensor] = []
+        self._evaluated: list[tuple[int, tuple[Tensor, ...]]] = []
+        self._peaks: list[tuple[dict[str, Any], float]] = []
+        self._factor = 1.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(x)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        optimizer = make_optimizer(self.network, self.recipe)
+        # The groups stay as the recipe made them, so a rate given on resuming takes effect.
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": self.optimizer_state})
+        self._peaks = [(group, group["lr"]) for group in optimizer.param_groups]
+        return optimizer
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        return tuple(tensor.to(device, non_blocking=device.type == "cuda") for tensor in batch)
+
+    def on_train_epoch_start(self) -> None:
+        self.figures = {}
+
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        self._factor = lr_factor(self.recipe, self._progress(batch_idx))
+        for group, peak in self._peaks:
+            group["lr"] = peak * self._factor
+        loss = training_loss(self.network, batch[0], batch[1], self.recipe)
+        self._losses.append(loss.detach())
+        return loss
+
+    def on_train_epoch_end(self) -> None:
+        loss = self.trainer.strategy.reduce(torch.stack(self._losses).mean())
+        self._losses.clear()
+        rate = self.recipe.learning_rate * self._factor
+        self._record({"train_loss": loss.item(), "learning_rate": rate})
+
+    def predict_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        x, *y = batch
+        if len(x):
+            self._evaluated.append((batch_idx, (self.network(x).cpu(), *(t.cpu() for t in y))))
+
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        self.predict_step(batch, batch_idx)
+
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        self.predict_step(batch, batch_idx)
+
+    def on_predict_epoch_end(self) -> None:
+        self._gather()
+
+    def on_validation_epoch_end(self) -> None:
+        self._score("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._score("test")
+
+    def _progress(self, batch_idx: int) -> float:
+        """How much of the run is done in the middle of this step, from 0 to 1."""
+        trainer = self.trainer
+        max_epochs, max_steps = trainer.max_epochs or -1, trainer.max_steps
+        by_steps = (trainer.global_step + 0.5) / max_steps if max_steps > 0 else 0.0
+        if max_epochs < 0 < max_steps:
+            return by_steps
+        within = (self.skipped + batch_idx + 0.5) / (self.skipped + trainer.num_training_batches)
+        # A run without an end repeats the recipe's schedule.
+        epochs = max_epochs if max_epochs > 0 else self.recipe.max_epochs
+        return max(by_steps, (trainer.current_epoch % epochs + within) / epochs)
+
+    def _gather(self) -> None:
+        """Join the batches of all processes in the order of the rows, with none counted twice."""
+        pieces, self._evaluated = self._evaluated, []
+        if self.trainer.world_size > 1:
+            shares: list[Any] = [None] * self.trainer.world_size
+            distributed.all_gather_object(shares, pieces)
+            pieces = sorted((piece for share in shares for piece in share), key=lambda p: p[0])
+        columns = zip(*(tensors for _, tensors in pieces), strict=True)
+        self.outputs, *targets = (torch.cat(column) for column in columns)
+        self.targets = targets[0] if targets else torch.empty(0)
+
+    def _score(self, prefix: str) -> None:
+        self._gather()
+        found = scores(self.outputs, self.targets)
+        self._record({f"{prefix}_{name}": value for name, value in found.items()})
+
+    def _record(self, figures: dict[str, float]) -> None:
+        self.figures |= figures
+        if self.trainer.loggers:
+            self.log_dict(figures)
+        else:
+            # Callbacks read the figures here; `log` would cost more than a small epoch's steps.
+            self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in figures.items()})

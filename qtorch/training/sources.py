@@ -1,0 +1,131 @@
+"""Where a model's rows came from, so that later commands find the same ones."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from qtorch.training.data_options import FILE_OPTIONS, DataOptions
+from qtorch.training.errors import UsageError
+from qtorch.training.tables import Rows, Splits, TableCodec, prepare
+
+
+def top_hat() -> pd.DataFrame:
+    """100 points on [0, 2π), of which the middle half have height 1 and the rest 0."""
+    steps = np.arange(100)
+    return pd.DataFrame({"x": steps * (2 * np.pi / 100), "y": 1.0 * (steps // 25 % 3 > 0)})
+
+
+def digest(path: str) -> str:
+    """A fingerprint of a file's bytes, by which it is known again after being moved."""
+    with Path(path).expanduser().open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of a run and the rows that each part took from them.
+
+    Attributes:
+        options: The `--data.*` options, with absolute paths.
+        digests: The fingerprint of each file, under the name of its option.
+        split: For "train", "validation" and "test", row numbers from 0 in that part's file.
+    """
+
+    options: DataOptions
+    digests: dict[str, str]
+    split: dict[str, Tensor]
+
+    @classmethod
+    def read(
+        cls, options: DataOptions, seed: int, dtype: str, codec: TableCodec | None = None
+    ) -> tuple[Source, Splits]:
+        """Read and split the tables, fitting a codec to the training rows unless one is given."""
+        path: Any = options.path
+        val_path: Any = options.val_path
+        test_path: Any = options.test_path
+        table = options.table
+        if path is None:
+            # The paper scores the top-hat on the points that it fits.
+            path = val_path = test_path = top_hat()
+            table = replace(table, task="regression")
+        splits = prepare(
+            path,
+            options.target if options.path else "y",
+            table,
+            val_source=val_path,
+            test_source=test_path,
+            val_fraction=options.val_fraction,
+            test_fraction=options.test_fraction,
+            seed=seed,
+            dtype=dtype,
+            codec=codec,
+        )
+        files = {name: getattr(options, name) for name in FILE_OPTIONS.values()}
+        paths: dict[str, Any] = {
+            name: str(Path(file).expanduser().resolve()) for name, file in files.items() if file
+        }
+        split = {
+            part: torch.tensor(rows.positions, dtype=torch.int32)
+            for part, rows in named_parts(splits).items()
+        }
+        digests = {name: digest(file) for name, file in paths.items()}
+        return cls(replace(options, **paths), digests, split), splits
+
+    def file_option(self, part: str) -> str:
+        """The option that names the file which holds this part's rows."""
+        return FILE_OPTIONS[part] if FILE_OPTIONS[part] in self.digests else "path"
+
+    def holds(self, option: str, path: str) -> bool:
+        """Whether the file at `path` is the one that `option` named in training."""
+        return Path(path).expanduser().is_file() and digest(path) == self.digests.get(option)
+
+    def moved(self, **paths: str) -> Source:
+        """The same source, with its files in other places."""
+        found: dict[str, Any] = {k: str(Path(v).expanduser().resolve()) for k, v in paths.items()}
+        return replace(self, options=replace(self.options, **found))
+
+    def reread(self, parts: list[str], codec: TableCodec, dtype: str) -> dict[str, Rows]:
+        """The very rows that these parts had in training."""
+        options = {self.file_option(part) for part in parts}
+        tables = {name: self._encode(name, codec, dtype) for name in sorted(options)}
+        return {part: _select(tables[self.file_option(part)], self.split[part]) for part in parts}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The source as plain data."""
+        return {"options": asdict(self.options), "digests": self.digests, "split": self.split}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Source:
+        """The inverse of `to_dict`."""
+        return cls(DataOptions(**stored["options"]), stored["digests"], stored["split"])
+
+    def _encode(self, option: str, codec: TableCodec, dtype: str) -> Rows:
+        path = getattr(self.options, option)
+        if path is not None and not self.holds(option, path):
+            fate = "has changed since" if Path(path).is_file() else "is no longer there"
+            raise UsageError(
+                f"The model's rows came from {path}, which {fate}. "
+                f"Name the file to use with --data.{option}."
+            )
+        table = top_hat() if path is None else path
+        return codec.encode(table, self.options.table, targets=True, dtype=dtype)
+
+
+def named_parts(splits: Splits) -> dict[str, Rows]:
+    """The parts of a table that have rows."""
+    parts = {"train": splits.train, "validation": splits.val, "test": splits.test}
+    return {name: rows for name, rows in parts.items() if len(rows)}
+
+
+def _select(rows: Rows, positions: Tensor) -> Rows:
+    chosen = np.searchsorted(rows.positions, positions.numpy())
+    y = None if rows.y is None else rows.y[chosen]
+    return replace(rows, x=rows.x[chosen], y=y, positions=rows.positions[chosen], notes=[])

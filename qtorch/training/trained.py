@@ -1,0 +1,212 @@
+"""A network together with everything that it needs to read a table and answer in its units."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.checks import check_choice
+from qtorch.layers.switching import quantum_layers
+from qtorch.training.checkpoint import FORMAT_VERSION, read_checkpoint
+from qtorch.training.defaults import Recipe, build_network
+from qtorch.training.errors import UsageError
+from qtorch.training.model_options import ModelOptions
+from qtorch.training.sources import Source
+from qtorch.training.tables import Rows, TableCodec
+
+#: The rows in a call without gradients: few enough to stay in the processor's cache.
+EVALUATION_ROWS = 4096
+_PREFIX = "network."
+
+
+@dataclass(repr=False)
+class TrainedModel:
+    """What `load` returns.
+
+    Attributes:
+        network: The module, from encoded rows to standardised targets or logits.
+        codec: Turns tables into the network's inputs, and its outputs into predictions.
+        options: The `--model.*` options that were given.
+        recipe: What was chosen from them and the data.
+        source: The files of the run and their split.
+        epochs: How many epochs of training the weights have had.
+    """
+
+    network: nn.Module
+    codec: TableCodec
+    options: ModelOptions
+    recipe: Recipe
+    source: Source
+    epochs: int = 0
+    figures: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each of the network's inputs. A text column has one for each category."""
+        return [feature.name for feature in self.codec.features]
+
+    @property
+    def targets(self) -> list[str]:
+        """The columns that the model predicts."""
+        return list(self.codec.target_names)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels of a classifier, in the order of its outputs."""
+        return list(self.codec.classes) or None
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The run's losses and scores, one row an epoch, as in its metrics.csv."""
+        table = pd.DataFrame(self.figures)
+        return table.astype({name: int for name in ("epoch", "step") if name in table})
+
+    @property
+    def split(self) -> dict[str, np.ndarray]:
+        """For "train", "validation" and "test", the numbers from 0 of its rows in its file."""
+        return {part: rows.long().numpy() for part, rows in self.source.split.items()}
+
+    @property
+    def dtype(self) -> str:
+        """The precision of the network's inputs: "float32" or "float64"."""
+        return "float64" if next(self.network.parameters()).dtype == torch.float64 else "float32"
+
+    def encode(self, table: pd.DataFrame | str | os.PathLike[str]) -> Tensor:
+        """The network's inputs for a table or a file, whose columns are matched by name."""
+        rows = self.codec.encode(table, dtype=self.dtype)
+        for note in rows.notes:
+            warnings.warn(note, stacklevel=2)
+        return as_tensors(rows, self.codec, self.options.bare)[0]
+
+    def predict(self, table: pd.DataFrame | str | os.PathLike[str]) -> pd.DataFrame:
+        """One row for each row of `table`, in the units or labels of the training table.
+
+        The column is `prediction`, with `probability_<label>` beside it for a classifier, or
+        `prediction_<target>` for each of several targets. Unseen categories and values outside
+        the training range are reported as warnings.
+        """
+        predictions = self.codec.decode(self.outputs(self.encode(table)).double().numpy())
+        if isinstance(table, pd.DataFrame):
+            predictions.index = table.index
+        return predictions
+
+    def inputs(self, part: str = "train") -> Tensor:
+        """The network's inputs for the run's "train", "validation" or "test" rows."""
+        return as_tensors(self._own_rows(part), self.codec, self.options.bare)[0]
+
+    def compare(
+        self, table: pd.DataFrame | str | os.PathLike[str] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The true and the predicted values: labels `(rows,)`, or numbers `(rows, targets)`.
+
+        Args:
+            table: Rows with their targets. By default, the run's test rows.
+        """
+        if table is None:
+            rows = self._own_rows("test")
+        else:
+            rows = self.codec.encode(table, targets=True, dtype=self.dtype)
+        x, y = as_tensors(rows, self.codec, self.options.bare)
+        return self.in_units(y), self.in_units(self.outputs(x))
+
+    def in_units(self, values: Tensor) -> np.ndarray:
+        """The network's outputs, or encoded targets, in the table's own units or labels."""
+        if self.classes is None:
+            return values.double().numpy() * self.codec.target_scale + self.codec.target_center
+        indices = values.argmax(-1) if values.is_floating_point() else values
+        return np.asarray(self.classes)[indices.numpy()]
+
+    @torch.no_grad()
+    def outputs(self, x: Tensor) -> Tensor:
+        """The network's outputs for encoded rows, without gradients or dropout, on the CPU."""
+        if not len(x):
+            return x.new_empty(0, self.codec.n_outputs)
+        backends = (layer.backend for layer in quantum_layers(self.network))
+        # These charge by the call, so they get all rows at once.
+        whole = any(isinstance(backend, PlannedBackend) for backend in backends)
+        weight, training = next(self.network.parameters()), self.network.training
+        self.network.eval()
+        try:
+            chunks = [x] if whole else x.split(EVALUATION_ROWS)
+            return torch.cat([self.network(chunk.to(weight)).cpu() for chunk in chunks])
+        finally:
+            self.network.train(training)
+
+    def to_checkpoint(self, weights: Mapping[str, Tensor], epochs: int) -> dict[str, Any]:
+        """The model as plain data, with these weights from after so many epochs."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "state_dict": {_PREFIX + name: value for name, value in weights.items()},
+            "epoch": epochs,
+            "options": asdict(self.options),
+            "recipe": asdict(self.recipe),
+            "codec": self.codec.to_dict(),
+            "source": self.source.to_dict(),
+            "history": self.figures,
+        }
+
+    @classmethod
+    def from_checkpoint(cls, stored: dict[str, Any]) -> TrainedModel:
+        """The inverse of `to_checkpoint`. The network is on the simulator, in evaluation mode."""
+        try:
+            recipe = Recipe(**stored["recipe"])
+            weights = {k.removeprefix(_PREFIX): v for k, v in stored["state_dict"].items()}
+            # Opening a file must not move the caller's random numbers on.
+            with torch.random.fork_rng(devices=[]):
+                network = build_network(recipe.network)
+                if all(weights[k].dtype == torch.float64 for k, _ in network.named_parameters()):
+                    network.double()
+                network.load_state_dict(weights)
+            codec, options = (
+                TableCodec.from_dict(stored["codec"]),
+                ModelOptions(**stored["options"]),
+            )
+            source = Source.from_dict(stored["source"])
+            history = dict(stored["history"])
+            return cls(network.eval(), codec, options, recipe, source, stored["epoch"], history)
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise UsageError(
+                f"The checkpoint does not describe a model that this release can build "
+                f"({type(error).__name__}: {error}). Use an unchanged file from qtorch fit."
+            ) from error
+
+    def _own_rows(self, part: str) -> Rows:
+        check_choice("part", part, self.source.split)
+        return self.source.reread([part], self.codec, self.dtype)[part]
+
+    def __repr__(self) -> str:
+        return (
+            f"TrainedModel({self.options.architecture}, {len(self.features)} features, "
+            f"targets={self.targets}, epochs={self.epochs})"
+        )
+
+
+def as_tensors(rows: Rows, codec: TableCodec, bare: bool) -> tuple[Tensor, ...]:
+    """`(x, y)`, or `(x,)` without targets. A bare circuit reads its columns unscaled, as angles."""
+    x = torch.as_tensor(rows.x)
+    if bare:
+        scale = x.new_tensor([feature.scale for feature in codec.features])
+        x = x * scale + x.new_tensor([feature.center for feature in codec.features])
+    return (x,) if rows.y is None else (x, torch.as_tensor(rows.y))
+
+
+def load(path: str | os.PathLike[str]) -> TrainedModel:
+    """Open a checkpoint that `qtorch fit` wrote, or the best one in a run's folder.
+
+    The file is read with `weights_only=True` and names neither a class nor a backend, so opening
+    it runs no code of its own and spends nothing. The network starts on the exact simulator;
+    `qtorch.set_backend(model.network, ...)` moves it.
+
+    Raises:
+        UsageError: The file is missing, damaged, or from a later release.
+    """
+    return TrainedModel.from_checkpoint(read_checkpoint(path))

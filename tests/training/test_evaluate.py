@@ -1,0 +1,84 @@
+"""qtorch validate, test and predict."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from sklearn.metrics import r2_score
+
+from qtorch.training import load
+from tests.training.commands import houses_table, refusal, succeed, train
+
+
+def test_the_checkpoint_alone_repeats_the_test(regression):
+    shutil.copy(regression.best, "alone.ckpt")
+    out = succeed("test --ckpt_path alone.ckpt").out
+    assert "36 test rows" in out
+    assert f"{regression.scores['model']['r2']:.4f}" in out
+
+
+def test_the_training_table_is_never_scored_whole_even_when_it_has_moved(regression, houses):
+    shutil.copy(houses, "moved.csv")
+    out = succeed("test --ckpt_path", regression.best, "--data.path moved.csv").out
+    assert "36 test rows" in out
+    assert f"{regression.scores['model']['r2']:.4f}" in out
+
+
+@pytest.mark.parametrize("command", ["validate", "test"])
+def test_another_table_is_scored_on_all_its_rows(regression, command):
+    table = houses_table(50, seed=9)
+    table.to_csv("new.csv", index=False, sep=";")
+    out = succeed(command, "--ckpt_path", regression.best, "--data.path new.csv").out
+    assert "all 50 rows" in out
+    assert f"{r2_score(table.price, load(regression.best).predict(table)):.4f}" in out
+
+
+def test_a_changed_or_missing_table_is_not_mistaken_for_the_training_one():
+    houses_table().to_csv("table.csv", index=False)
+    run = train("runs", "--data.path table.csv --trainer.max_epochs 1")
+    houses_table(seed=1).to_csv("table.csv", index=False)
+    assert "has changed" in refusal("test --ckpt_path", run.best)
+    assert "has changed" in refusal("fit --ckpt_path", run.last)
+    Path("table.csv").unlink()
+    assert "--data.path" in refusal("test --ckpt_path", run.best)
+
+
+@pytest.mark.parametrize("options", ["", "--trainer.devices 1"])
+def test_predict_keeps_every_row_in_order(classification, flowers, options):
+    table = pd.concat([pd.read_csv(flowers)] * 30).sample(frac=1, random_state=0)
+    table[["sepal", "petal"]].rename(columns=str.upper).to_csv("new.csv", index=False)
+    files = "--data.path new.csv --output out.csv"
+    succeed("predict --ckpt_path", classification.best, files, options)
+    written, expected = pd.read_csv("out.csv"), load(classification.best).predict(table)
+    assert expected.index.equals(table.index)
+    pd.testing.assert_frame_equal(written, expected.reset_index(drop=True), atol=1e-6)
+    assert (written.prediction.to_numpy() == table.kind.to_numpy()).mean() > 0.9
+
+
+def test_unseen_categories_are_reported(regression):
+    table = houses_table(5).assign(town="Dogwood")
+    table.to_csv("new.csv", index=False)
+    files = "--data.path new.csv --output out.csv"
+    assert "Dogwood" in succeed("predict --ckpt_path", regression.best, files).out
+    with pytest.warns(UserWarning, match="Dogwood"):
+        load(regression.best).predict(table)
+
+
+def test_the_saved_config_is_accepted_by_every_command(regression):
+    config = regression.folder / "config.yaml"
+    for command in ("validate", "test"):
+        with_config = succeed(command, "--config", config, "--ckpt_path", regression.best)
+        assert with_config.out == succeed(command, "--ckpt_path", regression.best).out
+    succeed("predict --config", config, "--output out.csv")
+    assert len(pd.read_csv("out.csv")) == 240
+    resumed = train("runs", "--config", config, "--ckpt_path", regression.last)
+    assert resumed.scores == regression.scores
+
+
+def test_the_top_hat_is_tested_and_predicted_in_radians():
+    run = train("runs", "--trainer.max_epochs 3")
+    out = succeed("test --config", run.folder / "config.yaml").out
+    assert f"{run.scores['model']['r2']:.4f}" in out
+    angles = pd.DataFrame({"x": [0.5, 2.0, 6.0]})
+    assert load(run.best).encode(angles)[:, 0].tolist() == pytest.approx([0.5, 2.0, 6.0])

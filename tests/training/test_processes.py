@@ -1,0 +1,68 @@
+"""Two processes on the CPU, talking over loopback."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import r2_score
+
+from qtorch.training import load
+from qtorch.training.batches import Batches
+from tests.training.commands import houses_table, in_two_processes
+
+
+@given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 5), st.none() | st.integers(0, 9))
+def test_processes_share_the_rows_exactly_in_equally_many_batches(rows, size, processes, seed):
+    shares = [
+        [x for (x,) in Batches([torch.arange(rows)], size, seed=seed, rank=k, processes=processes)]
+        for k in range(processes)
+    ]
+    steps = [torch.cat(step) for step in zip(*shares, strict=True)]
+    assert len(steps) == -(-rows // size)
+    assert max(map(len, steps)) <= size
+    order = torch.cat(steps).tolist()
+    assert (order if seed is None else sorted(order)) == list(range(rows))
+
+
+def test_each_epoch_has_an_order_of_its_own_that_can_be_picked_up_midway():
+    def order(epoch, skip=0):
+        batches = Batches([torch.arange(40)], 10, seed=1, skip=skip)
+        batches.set_epoch(epoch)
+        return [x.tolist() for (x,) in batches]
+
+    assert order(0) != order(1)
+    assert order(1, skip=3) == order(1)[3:]
+
+
+def test_fit_keeps_the_weights_equal_and_counts_each_row_once():
+    table = houses_table(247)
+    table.to_csv("houses.csv", index=False)
+    watch = "--trainer.callbacks+=tests.training.callbacks.SaveEachRank"
+    done = in_two_processes("fit --data.path houses.csv --trainer.max_epochs 8", watch)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Files in") == done.stdout.count("Data:") == 1
+    (folder,) = Path("qtorch_runs").iterdir()
+    torch.testing.assert_close(torch.load("rank_0.pt"), torch.load("rank_1.pt"), rtol=0, atol=0)
+    model = load(folder)
+    reported = {
+        "validation": model.history.val_r2[model.epochs - 1],
+        "test": json.loads((folder / "scores.json").read_text())["model"]["r2"],
+    }
+    for part, r2 in reported.items():
+        rows = table.iloc[model.split[part]]
+        assert len(rows) % 2, "an even part would not show a row that was padded or dropped"
+        assert r2 == pytest.approx(r2_score(rows.price, model.predict(rows)), abs=1e-5)
+
+
+def test_predict_writes_each_row_once_and_in_order(regression):
+    table = houses_table(9001, seed=2)
+    table.to_csv("new.csv", index=False)
+    files = "--data.path new.csv --output out.csv"
+    done = in_two_processes("predict --ckpt_path", regression.best, files)
+    assert done.returncode == 0, done.stderr
+    expected = load(regression.best).predict(table)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected, rtol=1e-5)

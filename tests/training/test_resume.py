@@ -1,0 +1,107 @@
+"""Runs that are interrupted, killed, extended or fine-tuned."""
+
+import signal
+
+import pytest
+import torch
+
+from qtorch.training import load
+from tests.training.callbacks import breaking
+from tests.training.commands import (
+    assert_same_weights,
+    houses_table,
+    in_a_process,
+    newest_run,
+    refusal,
+    stored,
+    train,
+    words,
+)
+
+SHORT = "--model.batch_size 50 --trainer.max_epochs 12 --trainer.gradient_clip_val 0.5"
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(houses):
+    options = words("--data.path", houses, SHORT, "--model.dropout 0.1")
+    killed = in_a_process("fit", options, breaking(30, "kill"))
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    last = newest_run("qtorch_runs") / "last.ckpt"
+    assert 0 < stored(last)["epoch"] < 8
+    resumed, unbroken = train("runs", "--ckpt_path", last), train("runs", options)
+    assert_same_weights(resumed.last, unbroken.last)
+    assert_same_weights(resumed.best, unbroken.best)
+    assert resumed.history.equals(unbroken.history)
+
+
+@pytest.mark.parametrize("step", [0, 21])
+def test_ctrl_c_says_how_to_go_on(houses, step):
+    options = ("--data.path", houses, SHORT, "--model.dropout 0.1")
+    stopped = train("runs", *options, breaking(step, "interrupt"), status=130)
+    assert "qtorch fit --ckpt_path runs/run_1/last.ckpt" in stopped.err
+    resumed = train("runs", "--ckpt_path", stopped.last)
+    assert_same_weights(resumed.last, train("runs", *options).last)
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_best_weights(houses):
+    run = train("runs", "--data.path", houses, SHORT, breaking(21, "poison"), status=1)
+    assert "epoch 6: the loss is not finite" in run.err
+    assert load(run.best).epochs == run.history.val_loss.idxmin() + 1
+    assert len(run.history) == 5
+    for file in (run.best, run.last):
+        assert all(p.isfinite().all() for p in load(file).network.parameters())
+
+
+def test_more_epochs_extend_the_history_and_leave_the_old_run_alone(regression):
+    before = regression.last.read_bytes()
+    run = train("runs", "--ckpt_path", regression.last, "--trainer.max_epochs 63")
+    assert run.history.epoch.tolist() == list(range(1, 64))
+    assert run.history[:60].equals(regression.history)
+    assert regression.last.read_bytes() == before
+
+
+def test_a_new_learning_rate_and_batch_size_take_effect(regression):
+    options = "--trainer.max_epochs 61 --model.learning_rate 0 --model.batch_size 10"
+    run = train("runs", "--ckpt_path", regression.last, options)
+    assert stored(run.last)["global_step"] == stored(regression.last)["global_step"] + 18
+    parameters = [dict(load(r.last).network.named_parameters()) for r in (run, regression)]
+    torch.testing.assert_close(*parameters, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--model.architecture fourier-qnn", "trained with qsp-kan"),
+        ("--model.degree 31", "cannot apply"),
+        ("--model.solver lm", "trained with adam"),
+        ("--data.target area", "cannot apply"),
+        ("--data.test_fraction 0.5", "cannot apply"),
+        ("--data.path other.csv", "best.ckpt"),
+        ("--trainer.max_epochs 5", "above 60"),
+        ("--model.learning_rate 0.5", "above 60"),
+        ("--backend.name ionq-emulator", "above 60"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_is_refused(regression, options, message):
+    houses_table(seed=3).to_csv("other.csv", index=False)
+    assert message in refusal("fit --ckpt_path", regression.last, options)
+    assert newest_run("qtorch_runs") is None
+
+
+def test_best_is_fine_tuned_from_epoch_zero_on_the_same_split(regression):
+    run = train(
+        "runs", "--ckpt_path", regression.best, "--trainer.max_epochs 2 --seed_everything 4"
+    )
+    assert run.history.epoch.tolist() == [1, 2]
+    assert run.scores["model"]["r2"] == pytest.approx(regression.scores["model"]["r2"], abs=0.03)
+    assert load(run.best).split["test"].tolist() == load(regression.best).split["test"].tolist()
+
+
+def test_fine_tuning_on_another_table_keeps_the_scaling(regression):
+    houses_table(100, seed=3).to_csv("other.csv", index=False)
+    run = train(
+        "runs", "--ckpt_path", regression.best, "--data.path other.csv --trainer.max_epochs 2"
+    )
+    model = load(run.best)
+    assert model.codec.to_dict() == load(regression.best).codec.to_dict()
+    assert sum(map(len, model.split.values())) == 100
+    assert run.scores["model"]["r2"] > 0.8

@@ -1,0 +1,3 @@
+from qtorch.training.command import main
+
+raise SystemExit(main())
