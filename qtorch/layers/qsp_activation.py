@@ -7,12 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from qtorch.backends.base import Backend
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.qsp_base import QSPLayer, check_degree, smooth_angles, working
+from qtorch.layers.qsp_base import QSPLayer, check_degree, new_angles, smooth_angles, working
 from qtorch.maths import kan, qsp
 from qtorch.maths.pullback import apply_differentiated
 from qtorch.simulator.shots import ShotNoise
@@ -84,9 +84,7 @@ class QSPActivation(QSPLayer):
         self.num_features, self.any_width = num_features, num_features == 1
         self.signal, self.readout, self.squash = signal, readout, squash
         self.dim = check_count("dim", dim, minimum=-64)
-        self.angles = nn.Parameter(
-            torch.empty(num_features, degree + 1, device=device, dtype=dtype)
-        )
+        self.angles = new_angles(num_features, degree, readout, device, dtype)
         self.register_buffer("scale", torch.empty((), device=device, dtype=dtype))
         self.reset_parameters()
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 #: Nearer than this to ±1, the slope of arccos would magnify a circuit's errors over 70 times.
 _EDGE = 1e-4
+#: A training step holds some 10 to 20 bytes for each rotation at each node.
+_MAX_WORK = 2**30
 
 
 def check_degree(degree: object) -> int:
@@ -32,6 +34,24 @@ def check_degree(degree: object) -> int:
             "its square. Stack layers of lower degree: their degrees multiply."
         )
     return count
+
+
+def new_angles(
+    circuits: int,
+    degree: int,
+    readout: str,
+    device: torch.device | str | None,
+    dtype: torch.dtype | None,
+) -> nn.Parameter:
+    """Room for the circuits' angles, unless working out their polynomials would exhaust memory."""
+    work = circuits * (degree + 1) * (qsp.polynomial_degree(degree, readout) + 1)
+    if work > _MAX_WORK:
+        raise ValueError(
+            f"{circuits:,} activations of degree {degree} take {work:,} rotations at their nodes "
+            f"in every step; the limit is {_MAX_WORK:,}. Use a lower degree or fewer activations: "
+            'mixing="hadamard" has one a slot, not one an edge, and num_features=1 shares one.'
+        )
+    return nn.Parameter(torch.empty(circuits, degree + 1, device=device, dtype=dtype))
 
 
 class SignalLayer(QuantumLayer):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from qtorch.backends.base import Backend
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.qsp_base import QSPLayer, check_degree, smooth_angles, working
+from qtorch.layers.qsp_base import QSPLayer, check_degree, new_angles, smooth_angles, working
 from qtorch.maths import chebyshev, kan
 from qtorch.maths.mixing import butterfly, hadamard, index_bits
 from qtorch.maths.pullback import apply_differentiated
@@ -94,7 +94,7 @@ class QSPKANLayer(QSPLayer):
         check_choice("circuit", circuit, CIRCUITS)
         super().__init__(*widths, backend)
         self.mixing, self.readout, self.squash, self.circuit = mixing, readout, squash, circuit
-        self.angles = nn.Parameter(torch.empty(self.slots, degree + 1, device=device, dtype=dtype))
+        self.angles = new_angles(self.slots, degree, readout, device, dtype)
         # One slot has nothing to be mixed with.
         learned = mixing == "learned" and self.slots > 1
         shape = (index_bits(self.slots), self.slots // 2)
@@ -139,8 +139,9 @@ class QSPKANLayer(QSPLayer):
     def resize(self, in_features: int, out_features: int, degree: int) -> None:
         """Change the layer's shape in place.
 
-        With the same widths, a higher degree appends zero angles, which leaves Re P unchanged.
-        New widths leave every angle zero. `angles` is a new parameter, so make a new optimiser.
+        A higher degree appends zero angles, which leaves Re P unchanged, and a lower one drops the
+        last. New widths leave every angle zero. `angles` is a new parameter, which an existing
+        optimiser does not hold.
         """
         widths = check_count("in_features", in_features), check_count("out_features", out_features)
         degree = check_degree(degree)
