@@ -2,8 +2,9 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor
 from qtorch.backends.base import Backend
 from qtorch.checks import check_choice, check_count
 from qtorch.circuits.base import Circuit
-from qtorch.simulator.autodiff import pull_back, recomputed_gradients
+from qtorch.maths.pullback import JointPullback, apply_differentiated
 from qtorch.simulator.limits import check_memory
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
@@ -93,7 +94,7 @@ class PennyLane(Backend):
         if qnode.diff_method == "backprop":
             return _through_torch_layer(qnode, inputs, weights)
         if torch.is_grad_enabled():
-            return _DeviceGradients.apply(qnode, inputs, weights)
+            return apply_differentiated(partial(_with_device_gradients, qnode), inputs, weights)
         return _through_torch_layer(qnode, inputs.detach(), weights.detach())
 
     @property
@@ -158,27 +159,24 @@ class PennyLane(Backend):
         return f"PennyLane({self.name!r}, shots={self.shots}, diff_method={self.diff_method!r})"
 
 
-class _DeviceGradients(torch.autograd.Function):
+def _with_device_gradients(qnode: qml.QNode, *arguments: Tensor) -> tuple[Tensor, JointPullback]:
     """The device's own method for first derivatives, and parameter shift for higher ones."""
-
-    @staticmethod
-    def forward(ctx: Any, qnode: qml.QNode, *arguments: Tensor) -> Tensor:
-        ctx.save_for_backward(*arguments)
-        ctx.qnode = qnode
-        ctx.leaves = [a.detach().requires_grad_(a.requires_grad) for a in arguments]
-        with torch.enable_grad():
-            ctx.output = _through_torch_layer(qnode, *ctx.leaves)
-        return ctx.output.detach().clone()
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        if not torch.is_grad_enabled():
-            return None, *pull_back(ctx.output, ctx.leaves, *grads)
-        shifted = ctx.qnode.update(
-            diff_method="parameter-shift", max_diff=HIGHEST_DERIVATIVE, cache=not ctx.qnode.shots
+    if torch.is_grad_enabled():
+        qnode = qnode.update(
+            diff_method="parameter-shift", max_diff=HIGHEST_DERIVATIVE, cache=not qnode.shots
         )
-        run = partial(_through_torch_layer, shifted)
-        return None, *recomputed_gradients(run, ctx.saved_tensors, *grads)
+        leaves = arguments
+    else:
+        leaves = tuple(tensor.detach().requires_grad_(tensor.requires_grad) for tensor in arguments)
+    with torch.enable_grad():
+        values = _through_torch_layer(qnode, *leaves)
+
+    def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
+        wanted = list(compress(leaves, needed))
+        grads = iter(torch.autograd.grad(values, wanted, grad, allow_unused=True))
+        return [next(grads) if need else None for need in needed]
+
+    return values.clone(), pullback
 
 
 def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:

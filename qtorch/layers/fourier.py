@@ -198,7 +198,7 @@ class FourierQNN(QuantumLayer):
         shape = (*x.shape[:-1], self.out_features)
         if self.out_features < self.groups:
             return values.reshape(*shape, self.groups // self.out_features).mean(-1)
-        return values.reshape(shape)
+        return values.reshape(shape).contiguous()
 
     def _check_qubits(self) -> None:
         if self.num_qubits > limits.MAX_QUBITS:

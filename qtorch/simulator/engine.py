@@ -1,52 +1,61 @@
-"""Running a plan."""
+"""Choosing how to run a Fourier circuit, and measuring the result."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.linalg import hadamard
 from torch import Tensor
 
+from qtorch.circuits.fourier import FourierCircuit
 from qtorch.maths.constants import constant
-from qtorch.simulator.plan import make_plan
+from qtorch.simulator.dense import Dense, dense_squares
+from qtorch.simulator.plan import make_plan, parity_signs
+from qtorch.simulator.shots import ShotNoise
+from qtorch.simulator.sweep import Sweep, sweep_probabilities
 from qtorch.simulator.trace import UntraceableCircuit, trace
 
 
+class Engine(NamedTuple):
+    """A circuit's tables. `signs` holds each output's ±1 for each probability that they give."""
+
+    tables: Dense | Sweep
+    signs: Tensor
+
+
 @constant
-def engine_for(circuit, dtype, device):
+def engine_for(circuit: FourierCircuit, dtype: torch.dtype, device: torch.device) -> Engine | None:
+    """What `simulate` needs, or None for a circuit that no plan expresses exactly."""
     try:
         plan = make_plan(trace(circuit), range(circuit.outputs))
     except UntraceableCircuit:
         return None
-    h = hadamard(2**plan.num_wires).astype(float)
-
-    def table(d):
-        t = np.zeros((len(d.masks), d.count, len(h)))
-        t[np.arange(len(t)), d.stages] = h[d.masks]
-        t = t.reshape(len(t), -1)
-        return torch.tensor(d.slopes.T @ t), torch.tensor(d.offsets @ t)
-
-    return (
-        *table(plan.blocks),
-        *table(plan.encodings),
-        torch.tensor(h),
-        plan.measured,
-        plan.num_blocks,
-    )
+    signs = torch.from_numpy(parity_signs(np.array(plan.measured), 2**plan.num_wires))
+    if dense := Dense.of(plan, dtype, device):
+        return Engine(dense, signs.repeat(1, 2).to(device, dtype))
+    return Engine(Sweep.of(plan, dtype, device), signs.to(device, dtype))
 
 
-def simulate(engine, inputs, weights, noise):
-    a, b, c, e, h, measured, blocks = engine
-    n, g = len(h), len(weights)
-    cis = lambda p: torch.complex(p.cos(), p.sin()).to(weights.dtype.to_complex())
-    d = cis(weights.double() @ a + b).view(g, blocks, -1, 1, n)
-    enc = cis(inputs.transpose(0, 1) @ c + e).unflatten(-1, (-1, n))
-    hc = (h / n**0.5).to(d.dtype)
-    state = torch.eye(1, n, dtype=d.dtype)
-    for k, block in enumerate(d.unbind(1)):
-        if k:
-            state = state * enc[:, :, k - 1]
-        for stage in block.unbind(1):
-            state = (state @ hc) * stage
-    y = ((state.real**2 + state.imag**2) @ h[list(measured)].T.to(weights.dtype)).transpose(0, 1)
-    return noise.expectation(y) if noise else y
+def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise | None) -> Tensor:
+    """`(rows, copies, outputs)` for `(rows, copies, inputs)` and `(copies, weights)`."""
+    if isinstance(engine.tables, Dense):
+        squares = dense_squares(engine.tables, inputs.double().permute(1, 2, 0), weights)
+        if noise is None:
+            signs = engine.signs.expand(weights.shape[0], -1, -1)
+            return torch.bmm(signs, squares).permute(2, 0, 1)
+        probabilities = squares.mT
+    else:
+        probabilities = sweep_probabilities(engine.tables, inputs.transpose(0, 1), weights)
+    if noise is None:
+        return (probabilities @ engine.signs.T).transpose(0, 1)
+    return _sampled(probabilities, engine.signs, noise).transpose(0, 1)
+
+
+def _sampled(probabilities: Tensor, signs: Tensor, noise: ShotNoise) -> Tensor:
+    """All outputs from one set of shots, as a device would give them."""
+    outputs = signs.shape[0]
+    bits = 2 ** torch.arange(outputs, device=signs.device)
+    outcome_of_state = ((signs < 0) * bits[:, None]).sum(0)
+    outcomes = probabilities.new_zeros(*probabilities.shape[:-1], 2**outputs)
+    observed = noise.distribution(outcomes.index_add(-1, outcome_of_state, probabilities))
+    is_one = torch.arange(2**outputs, device=signs.device)[:, None] & bits > 0
+    return observed @ (1 - 2 * is_one.to(observed.dtype))

@@ -37,6 +37,12 @@ class Diagonals:
     slopes: sparse.csr_array
     offsets: np.ndarray
 
+    def signs(self, states: int) -> np.ndarray:
+        """The sign of each term in each phase, or 0 in other stages: `(terms, count * states)`."""
+        signs = np.zeros((len(self.masks), self.count, states))
+        signs[np.arange(len(signs)), self.stages] = parity_signs(self.masks, states)
+        return signs.reshape(len(signs), self.count * states)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -65,6 +71,14 @@ class _Rotation(NamedTuple):
     mask: int
     gate: int | None
     angle: float
+
+
+def parity_signs(masks: np.ndarray, states: int) -> np.ndarray:
+    """The diagonal of the product of Zs that each mask picks: `(masks, states)`."""
+    shared_bits = np.bitwise_count(
+        masks.astype(np.uint32)[:, None] & np.arange(states, dtype=np.uint32)
+    )
+    return 1 - 2 * (shared_bits % 2).astype(np.int8)
 
 
 def make_plan(trace: Trace, measured_wires: range) -> Plan:

@@ -1,0 +1,28 @@
+"""Every layer that must behave like nn.Linear. A new layer, or a new path in one, adds a row."""
+
+from functools import partial
+
+import pytest
+
+import qtorch
+
+LAYERS = {
+    "fourier": partial(qtorch.FourierQNN, 1, depth=1),
+    "fourier-sequential-groups": partial(
+        qtorch.FourierQNN, 2, 4, layout="sequential", groups=2, depth=1, trainable_scales=True
+    ),
+    "fourier-five-qubits": partial(qtorch.FourierQNN, 5, 2, repeats=1, depth=1),
+    "activation": partial(qtorch.QSPActivation, 2, 2),
+    "kan-layer": partial(qtorch.QSPKANLayer, 3, 2, 2),
+    "kan": partial(qtorch.QSPKAN, [2, 2, 1], 2),
+}
+
+#: Rows that differ from the others only on the default backend.
+FAST_PATHS = {
+    "fourier-nine-qubits": partial(qtorch.FourierQNN, 3, 2, repeats=3, depth=1),
+}
+
+every_layer = pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
+every_path = pytest.mark.parametrize(
+    "make", (LAYERS | FAST_PATHS).values(), ids=list(LAYERS | FAST_PATHS)
+)
