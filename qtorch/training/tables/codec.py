@@ -12,9 +12,11 @@ from qtorch.training.errors import UsageError
 
 from .encoders import CategoryEncoder, Encoder, Feature, NumberEncoder
 from .layout import Expected
-from .names import counted, listing, match_names, suggestion
+from .matching import find_columns
+from .names import counted, listing
 from .options import DEFAULT_OPTIONS, TableOptions
 from .reading import Source, read_table
+from .surprises import describe_surprises
 from .table import Table
 from .targets import Targets, is_labelled
 
@@ -112,6 +114,7 @@ class TableCodec:
         notes: list[str] = []
         table, columns, values = self.read(source, options, targets, notes)
         positions = np.arange(len(table)) if values is None else labelled_rows(table, values, notes)
+        notes += describe_surprises(self.encoders, columns)
         rows = self.rows(columns, values, positions, dtype)
         return Rows(rows.x, rows.y, positions, table.notes + notes)
 
@@ -160,34 +163,18 @@ class TableCodec:
         return table, columns, self.targets.read(table, [found[n] for n in self.target_names])
 
     def _find(self, table: Table, wanted: list[str], notes: list[str]) -> dict[str, int]:
-        """Each wanted column's position: by name, or by order if either table has no header."""
-        found = match_names(wanted, table.names) if table.named else {}
-        absent = [name for name in wanted if name not in found]
-        if not absent:
-            return found
-        if table.named and (self.named or found):
-            spare = [name for p, name in enumerate(table.names) if p not in found.values()]
-            advice = suggestion(absent[0], spare)
-            raise UsageError(
-                f"{table.source} lacks {counted(len(absent), 'column')} that the model needs: "
-                f"{listing(absent)}. {advice if '?' in advice else suggestion('', table.names)}"
-            )
-        if len(wanted) == 1 and self.decimal == table.separator and not table.options.separator:
+        split_at_commas = table.separator == self.decimal == "," and not table.options.separator
+        if len(wanted) == 1 and split_at_commas and not table.named:
             raise UsageError(
                 f"{table.source} may be one column with decimal commas, or two columns. Pass "
                 "--data.separator semicolon for one, or --data.separator comma for two."
             )
-        without_targets = [name for name in self.columns if name not in self.target_names]
-        for order in (self.columns, without_targets, [c for c in self.columns if c in wanted]):
-            if len(order) == len(table.names) and set(wanted) <= set(order):
-                if self.named or table.named:
-                    notes.append(f"Columns are taken in the order of training: {listing(order)}.")
-                return {name: position for position, name in enumerate(order)}
-        raise UsageError(
-            f"{table.source} has {counted(len(table.names), 'column')} and no names to match "
-            f"them by. Give it the training table's {len(self.columns)} columns in their order; "
-            "to predict, the target may be left out."
-        )
+        orders = [self.columns]
+        if self.named:
+            used = {encoder.name for encoder in self.encoders} | set(self.target_names)
+            orders.append([name for name in self.columns if name in used])
+        orders += [[name for name in order if name not in self.target_names] for order in orders]
+        return find_columns(table, wanted, orders, self.named, notes)
 
     def rows(
         self,

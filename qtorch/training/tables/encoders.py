@@ -111,27 +111,10 @@ class NumberEncoder:
         return features
 
     def read(self, table: Table, position: int, notes: list[str]) -> np.ndarray:
-        """Read the column as it was read in training, and report what training never saw."""
+        """Read the column in the unit or date order that it had in training."""
         if self.kind == "date":
-            values = table.dates(position, self.dayfirst)[0]
-        else:
-            values = table.numbers(position, self.unit)
-        if missing := int(np.isnan(values).sum()):
-            notes.append(f"{quote(self.name)}: filled in {counted(missing, 'missing value')}.")
-        if (outside := self.outside(values)).any():
-            notes.append(
-                f"{quote(self.name)}: {counted(int(outside.sum()), 'row')} outside the training "
-                f"range of {self._show(self.low)} to {self._show(self.high)}, such as "
-                f"{self._show(values[outside.argmax()])} in row {outside.argmax() + 1}."
-            )
-        return values
-
-    def outside(self, values: np.ndarray) -> np.ndarray:
-        """Which values lie beyond those of the training rows."""
-        return (values < self.low) | (values > self.high)
-
-    def _show(self, value: float) -> str:
-        return str(np.datetime64(int(value // 1), "D")) if self.kind == "date" else f"{value:.8g}"
+            return table.dates(position, self.dayfirst)[0]
+        return table.numbers(position, self.unit)
 
     def encode(self, values: np.ndarray) -> Iterator[np.ndarray]:
         """Each feature's values in turn."""
@@ -185,8 +168,6 @@ class CategoryEncoder:
         """Read the column as categories, and report those that training never saw."""
         categories = Categories.of(table.columns[position])
         codes = recode(categories, self.labels)
-        if missing := int((codes == MISSING).sum()):
-            notes.append(f"{quote(self.name)}: filled in {counted(missing, 'missing value')}.")
         if (unseen := codes == UNSEEN).any():
             labels = categories.labels.take(np.unique(categories.codes[unseen])[:100]).to_pylist()
             rare = " or rare" if len(self.labels) == MAX_CATEGORIES else ""

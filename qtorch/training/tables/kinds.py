@@ -118,6 +118,12 @@ def kind_of(cells: pa.ChunkedArray) -> tuple[str, str]:
         return "text", ""  # Codes such as 007.
     unit = shared_unit(text)
     is_number = np.logical_or(*readings(without_unit(text, unit)))
+    # Measurements in assorted units are numbers to correct, not text to leave out.
+    if (
+        matches(text, r"^[-+]?\d+[.,]\d+ ?[\pL°/]{1,5}$").mean() > 0.3
+        and len(pc.unique(text)) > _FEW
+    ):
+        return "number", unit
     if is_number.mean() < 0.5:
         return ("date" if look_like_dates(text) else "mixed" if is_number.any() else "text"), ""
     others = np.asarray(pc.value_counts(text.filter(~is_number)).field("counts"))

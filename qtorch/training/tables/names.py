@@ -74,15 +74,14 @@ def match_names(wanted: Sequence[str], names: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def suggestion(wanted: str, names: Sequence[str]) -> str:
-    """A sentence that offers the nearest names, or lists the columns if none is near."""
-    key, keys = bare_key(wanted), [bare_key(name) for name in names]
-    close = difflib.get_close_matches(key, keys, n=3, cutoff=0.6)
-    near = [name for other in close for name in names if bare_key(name) == other]
-    near += [name for name, other in zip(names, keys, strict=True) if len(key) > 2 and key in other]
-    if near:
-        return f"Did you mean {' or '.join(map(quote, list(dict.fromkeys(near))[:3]))}?"
-    return f"The columns are {listing(names, 20)}."
+def near_names(wanted: str, names: Sequence[str]) -> str:
+    """A question that offers the nearest names, or nothing if none is near."""
+    key, keys = bare_key(wanted), {name: bare_key(name) for name in names}
+    close = difflib.get_close_matches(key, keys.values(), n=3, cutoff=0.6)
+    near = [name for other in close for name in names if keys[name] == other]
+    near += [name for name in names if len(key) > 2 and key in keys[name]]
+    offered = list(dict.fromkeys(near))[:3]
+    return f"Did you mean {' or '.join(map(quote, offered))}?" if offered else ""
 
 
 def as_list(selection: Selection) -> list[str]:
@@ -115,7 +114,7 @@ def _find(item: str, names: Sequence[str], option: str) -> list[int]:
     parts = [part.strip() for part in item.split(",")]
     if len(parts) > 1 and all(parts) and not any(bare_key(item) in bare_key(n) for n in names):
         return select(parts, names, option)
-    advice = suggestion(item, names)
+    advice = near_names(item, names) or f"The columns are {listing(names, 20)}."
     if names[0] == "column 0":
         advice = (
             f"The table has no header, so give a position from 0 to {len(names) - 1}; if its "

@@ -14,6 +14,7 @@ _REWRITES = (
     (rf"^([-+(]?){_CURRENCY}{_GAP}*|{_GAP}*{_CURRENCY}$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
     (rf"^([-+]?[\d.,]+){_GAP}*%$", r"\1e-2"),
+    (r"^([\d.,]+)-$", r"-\1"),
     (r"^\+", ""),
 )
 
@@ -25,7 +26,11 @@ def _pattern(mark: str) -> str:
 
 
 def _undecorated(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    if matches(text, r"^\+|[^-+\d.,eE]").any():
+    if matches(text, r"^\+|-$|[^-+\d.,eE]").any():
+        # Only full-width cells are normalised: elsewhere that would turn 10² into 102.
+        full_width = matches(text, r"^[\x{ff01}-\x{ff5e}]+$")
+        if full_width.any():
+            text = pc.if_else(full_width, pc.utf8_normalize(text, "NFKC"), text)
         for pattern, replacement in _REWRITES:
             text = pc.replace_substring_regex(text, pattern, replacement)
     return text
@@ -37,14 +42,15 @@ def readings(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     return matches(text, _pattern(".")), matches(text, _pattern(","))
 
 
-def decimal_mark(text: pa.ChunkedArray, least: int = 1) -> str | None:
+def decimal_mark(text: pa.ChunkedArray, least: int = 1, agreed: bool = False) -> str | None:
     """The decimal mark that most of the telling cells, and at least `least`, call for.
 
-    `1,5` and `1.234,5` tell; `1,234` and `12` do not.
+    `1,5` and `1.234,5` tell; `1,234` and `12` do not. With `agreed`, a few slips aside, no cell
+    may call for the other mark.
     """
     point, comma = readings(text)
     points, commas = int((point & ~comma).sum()), int((comma & ~point).sum())
-    if max(points, commas) < least:
+    if max(points, commas) < least or (agreed and min(points, commas) > 2):
         return None
     return "." if points >= commas else ","
 

@@ -1,8 +1,7 @@
 """The options that say how to read a table. Each is `--data.<name>` on the command line."""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from qtorch.training.errors import UsageError
 
@@ -15,7 +14,7 @@ _TASKS = ("auto", "regression", "classification")
 class TableOptions:
     """How to read a table. `None` means that the file itself decides.
 
-    Attributes:
+    Args:
         separator: One character, or `comma`, `semicolon`, `tab` or `space` (any run of blanks).
         decimal: The decimal mark, `point` or `comma`.
         encoding: The text encoding. UTF-8 may begin with a byte-order mark.
@@ -35,9 +34,9 @@ class TableOptions:
     skip_rows: int | None = None
     dayfirst: bool | None = None
     task: str = "auto"
-    categorical: Sequence[str | int] = ()
-    numeric: Sequence[str | int] = ()
-    ignore: Sequence[str | int] = ()
+    categorical: list[str | int] | str = field(default_factory=list)
+    numeric: list[str | int] | str = field(default_factory=list)
+    ignore: list[str | int] | str = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.separator is not None:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from qtorch.training.errors import UsageError
 
-from .cells import Categories, as_text
+from .cells import Categories
 from .codec import Rows, TableCodec, labelled_rows
 from .encoders import MAX_CATEGORIES, CategoryEncoder, Encoder, NumberEncoder, recode
 from .kinds import Column, read_features
@@ -17,7 +17,6 @@ from .names import Selection, as_list, listing, quote, select
 from .options import DEFAULT_OPTIONS, TableOptions
 from .reading import Source, read_table
 from .splitting import split_rows
-from .table import Table
 from .targets import choose_targets
 
 
@@ -74,7 +73,12 @@ def prepare(
         names = [name for name in as_list(target) if not re.fullmatch(r"-?\d+", name)]
         table = read_table(source, options, Expected(names))
         notes += table.notes
-        positions = select(target, table.names, "target") or [_last_column(table, notes)]
+        width = table.filled_width()
+        del table.names[width:], table.columns[width:]
+        positions = select(target, table.names, "target") or [width - 1]
+        if not as_list(target):
+            last = quote(table.names[-1])
+            notes.append(f"No --data.target was given, so the target is the last column, {last}.")
         targets = choose_targets(table, positions, notes)
         answers = targets.read(table, positions)
         columns, left_out = read_features(table, positions, notes)
@@ -105,20 +109,6 @@ def prepare(
     notes += [f"Validation table: {note}" for note in val.notes]
     notes += [f"Test table: {note}" for note in test.notes]
     return Splits(codec, train, val, test, notes)
-
-
-def _last_column(table: Table, notes: list[str]) -> int:
-    """The last column that holds anything: a separator at the end of each line adds none."""
-    positions = reversed(range(len(table.names)))
-    filled = (
-        p for p in positions if as_text(table.columns[p][:1000]).null_count < min(len(table), 1000)
-    )
-    position = next(filled, len(table.names) - 1)
-    notes.append(
-        f"No --data.target was given, so the target is the last column, "
-        f"{quote(table.names[position])}."
-    )
-    return position
 
 
 def _split(

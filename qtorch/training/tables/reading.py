@@ -14,7 +14,7 @@ from qtorch.training.errors import UsageError
 from .cells import is_numeric
 from .delimited import read_delimited
 from .layout import Expected
-from .names import quote, suggestion, unique_names
+from .names import near_names, quote, unique_names
 from .options import TableOptions
 from .table import Table, check_width
 
@@ -47,8 +47,7 @@ def _from_file(path: Path, options: TableOptions, expected: Expected) -> Table:
     try:
         if not path.exists():
             beside = [file.name for file in path.parent.glob("*") if file.is_file()]
-            hint = suggestion(path.name, beside)
-            hint = hint if hint.endswith("?") else f"Relative paths start from {Path.cwd()}."
+            hint = near_names(path.name, beside) or f"The current folder is {Path.cwd()}."
             raise UsageError(f"There is no file {path}. {hint}")
         if suffix in PARQUET_SUFFIXES:
             return _from_parquet(path, options)

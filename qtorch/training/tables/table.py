@@ -52,18 +52,25 @@ class Table:
     def __len__(self) -> int:
         return len(self.columns[0])
 
+    def filled_width(self) -> int:
+        """The width without the empty, unnamed columns that separators at line ends add."""
+        width = len(self.names)
+        while width > 1 and (not self.named or self.names[width - 1].startswith("Unnamed: ")):
+            cells = self.columns[width - 1]
+            if any(as_text(part).null_count < len(part) for part in (cells[:10], cells)):
+                break
+            width -= 1
+        return width
+
     @cached_property
     def decimal(self) -> str | None:
-        """The decimal mark that the options give or the first rows show."""
-        heads = [column[:100] for column in self.columns if not is_numeric(column)]
-        if self.options.decimal or not heads:
+        """The decimal mark that the options give, or that the first rows agree on."""
+        if self.options.decimal:
             return self.options.decimal
-        text = pa.chunked_array([c for head in heads for c in as_text(head).chunks], "large_string")
-        # Numbers in a text file are only ever stored as such when they have decimal points.
-        stored = (np.asarray(column[:100]) for column in self.columns if is_numeric(column))
-        if self.separator and any((np.round(values, 3) % 1 > 0).any() for values in stored):
-            return "."
-        return decimal_mark(text)
+        # Numbers from a text file are stored as such only when written with decimal points.
+        heads = [c[:100] for c in self.columns if self.separator or not is_numeric(c)]
+        chunks = [chunk for head in heads for chunk in head.cast("large_string").chunks]
+        return decimal_mark(as_text(pa.chunked_array(chunks, "large_string")), agreed=True)
 
     def cell_error(self, position: int, bad: np.ndarray, problem: str, advice: str) -> UsageError:
         """The error for the first of a column's `bad` cells, with its place and value."""
@@ -85,7 +92,7 @@ class Table:
             mark = self._mark(position, text)
             values, bad = parse_numbers(text, mark)
             if bad.any():
-                if bad[0] and self.named and self.separator:
+                if bad[0] and self.named and self.separator and not matches(text[:1], r"\d")[0]:
                     advice = f"A row of units below the header has to be deleted. {advice}"
                 if matches(text.filter(bad)[:1], r"^[-+]?\d*[.,]\d+$")[0]:
                     advice = f"The decimal mark is read as {mark!r} (--data.decimal). {advice}"

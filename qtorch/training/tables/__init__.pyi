@@ -1,0 +1,9 @@
+from .codec import Rows as Rows
+from .codec import TableCodec as TableCodec
+from .encoders import Feature as Feature
+from .options import TableOptions as TableOptions
+from .preparing import Splits as Splits
+from .preparing import prepare as prepare
+from .writing import atomic_path as atomic_path
+from .writing import check_output as check_output
+from .writing import write_predictions as write_predictions

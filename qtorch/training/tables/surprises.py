@@ -1,0 +1,51 @@
+"""Telling the user where new rows differ from the training rows."""
+
+import numpy as np
+
+from .encoders import MISSING, Encoder, NumberEncoder
+from .names import counted, listing, quote
+
+_MOST_COLUMNS = 5
+
+
+def describe_surprises(encoders: list[Encoder], columns: list[np.ndarray]) -> list[str]:
+    """One note on values outside the training ranges and one on missing values, if any."""
+    outside_anywhere = np.zeros(len(columns[0]), dtype=bool)
+    examples, gaps, missing = [], [], 0
+    for encoder, values in zip(encoders, columns, strict=True):
+        is_number = isinstance(encoder, NumberEncoder)
+        if count := int((np.isnan(values) if is_number else values == MISSING).sum()):
+            gaps.append(encoder.name)
+            missing += count
+        if isinstance(encoder, NumberEncoder):
+            outside = (values < encoder.low) | (values > encoder.high)
+            if outside.any():
+                outside_anywhere |= outside
+                examples.append(_farthest(encoder, values))
+    notes = []
+    if examples:
+        worst = [text for _, text in sorted(examples, reverse=True)[:_MOST_COLUMNS]]
+        if len(examples) > len(worst):
+            worst.append(f"and {counted(len(examples) - len(worst), 'more column')}")
+        notes.append(
+            f"{counted(int(outside_anywhere.sum()), 'row')} outside the training range, where "
+            f"predictions are less sure: {'; '.join(worst)}."
+        )
+    if gaps:
+        notes.append(f"Imputed {counted(missing, 'missing value')} in {listing(gaps)}.")
+    return notes
+
+
+def _farthest(encoder: NumberEncoder, values: np.ndarray) -> tuple[float, str]:
+    """The column's greatest excess over its range, in standard deviations, and its description."""
+
+    def show(value: float) -> str:
+        is_date = encoder.kind == "date"
+        return str(np.datetime64(int(value // 1), "D")) if is_date else f"{value:.8g}"
+
+    excess = np.maximum(encoder.low - values, values - encoder.high)
+    row = int(np.nanargmax(excess))
+    return float(excess[row]) / encoder.scale, (
+        f"{quote(encoder.name)} is {show(values[row])} in row {row + 1} "
+        f"(trained on {show(encoder.low)} to {show(encoder.high)})"
+    )
