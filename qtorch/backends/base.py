@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 class Backend(ABC):
     """A place where circuits run. It holds no parameters and is no part of a state dict."""
 
+    @property
+    def simulates_gradients(self) -> bool:
+        """Whether a layer takes only its values from here, and its gradients from the simulator."""
+        return False
+
     @abstractmethod
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
         """Expectation values of independent copies of a circuit, with gradients.

@@ -100,6 +100,12 @@ class QuantumLayer(nn.Module, ABC):
     def _dispatch(self, backend: Backend, x: Tensor) -> Tensor:
         if isinstance(backend, Simulator):
             return self._simulate(x, backend.noise)
+        if backend.simulates_gradients and _needs_gradient(x, *self.parameters()):
+            # Simulated first, so that a layer too wide for that fails before it is paid for.
+            exact = self._simulate(x, None)
+            with torch.no_grad():
+                measured = QuantumLayer._dispatch(self, backend, x)
+            return measured + (exact - exact.detach())
         x = x.movedim(self.dim, -1)
         y = self._measure(x.reshape(x.shape[:-1].numel(), x.shape[-1]), backend)
         return y.reshape(*x.shape[:-1], y.shape[-1]).movedim(-1, self.dim)
@@ -119,3 +125,7 @@ class QuantumLayer(nn.Module, ABC):
                 f"{self.in_features}, but the input has shape {tuple(x.shape)}. "
                 f"{cure}, or build the layer for that width."
             )
+
+
+def _needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

@@ -42,7 +42,7 @@ class WholeCall:
         forward = self.__wrapped__
         if _inside_call.get() or Rehearsal.current() or not _has_planned_layers(self.module):
             return forward(*args, **kwargs)
-        with rehearsing(self.module) as rehearsal, torch.no_grad():
+        with rehearsing(self.module) as rehearsal:
             spare_args, spare_kwargs = spare((args, kwargs))
             forward(*spare_args, **spare_kwargs)
         with ExitStack() as stack:

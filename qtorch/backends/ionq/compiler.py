@@ -57,10 +57,6 @@ class CompiledCircuit:
         angles = x @ self.input_map.T + w @ self.weight_map.T + self.offsets
         return angles.reshape(-1, len(self.offsets))
 
-    def slots_fed_by(self, *, inputs: bool, weights: bool) -> np.ndarray:
-        """The slots whose angles depend on the inputs, on the weights, or on either."""
-        return np.flatnonzero(inputs & self.input_map.any(1) | weights & self.weight_map.any(1))
-
     def observe(self, bits: np.ndarray) -> np.ndarray:
         """The observables' values on measured bits, from `(*, wires)` to `(*, outputs)`."""
         return np.stack([read(bits) for read in self.readers], -1)

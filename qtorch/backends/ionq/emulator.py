@@ -23,8 +23,8 @@ class IonQEmulator(PlannedBackend):
     the run would have cost.
 
     Args:
-        device: `"Forte-1"`, `"Forte-Enterprise-1"`, `"Harmony"` (retired; the device of Kordzanganeh
-            et al.'s Fig. 5), or a `DeviceSpec` with figures of your own.
+        device: `"Forte-1"`, `"Forte-Enterprise-1"`, the retired `"Harmony"`, or a `DeviceSpec`
+            with figures of your own.
         shots: Shots of each program.
         gradient: `"parameter-shift"`, `"spsa"` or `"simulated"`.
         max_cost: Raise `BudgetExceeded` where `IonQ` with this cap would. By default, never.

@@ -71,7 +71,7 @@ class Spsa:
     ) -> None:
         self.angles, self.moved, self.history = angles, moved, history
         self.key = hashlib.sha256(angles.astype(np.float32).tobytes()).digest()
-        least = self.size(len(angles))
+        least = self.size(len(angles), len(moved))
         directions = packing.programs(least) * packing.seats // least
         random = np.random.default_rng([history[self.key], *self.key])
         self.signs = 1 - 2 * random.integers(2, size=(len(angles), directions, len(moved)))
@@ -79,9 +79,9 @@ class Spsa:
         self.batch = Batch(packing, least * directions, self._perturbed)
 
     @staticmethod
-    def size(points: int) -> int:
+    def size(points: int, moved: int) -> int:
         """The fewest circuits that it takes."""
-        return 2 * points
+        return 2 * points if moved else 0
 
     def jacobian(self, values: np.ndarray) -> np.ndarray:
         self.history[self.key] += 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
@@ -19,59 +18,58 @@ from qtorch.backends.ionq.packing import Batch, Packing
 if TYPE_CHECKING:
     from qtorch.backends.ionq.planned import PlannedBackend
 
-# Autograd nodes whose gradient circuits have not run, in the order of their forward passes.
-_waiting: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# The autograd nodes of all measurements that are still in use, in the order in which they ran.
+_nodes: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _tickets = count()
 
 
-@dataclass
 class Measurement:
     """A circuit to be measured at some points, and perhaps differentiated there later.
 
-    Attributes:
+    Args:
         backend: Where it runs.
         packing: Its layout.
         points: Rows, or nodes, times copies.
-        moved: The slots whose angles need a measured derivative.
-        gradient: The backend's method at the time of the forward pass.
+
+    Attributes:
+        derivatives: `(points, outputs)` for each slot whose derivative has been measured. They are
+            kept, so that a second backward pass through the same graph is free.
     """
 
-    backend: PlannedBackend
-    packing: Packing
-    points: int
-    moved: np.ndarray
-    gradient: str
-    _angles: np.ndarray = field(init=False)
-    #: `(points, moved, outputs)`, once the gradient circuits have run.
-    jacobian: np.ndarray = field(init=False)
-
-    @property
-    def forward_cost(self) -> Cost:
-        """The bill for the values."""
-        return self.packing.cost(self.points)
-
-    @property
-    def backward_cost(self) -> Cost:
-        """The bill for the gradient."""
-        if self.gradient == "spsa" and len(self.moved):
-            return self.packing.cost(Spsa.size(self.points))
-        return self.packing.cost(ParameterShift.size(self.points, len(self.moved)))
+    def __init__(self, backend: PlannedBackend, packing: Packing, points: int) -> None:
+        self.backend, self.packing, self.points = backend, packing, points
+        self.forward_cost = packing.cost(points)
+        self.derivatives: dict[int, np.ndarray] = {}
+        self._spsa = backend.gradient == "spsa"
 
     def __call__(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """Measure now, as `Backend.run` does. Gradient circuits wait for a backward pass."""
+        self.backend.check_budget(self.forward_cost)
         self._angles = self.packing.circuit.angles(inputs, weights)
+        batch = Batch(self.packing, self.points, self._angles.__getitem__)
         with self.backend.call():
-            (values,) = self.backend.measure(
-                [Batch(self.packing, self.points, self._angles.__getitem__)]
-            )
+            (values,) = self.backend.measure([batch])
         measured = torch.from_numpy(values).unflatten(0, inputs.shape[:2]).to(inputs)
-        return _Measured.apply(inputs, weights, measured, self)
+        # Copies are never leaves, about which the engine does not say whether it will reach them.
+        return _Measured.apply(inputs.clone(), weights.clone(), measured, self)
 
-    def differences(self) -> Differences:
-        """The gradient circuits."""
-        if self.gradient == "spsa":
-            return Spsa(self.packing, self._angles, self.moved, self.backend.spsa_history)
-        return ParameterShift(self.packing, self._angles, self.moved)
+    def unknown_slots(self, by_inputs: bool, by_weights: bool) -> np.ndarray:
+        """The slots whose derivatives these gradients need and which are not yet measured."""
+        circuit = self.packing.circuit
+        fed = by_inputs & circuit.input_map.any(1) | by_weights & circuit.weight_map.any(1)
+        fed[list(self.derivatives)] = False
+        return np.flatnonzero(fed)
+
+    def backward_cost(self, slots: np.ndarray) -> Cost:
+        """The bill for the derivatives of these slots."""
+        method = Spsa if self._spsa else ParameterShift
+        return self.packing.cost(method.size(self.points, len(slots)))
+
+    def differences(self, slots: np.ndarray) -> Differences:
+        """The circuits that give the derivatives of these slots."""
+        if self._spsa:
+            return Spsa(self.packing, self._angles, slots, self.backend.spsa_history)
+        return ParameterShift(self.packing, self._angles, slots)
 
 
 class _Measured(torch.autograd.Function):
@@ -81,32 +79,27 @@ class _Measured(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, weights: Tensor, values: Tensor, measurement: Measurement
     ) -> Tensor:
-        ctx.measurement, ctx.ticket = measurement, next(_tickets)
-        # Only their place in the graph is needed, so they may be changed in place meanwhile.
-        ctx.arguments = inputs, weights
-        if len(measurement.moved):
-            _waiting[ctx.ticket] = ctx
+        ctx.measurement = measurement
+        ctx.save_for_backward(inputs, weights)
+        _nodes[next(_tickets)] = ctx
         return values.clone()
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        measurement: Measurement = ctx.measurement
-        if ctx.ticket in _waiting:
-            _measure_gradients()
-        circuit, moved = measurement.packing.circuit, measurement.moved
-
         def like(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(cotangent)
 
-        if len(moved):
-            jacobian = like(measurement.jacobian).unflatten(0, cotangent.shape[:2])
-        else:
-            jacobian = cotangent.new_zeros(*cotangent.shape[:2], 0, cotangent.shape[2])
-        jacobian = _FirstOrderOnly.apply(jacobian, *ctx.arguments)
-        by_slot = (jacobian * cotangent.unsqueeze(2)).sum(-1)
-        by_input = by_slot @ like(circuit.input_map[moved]) if ctx.needs_input_grad[0] else None
-        by_weight = by_slot.sum(0) @ like(circuit.weight_map[moved])
-        return by_input, by_weight if ctx.needs_input_grad[1] else None, None, None
+        inputs, weights = ctx.saved_tensors
+        if len(_needed_slots(ctx)):
+            _measure_derivatives(ctx)
+        circuit, derivatives = ctx.measurement.packing.circuit, ctx.measurement.derivatives
+        slots = list(derivatives)
+        jacobian = like(np.array([*derivatives.values()])).view(len(slots), *cotangent.shape)
+        by_slot = torch.einsum(
+            "srco,rco->rcs", _FirstOrderOnly.apply(jacobian, inputs, weights), cotangent
+        )
+        by_input = by_slot @ like(circuit.input_map[slots])
+        return by_input, by_slot.sum(0) @ like(circuit.weight_map[slots]), None, None
 
 
 class _FirstOrderOnly(torch.autograd.Function):
@@ -124,23 +117,31 @@ class _FirstOrderOnly(torch.autograd.Function):
         )
 
 
-def _measure_gradients() -> None:
+def _measure_derivatives(current: Any) -> None:
     """Run the gradient circuits of every layer that this backward pass will reach.
 
     They depend on no cotangent, so all layers share one check of the budget and one wait in the
     queue, and a pass that cannot be afforded creates nothing.
     """
-    reached = defaultdict(list)
-    for node in list(_waiting.values()):
-        # What torch's own register_multi_grad_hook asks the engine.
-        if torch._C._will_engine_execute_node(node):  # type: ignore[attr-defined]
-            reached[node.measurement.backend].append(node)
-    for backend, nodes in reached.items():
-        backend.check_budget(sum((node.measurement.backward_cost for node in nodes), Cost()))
-    for backend, nodes in reached.items():
-        plans = [node.measurement.differences() for node in nodes]
+    jobs = defaultdict(list)
+    for node in list(_nodes.values()):
+        if (node is current or _is_reached(node)) and len(slots := _needed_slots(node)):
+            jobs[node.measurement.backend].append((node.measurement, slots))
+    for backend, needed in jobs.items():
+        backend.check_budget(sum((each.backward_cost(slots) for each, slots in needed), Cost()))
+    for backend, needed in jobs.items():
+        plans = [each.differences(slots) for each, slots in needed]
         with backend.call():
             results = backend.measure([plan.batch for plan in plans])
-        for node, plan, values in zip(nodes, plans, results, strict=True):
-            node.measurement.jacobian = plan.jacobian(values)
-            del _waiting[node.ticket]
+        for (each, slots), plan, values in zip(needed, plans, results, strict=True):
+            each.derivatives.update(zip(slots, plan.jacobian(values).swapaxes(0, 1), strict=True))
+
+
+def _needed_slots(node: Any) -> np.ndarray:
+    inputs, weights, _ = (_is_reached(argument) for argument, _ in node.next_functions)
+    return node.measurement.unknown_slots(inputs, weights)
+
+
+def _is_reached(node: Any) -> bool:
+    """Whether the running backward pass includes a node, asked as torch's multi-grad hook asks."""
+    return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]

@@ -55,7 +55,7 @@ def sample(batch: Batch, random: np.random.Generator) -> np.ndarray:
     # A setting's trajectories are its faulty shots, then the one that stands for all the others.
     ends = np.cumsum(faulty + 1)
     totals = np.zeros((batch.size, circuit.num_outputs))
-    chunk = max(1, _CHUNK // max(2**circuit.num_wires, 16))
+    chunk = max(1, _CHUNK // max(2**circuit.num_wires, 16, len(circuit.offsets) // 16))
     for start in range(0, ends[-1], chunk):
         trajectory = np.arange(start, min(start + chunk, ends[-1]))
         setting = np.searchsorted(ends, trajectory, side="right")

@@ -22,7 +22,7 @@ from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice, check_count
 
 if TYPE_CHECKING:
-    from qtorch.circuits.base import Circuit, Interpolation
+    from qtorch.circuits.base import Circuit
 
 GRADIENTS = ("parameter-shift", "spsa", "simulated")
 
@@ -78,6 +78,11 @@ class PlannedBackend(Backend):
     def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]:
         """Run batches together, and give each one's expectations as `(size, outputs)`."""
 
+    @property
+    def simulates_gradients(self) -> bool:
+        """Whether `gradient="simulated"`."""
+        return self.gradient == "simulated"
+
     @contextmanager
     def call(self) -> Iterator[None]:
         """Enclose measurements that finish or fail as one, such as a model's layers. Nests."""
@@ -89,10 +94,19 @@ class PlannedBackend(Backend):
         rows, copies, _ = inputs.shape
         if not rows * copies:
             return connected_zeros(inputs, weights, packing.circuit.num_outputs)
+        if self.simulates_gradients and torch.is_grad_enabled():
+            # Only direct callers come here: a layer has a faster simulation of its own.
+            exact = Simulator().run(circuit, inputs, weights)
+            with torch.no_grad():
+                measured = self.run(circuit, inputs, weights)
+            return measured + (exact - exact.detach())
         nodes = circuit.interpolation() if self.interpolate else None
         if nodes is None or nodes.size > rows:
-            return self._run_at(circuit, packing, inputs, weights)
-        return self._run_at_nodes(circuit, packing, nodes, inputs, weights)
+            return self._run_at(packing, inputs, weights)
+        # In float64, so that the nodes that are measured are the nodes that are interpolated.
+        points = nodes.nodes().cpu().unsqueeze(1).expand(-1, copies, -1)
+        values = self._run_at(packing, points, weights.cpu().double())
+        return nodes.evaluate(values.to(inputs), inputs)
 
     def packing(self, circuit: Circuit) -> Packing:
         """Compile a circuit and lay it out, or raise `DeviceLimitError` with the reason."""
@@ -112,36 +126,11 @@ class PlannedBackend(Backend):
         per_task = max(1, min(spec.set_programs, spec.set_shots // self.shots)) if in_sets else 1
         return Packing(compiled, spec, self.shots, self.debias, seats if self.pack else 1, per_task)
 
-    def _run_at_nodes(
-        self,
-        circuit: Circuit,
-        packing: Packing,
-        nodes: Interpolation,
-        inputs: Tensor,
-        weights: Tensor,
-    ) -> Tensor:
-        # In float64, so that the nodes that are measured are the nodes that are interpolated.
-        points = nodes.nodes().cpu().unsqueeze(1).expand(-1, len(weights), -1)
-        values = self._run_at(circuit, packing, points, weights.cpu().double())
-        return nodes.evaluate(values.to(inputs), inputs)
-
-    def _run_at(
-        self, circuit: Circuit, packing: Packing, inputs: Tensor, weights: Tensor
-    ) -> Tensor:
-        tracked = torch.is_grad_enabled() and (inputs.requires_grad or weights.requires_grad)
-        measured = tracked and self.gradient != "simulated"
-        moved = packing.circuit.slots_fed_by(
-            inputs=measured and inputs.requires_grad, weights=measured and weights.requires_grad
-        )
-        measurement = Measurement(self, packing, inputs.shape[:2].numel(), moved, self.gradient)
+    def _run_at(self, packing: Packing, inputs: Tensor, weights: Tensor) -> Tensor:
+        measurement = Measurement(self, packing, inputs.shape[:2].numel())
         if rehearsal := Rehearsal.current():
             return rehearsal.note(measurement, inputs, weights)
-        self.check_budget(measurement.forward_cost)
-        if measured or not tracked:
-            return measurement(inputs, weights)
-        # Simulated first, so that a circuit too wide for that fails before it is paid for.
-        exact = Simulator().run(circuit, inputs, weights)
-        return measurement(inputs.detach(), weights.detach()) + (exact - exact.detach())
+        return measurement(inputs, weights)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copies of a model share its backend, and with it one budget and one bill."""

@@ -49,7 +49,8 @@ class Rehearsal:
         self.forward_costs[measurement.backend] += measurement.forward_cost
         zeros = connected_zeros(inputs, weights, measurement.packing.circuit.num_outputs)
         if zeros.grad_fn is not None:
-            self._backward_costs[zeros.grad_fn] = measurement.backward_cost
+            slots = measurement.unknown_slots(inputs.requires_grad, weights.requires_grad)
+            self._backward_costs[zeros.grad_fn] = measurement.backward_cost(slots)
         return zeros
 
     def backward_cost(self, outputs: Iterable[Tensor]) -> Cost:

@@ -1,0 +1,219 @@
+import copy
+import inspect
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from qtorch import QSPKAN, FourierQNN, QSPActivation, estimate_cost, set_backend, use_backend
+from qtorch.backends import BudgetExceeded, Cost, DeviceLimitError, IonQEmulator, PennyLane
+from tests.planning.exact import Exact
+
+
+class Restless(nn.Module):
+    """Changes its input, its attributes, its buffers and every random generator."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.drop, self.quantum = nn.BatchNorm1d(2), nn.Dropout(), QSPActivation(2, 2)
+        self.calls, self.draws = 0, []
+
+    def forward(self, x, steps=2):
+        self.calls += 1
+        self.draws.append((random.random(), np.random.rand()))
+        x = self.drop(self.norm(x.add_(1)))
+        for _ in range(steps):
+            x = self.quantum(x)
+        return {"y": x, "calls": self.calls}
+
+
+def seed_everything():
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(1)
+
+
+def two_layers():
+    return nn.Sequential(FourierQNN(1, depth=1), nn.Linear(1, 1), FourierQNN(1, depth=1))
+
+
+@pytest.mark.parametrize(
+    "build", [two_layers, lambda: QSPKAN([1, 2, 1]), lambda: nn.Sequential(two_layers())]
+)
+def test_a_call_whose_last_layer_passes_the_budget_creates_nothing(build):
+    model = build()
+    device = set_backend(model, Exact(max_cost=10))
+    with pytest.raises(BudgetExceeded, match=r"\$16.60 .* max_cost=\$10.00"):
+        model(torch.rand(20, 1))
+    assert not device.tasks
+
+
+def test_a_kan_built_on_a_backend_is_held_to_the_budget_as_a_whole():
+    model = QSPKAN([1, 2, 1], backend=(device := Exact(max_cost=10)))
+    with pytest.raises(BudgetExceeded):
+        model(torch.rand(20, 1))
+    assert not device.tasks
+
+
+def test_a_layer_that_is_called_in_a_loop_is_held_to_the_budget_as_a_whole():
+    with use_backend(model := Restless(), Exact(max_cost=24.9)) as device:
+        with pytest.raises(BudgetExceeded):
+            model(torch.rand(9, 2), steps=4)
+        assert not device.tasks
+        model(torch.rand(9, 2), steps=3)
+    assert device.spent.dollars == 24.9
+    assert device.finished_calls == 1
+
+
+def test_a_call_whose_last_layer_does_not_fit_the_device_creates_nothing():
+    device = Exact()
+    model = nn.Sequential(FourierQNN(1), nn.Linear(1, 19), FourierQNN(19, backend=device))
+    set_backend(model, device)
+    with pytest.raises(DeviceLimitError):
+        model(torch.rand(2, 1))
+    assert not device.tasks
+
+
+def test_a_backward_pass_that_passes_the_budget_creates_nothing():
+    model, x = two_layers(), torch.rand(20, 1)
+    step = estimate_cost(model, x, Exact(), backward=True)
+    device = set_backend(model, Exact(max_cost=step.dollars - 0.01))
+    loss = model(x).sum()
+    with pytest.raises(BudgetExceeded) as kept_as_a_notebook_does:
+        loss.backward()
+    assert device.spent == estimate_cost(model, x, device)
+    del loss
+    device.max_cost = 1000
+    model(x).sum().backward()
+    assert device.spent == step + estimate_cost(model, x, device)
+    assert "not submitted" in str(kept_as_a_notebook_does.value)
+
+
+def test_an_interrupted_call_is_closed_as_unfinished():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = two_layers()
+    device = set_backend(model, Exact(max_cost=20))
+    hook = model[1].register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model(torch.rand(3, 1))
+    assert (device.depth, device.finished_calls, device.spent.tasks) == (0, 0, 1)
+    hook.remove()
+    with pytest.raises(BudgetExceeded):
+        model(torch.rand(3, 1))
+    assert device.spent.tasks == 1
+
+
+def test_the_rehearsal_leaves_no_trace_in_a_call():
+    def observe(model):
+        seen, x = [], torch.linspace(0, 1, 18).view(9, 2)
+        model.quantum.register_forward_hook(lambda _, __, y: seen.append(y))
+        seed_everything()
+        return model(x), x, seen, model.draws, model.state_dict()
+
+    plain = Restless()
+    planned = copy.deepcopy(plain)
+    set_backend(planned, Exact())
+    torch.testing.assert_close(observe(planned), observe(plain))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_an_estimate_changes_nothing_and_submits_nothing(backward):
+    model, x, device = Restless(), torch.rand(9, 2), Exact()
+    before = copy.deepcopy((model.state_dict(), x))
+    seed_everything()
+    cost = estimate_cost(model, x, device, backward)
+    draws = random.random(), np.random.rand(), torch.rand(1)
+    seed_everything()
+    assert draws == (random.random(), np.random.rand(), torch.rand(1))
+    torch.testing.assert_close((model.state_dict(), x), before, atol=0, rtol=0)
+    assert (model.calls, model.draws, device.tasks) == (0, [], [])
+    assert all(parameter.grad is None for parameter in model.parameters())
+    assert model.quantum.backend is not device
+    assert "forward" not in vars(model)
+    with use_backend(model, device):
+        y = model(x)["y"]
+        if backward:
+            y.sum().backward()
+    assert device.spent == cost
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_an_estimate_is_the_same_in_any_grad_mode(mode):
+    model, device = two_layers(), Exact()
+    expected = estimate_cost(model, torch.rand(3, 1), device, backward=True)
+    with mode():
+        assert estimate_cost(model, torch.rand(3, 1), device, backward=True) == expected
+
+
+def test_a_layer_whose_output_is_detached_has_no_backward_cost():
+    class Detach(nn.Module):
+        def forward(self, x):
+            return x.detach()
+
+    model, x = nn.Sequential(FourierQNN(1), Detach(), nn.Linear(1, 1)), torch.rand(3, 1)
+    assert estimate_cost(model, x, Exact(), backward=True).circuits == 1
+
+
+def test_a_huge_job_is_priced_and_refused_without_building_it():
+    layer = FourierQNN(18, backend=(device := Exact(max_cost=10)))
+    x = torch.zeros(1, 18).expand(100_000, 18)
+    assert estimate_cost(layer, x, device, backward=True).dollars > 1e8
+    with pytest.raises(BudgetExceeded, match=r"\$830,000.00"):
+        layer(x)
+
+
+def test_only_backends_that_are_known_to_be_free_cost_nothing():
+    layer, x = FourierQNN(1), torch.rand(3, 1)
+    for free in (None, "default.qubit", PennyLane("lightning.qubit")):
+        assert estimate_cost(layer, x, free) == Cost()
+    assert estimate_cost(nn.Linear(1, 1), x, Exact(), backward=True) == Cost()
+    unknown = PennyLane("default.qubit")
+    unknown.device = "somebody.elses.qpu"
+    with pytest.raises(ValueError, match="does not know the prices"):
+        estimate_cost(layer, x, unknown)
+
+
+def test_lazy_modules_work_beside_a_planned_layer():
+    model = nn.Sequential(nn.LazyLinear(1), nn.LazyBatchNorm1d(), FourierQNN(1, depth=1))
+    device = set_backend(model, Exact())
+    assert model(torch.rand(4, 3)).shape == (4, 1)
+    assert device.spent.tasks == 1
+
+
+def test_copies_share_the_budget_and_run_their_own_parameters():
+    model, x = two_layers(), torch.rand(3, 1)
+    device = set_backend(model, Exact(max_cost=40))
+    twin = copy.deepcopy(model)
+    nn.init.constant_(twin[1].bias, 2)
+    assert not torch.allclose(twin(x), model(x))
+    with pytest.raises(BudgetExceeded):
+        twin(x)
+    assert device.spent.dollars == 33.2
+
+
+def test_a_guarded_model_pickles_and_keeps_its_signature():
+    model, x = two_layers(), torch.rand(3, 1)
+    signature = inspect.signature(model.forward)
+    set_backend(model, IonQEmulator(seed=0))
+    assert inspect.signature(model.forward) == signature
+    assert torch.equal(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
+def test_leaving_the_backend_gives_the_model_its_own_forward_again():
+    model = nn.Sequential(two_layers())
+    model.forward = own = lambda x: 2 * model[0](x)
+    x = torch.rand(3, 1)
+    with use_backend(model, Exact()):
+        measured = model(x)
+    torch.testing.assert_close(measured, model(x))
+    assert model.forward is own
+    assert "forward" not in vars(model[0])
+
+
+def test_use_backend_works_without_a_with_block():
+    use_backend(layer := FourierQNN(1), device := Exact())
+    assert layer.backend is device
