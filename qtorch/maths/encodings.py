@@ -1,6 +1,7 @@
 """How a feature enters a Fourier circuit, and the frequencies that follow (paper 1, Sec. II-III)."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ def encoding_terms(encoding: str | Iterable[float], repeats: int) -> tuple[Term,
         check_choice("encoding", encoding, ENCODINGS)
         if encoding == "golomb":
             return _golomb_terms(repeats)
-        encoding = (_scale(encoding, slot, repeats) for slot in range(repeats))
+        encoding = map(partial(_scale, encoding, repeats), range(repeats))
     terms = []
     for slot, scale in enumerate(map(float, encoding)):
         if not 0 < abs(scale) <= MAX_SCALE:
@@ -79,7 +80,7 @@ def eigenvalues(terms: Sequence[Term]) -> np.ndarray:
     return sum((term.scale / 2 * _signs(term.slots, slots) for term in terms), np.zeros(2**slots))
 
 
-def _scale(encoding: str, slot: int, repeats: int) -> int:
+def _scale(encoding: str, repeats: int, slot: int) -> int:
     if encoding == "linear":
         return 1
     if encoding == "ternary":
