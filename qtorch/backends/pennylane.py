@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -17,6 +17,7 @@ from qtorch.checks import check_choice, check_count
 from qtorch.circuits.base import Circuit
 from qtorch.maths.pullback import JointPullback, apply_differentiated
 from qtorch.simulator.limits import check_memory
+from qtorch.simulator.trace import elementary_gates
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
 STATE_VECTOR_DEVICES = ("default.qubit", "lightning.qubit", "braket.local.qubit")
@@ -194,14 +195,11 @@ def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> T
 
 @qml.transform
 def _decompose_unreliable(tape: qml.tape.QuantumScript) -> tuple[Any, Callable[..., Any]]:
-    def expanded(operations: list[qml.operation.Operator]) -> Iterator[qml.operation.Operator]:
-        for operation in operations:
-            if operation.name in UNRELIABLE_GATES:
-                yield from expanded(operation.decomposition())
-            else:
-                yield operation
-
-    return [tape.copy(operations=list(expanded(tape.operations)))], lambda results: results[0]
+    operations: list[qml.operation.Operator] = []
+    for operation in tape.operations:
+        unreliable = operation.name in UNRELIABLE_GATES
+        operations += elementary_gates([operation]) if unreliable else [operation]
+    return [tape.copy(operations=operations)], lambda results: results[0]
 
 
 def _returning_arrays(device: qml.devices.Device) -> qml.devices.Device:

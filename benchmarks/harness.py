@@ -1,0 +1,68 @@
+"""What a benchmark is, and how one contender is measured."""
+
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+Contender = Callable[[], Callable[[], object]]
+
+SECONDS_PER_CONTENDER = 0.6
+MIN_CALLS = 5
+#: A call that takes longer than this is repeated only once.
+SLOW_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work, done by each contender in turn.
+
+    A contender sets itself up and returns the call to be timed. The first one is qtorch. With
+    `agree`, the arrays that the calls return must match to that tolerance.
+    """
+
+    table: str
+    row: str
+    contenders: dict[str, Contender]
+    agree: float | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The median and the first call's seconds, and the peak memory that the calls added."""
+
+    seconds: float
+    first_seconds: float
+    megabytes: float
+    result: object
+
+
+def measure(contender: Contender, keep_result: bool) -> Measurement:
+    """Measure in this process, which must be a fresh one for the memory figure to hold."""
+    call = contender()
+    before = _peak_megabytes()
+    first, result = _timed(call)
+    times = [_timed(call)[0]]
+    while times[0] < SLOW_SECONDS and (
+        len(times) < MIN_CALLS or sum(times) < SECONDS_PER_CONTENDER
+    ):
+        times.append(_timed(call)[0])
+    kept = _as_array(result) if keep_result else None
+    return Measurement(statistics.median(times), first, _peak_megabytes() - before, kept)
+
+
+def _timed(call: Callable[[], object]) -> tuple[float, object]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def _as_array(result: object) -> object:
+    import numpy as np
+
+    return np.asarray(result.detach() if hasattr(result, "detach") else result)
+
+
+def _peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
