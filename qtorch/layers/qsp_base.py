@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 #: Nearer than this to ±1, the slope of arccos would magnify a circuit's errors over 70 times.
 _EDGE = 1e-4
-#: A training step holds some 10 to 20 bytes for each rotation at each node.
+#: Rotations at nodes. Past this, one step takes minutes and tracing it tens of gigabytes.
 _MAX_WORK = 2**30
 
 
@@ -43,7 +43,7 @@ def new_angles(
     device: torch.device | str | None,
     dtype: torch.dtype | None,
 ) -> nn.Parameter:
-    """Room for the circuits' angles, unless working out their polynomials would exhaust memory."""
+    """Room for the circuits' angles, unless working out their polynomials is too much work."""
     work = circuits * (degree + 1) * (qsp.polynomial_degree(degree, readout) + 1)
     if work > _MAX_WORK:
         raise ValueError(

@@ -276,13 +276,13 @@ class QSPKAN(SignalLayer):
         own = backend is self._backend
         *maps, last = self.maps
         for affine, layer in zip(maps, self.layers, strict=True):
-            x = layer(affine(x)) if own else layer.run_on(backend, affine(x))
+            x = layer(affine(x), stacked=True) if own else layer._dispatch(backend, affine(x))
         return cast(Tensor, last(x))
 
     def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
         for layer in self.layers:
             exact = isinstance(layer.backend, Simulator) and not layer.backend.noise
-            x = working(layer(x)) if exact else layer._exact(x)
+            x = layer(x, stacked=True) if exact else layer._exact(x)
         return noise.expectation(x) if noise else x
 
     def _measure(self, rows: Tensor, backend: Backend) -> Tensor:

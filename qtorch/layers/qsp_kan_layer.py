@@ -136,6 +136,14 @@ class QSPKANLayer(QSPLayer):
             if self.mixing_angles is not None:
                 self.mixing_angles.zero_()
 
+    def forward(self, x: Tensor, *, stacked: bool = False) -> Tensor:
+        """Map `(*, in_features)` to `(*, out_features)`.
+
+        `QSPKAN` passes `stacked`: it has checked the input, and hidden values must not be rounded
+        to the half precision that the parameters may have.
+        """
+        return self._dispatch(self._backend, x) if stacked else super().forward(x)
+
     def resize(self, in_features: int, out_features: int, degree: int) -> None:
         """Change the layer's shape in place.
 

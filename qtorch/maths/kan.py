@@ -111,6 +111,7 @@ def edge_sums(
             slopes = edges @ chebyshev.derivative_matrix(count, x.dtype, x.device)
             terms = torch.mm(slopes.view(outputs, -1).t(), grad).mul_(basis)
             grads[0] = to_input(terms.view(features, count, rows).sum(1).t())
+            del terms  # As large as the basis, and the angles' pullback needs room of its own.
         if not any(needed[1:]):
             return grads
         by_edge = linear(grad, basis)

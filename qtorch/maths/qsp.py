@@ -13,6 +13,8 @@ Every readout is a polynomial in x, so it is evaluated at Chebyshev nodes, whate
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from torch import Tensor
 
 from qtorch.maths.chebyshev import fit_matrix, node_angles
 from qtorch.maths.constants import constant
-from qtorch.maths.pullback import Pullback
+from qtorch.maths.pullback import JointPullback, Pullback, apply_differentiated, is_traced
 
 SIGNALS = ("half-angle", "direct")
 READOUTS = ("real", "probability", "plus")
@@ -32,6 +34,8 @@ MAX_DEGREE = 2048
 MAX_TABULATED_DEGREE = 9
 #: A chain is cut into blocks of this many angles, each expanded into 2^n sines.
 _BLOCK = 4
+#: Autograd keeps some 30 bytes for each rotation at each node.
+_ROTATIONS_AT_ONCE = 2**20
 
 
 def eq2_phases(angles: Tensor, signal: str = "half-angle") -> Tensor:
@@ -70,7 +74,12 @@ def coefficients(angles: Tensor, signal: str = "half-angle", readout: str = "rea
         result = tabulated_coefficients(rows)[0]
     else:
         count = polynomial_degree(rows.shape[1] - 1, readout) + 1
-        values = _values_at_nodes(rows, count, signal, readout)
+        at_nodes = partial(_values_at_nodes, count, signal, readout)
+        step = max(1, _ROTATIONS_AT_ONCE // (count * rows.shape[1]))
+        if len(rows) <= step:
+            values = at_nodes(rows)
+        else:
+            values = apply_differentiated(partial(_in_parts, at_nodes, step), rows)
         result = torch.mm(values.t(), fit_matrix(count, rows.dtype, rows.device))
     return result.view(*angles.shape[:-1], result.shape[-1])
 
@@ -92,7 +101,7 @@ def tabulated_coefficients(angles: Tensor) -> tuple[Tensor, Pullback]:
         count, angles.dtype, angles.device
     )
     sums = torch.addmm(offsets, signs, angles.t()).view(2, -1, circuits)
-    sines, cosines = sums.sin(), sums.cos()
+    sines, cosines = sums.sin(), sums.cos() if is_traced(sums) else sums.cos_()
     # The x and y components of both halves, and their z components, at every node.
     plane, axis = torch.bmm(to_plane, sines), torch.bmm(to_axis, cosines)
 
@@ -144,7 +153,22 @@ def _tables(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tenso
     return tuple(torch.tensor(table.copy(), dtype=dtype, device=device) for table in tables)
 
 
-def _values_at_nodes(angles: Tensor, count: int, signal: str, readout: str) -> Tensor:
+def _in_parts(
+    at_nodes: Callable[[Tensor], Tensor], step: int, angles: Tensor
+) -> tuple[Tensor, JointPullback]:
+    """`at_nodes` on `step` circuits at a time, worked out again backwards so that none is kept."""
+
+    def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor]:
+        grads: list[Tensor] = []
+        for part, part_grad in zip(angles.detach().split(step), grad.split(step, 1), strict=True):
+            with torch.enable_grad():
+                grads += torch.autograd.grad(at_nodes(part.requires_grad_()), part, part_grad)
+        return [torch.cat(grads)]
+
+    return torch.cat([at_nodes(part) for part in angles.split(step)], 1), pullback
+
+
+def _values_at_nodes(count: int, signal: str, readout: str, angles: Tensor) -> Tensor:
     """The readouts of `(circuits, d + 1)` angles at `count` nodes: `(count, circuits)`."""
     if signal == "direct":
         # exp(iφZ) and W(x) are turns by -2φ and -2θ. Relabelling Z and X as Y and Z makes Eq. 2

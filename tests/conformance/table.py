@@ -15,10 +15,18 @@ LAYERS = {
     "activation": partial(qtorch.QSPActivation, 2, 2),
     "kan-layer": partial(qtorch.QSPKANLayer, 3, 2, 2),
     "kan": partial(qtorch.QSPKAN, [2, 2, 1], 2),
+    "kan-coherent": partial(qtorch.QSPKAN, [2, 1, 1], 1, coherent=True),
 }
 
 #: Rows that differ from the others only on the default backend.
 FAST_PATHS = {
+    "activation-direct": partial(
+        qtorch.QSPActivation, 2, 4, signal="direct", readout="plus", squash="clamp"
+    ),
+    "kan-layer-edge": partial(qtorch.QSPKANLayer, 3, 2, 3, mixing="edge", readout="probability"),
+    "kan-layer-learned": partial(qtorch.QSPKANLayer, 3, 2, 2, mixing="learned"),
+    "kan-layer-few-inputs": partial(qtorch.QSPKANLayer, 2, 65, 1),
+    "kan-layer-wide": partial(qtorch.QSPKANLayer, 17, 33, 1, mixing="learned"),
     "fourier-nine-qubits": partial(qtorch.FourierQNN, 3, 2, repeats=3, depth=1),
 }
 

@@ -9,6 +9,7 @@ from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
 from qtorch import QSPKAN, QSPActivation, QSPKANLayer
+from qtorch.maths.qsp import coefficients
 from tests.qsp.reference import MIXINGS, scrambled
 
 SMALL = {
@@ -133,3 +134,12 @@ def test_inference_follows_every_change_of_the_angles(mode):
         with mode():
             y = layer(x)
         torch.testing.assert_close(y, layer(x))
+
+
+def test_many_circuits_taken_in_parts_agree_with_one_alone():
+    angles = torch.randn(9, 300, dtype=torch.float64, requires_grad=True)
+    weights = torch.randn(9, 599, dtype=torch.float64)
+    together = coefficients(angles, readout="probability")
+    alone = torch.stack([coefficients(row, readout="probability") for row in angles])
+    results = [(y, *torch.autograd.grad(y, angles, weights)) for y in (together, alone)]
+    torch.testing.assert_close(*results, rtol=0, atol=1e-11)
