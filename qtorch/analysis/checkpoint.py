@@ -163,9 +163,10 @@ def plot_confusion(
 
 
 def _compare(model: Any, table: Any) -> tuple[np.ndarray, np.ndarray]:
-    from qtorch.analysis.models import exact_copy_of_checkpoint
+    from qtorch.analysis.models import exactly
 
-    true, predicted = exact_copy_of_checkpoint(model).compare(table)
+    with exactly(model.network):
+        true, predicted = model.compare(table)
     return as_array(true), as_array(predicted)
 
 

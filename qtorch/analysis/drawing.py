@@ -17,13 +17,15 @@ GUIDE = "0.45"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def axes(ax: Axes | None, size: tuple[float, float] = (5.5, 3.6)) -> Axes:
+def axes(
+    ax: Axes | None, size: tuple[float, float] = (5.5, 3.6), projection: str | None = None
+) -> Axes:
     """`ax`, or the axes of a new figure of this size in inches."""
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt
 
-    return plt.subplots(figsize=size, layout="constrained")[1]
+    return plt.figure(figsize=size, layout="constrained").add_subplot(projection=projection)
 
 
 def label(ax: Axes, x: str, y: str) -> Axes:

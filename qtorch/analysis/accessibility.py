@@ -1,0 +1,259 @@
+"""How freely a circuit can set its Fourier coefficients (paper 1, App. C and Sec. IV)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.analysis.drawing import axes
+from qtorch.analysis.harmonics import (
+    MAX_COEFFICIENTS,
+    Harmonics,
+    check_size,
+    gradients,
+    random_weights,
+)
+from qtorch.analysis.models import check_index, fourier_layer
+from qtorch.checks import check_count
+from qtorch.circuits.ansatz import Ansatz
+from qtorch.circuits.fourier import FourierCircuit
+from qtorch.layers.fourier import FourierQNN
+from qtorch.maths.encodings import wavenumbers
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Rounding leaves singular values near 1e-15 where the exact ones are 0.
+RANK_TOLERANCE = 1e-12
+_DRAWS = 3
+
+
+def coefficient_phases(
+    layer: Any, samples: int = 10_000, *, output: int = 0, seed: int = 0
+) -> Tensor:
+    """The arguments of the Fourier coefficients of random circuits, as in App. C.
+
+    Weights are drawn uniformly from [0, 2π). The layer's own are neither read nor changed.
+
+    Args:
+        layer: A `FourierQNN`, or a model or loaded checkpoint that holds one. Of several groups,
+            the first is used.
+        samples: How many circuits.
+        output: Which measured qubit.
+        seed: The seed of the weights.
+
+    Returns:
+        `(samples, frequencies)` in [-π, π], with a column for each of `layer.frequencies`. With
+        several features a circuit, the columns are the frequency vectors after 0 in lexical order.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> coefficient_phases(FourierQNN(1), samples=100).shape
+        torch.Size([100, 4])
+    """
+    return _phases(fourier_layer(layer), samples, output, seed)[1]
+
+
+def _phases(layer: FourierQNN, samples: int, output: int, seed: int) -> tuple[list[str], Tensor]:
+    """A name for each frequency, and the phases."""
+    samples = check_count("samples", samples)
+    output = check_index("output", output, layer.quantum_circuit.outputs)
+    what = f"Sampling {samples:,} circuits"
+    harmonics = Harmonics(layer, [0], samples, what)
+    circuit, axis = harmonics.circuit, harmonics.frequencies
+    size = max(circuit.num_weights, len(axis) ** circuit.features) * samples
+    check_size(what, size, 4 * MAX_COEFFICIENTS, "numbers", "Use fewer samples.")
+    values = harmonics.values(random_weights(circuit, samples, np.random.default_rng(seed)))
+    series = harmonics.coefficients(values[..., output]).flatten(0, -2)
+    # With trained scales the axis also holds frequencies that only other features reach.
+    kept = (
+        series.abs().amax(1) > 0
+        if layer.scales is not None
+        else series.new_ones(len(series), dtype=torch.bool)
+    )
+    kept[: len(series) // 2 + 1] = False
+    vectors = torch.cartesian_prod(*[axis] * circuit.features).reshape(len(series), -1)[kept]
+    labels = [", ".join(f"{k:.4g}" for k in vector) for vector in vectors.tolist()]
+    return labels, series[kept].angle().t()
+
+
+def plot_phases(
+    layer: Any,
+    columns: Sequence[int] | None = None,
+    *,
+    samples: int = 10_000,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the coefficient phases of random circuits against each other, as in Fig. 7.
+
+    Args:
+        layer: A `FourierQNN`, or a model or loaded checkpoint that holds one.
+        columns: Up to four columns of `coefficient_phases`, counted from 0. One gives a histogram,
+            two a plane and three a cube; a fourth is the colour. By default the first four, or the
+            first two on flat axes.
+        samples: How many circuits.
+        seed: The seed of the weights.
+        ax: Where to draw. A cube needs `projection="3d"`. By default, on a new figure.
+    """
+    labels, phases = _phases(fourier_layer(layer), samples, 0, seed)
+    flat = ax is not None and ax.name != "3d"
+    columns = range(min(len(labels), 2 if flat else 4)) if columns is None else columns
+    chosen = [check_index("column", column, len(labels)) for column in columns]
+    if len(chosen) not in ((1, 2, 3, 4) if ax is None else (1, 2) if flat else (3, 4)):
+        raise ValueError(
+            f"{len(chosen)} columns do not fit these axes. Flat axes take one or two, and axes "
+            "with projection='3d' take three or four."
+        )
+    points = phases[:, chosen].t().numpy()
+    titles = [f"arg c({labels[column]})" for column in chosen]
+    plot: Any = axes(ax, (5.2, 4.2), "3d" if len(chosen) > 2 else None)
+    style = {"s": 2, "linewidths": 0, "rasterized": True}
+    ticks = ([-math.pi, 0, math.pi], ["−π", "0", "π"])
+    if len(chosen) == 1:
+        plot.hist(points[0], bins=40, range=(-math.pi, math.pi))
+        plot.set_ylabel("circuits")
+    elif len(chosen) == 2:
+        plot.scatter(*points, alpha=0.5, **style)
+    else:
+        colours = (
+            {"c": points[3], "cmap": "hsv", "vmin": -math.pi, "vmax": math.pi} if chosen[3:] else {}
+        )
+        cloud = plot.scatter(*points[:3], depthshade=False, **colours, **style)
+        plot.set_box_aspect(None, zoom=0.9)
+        if colours:
+            bar = plot.figure.colorbar(cloud, ax=plot, label=titles[3], shrink=0.6, pad=0.08)
+            bar.set_ticks(ticks[0], labels=ticks[1])
+    for letter, title in zip("xyz", titles, strict=False):
+        getattr(plot, f"{letter}axis").set_ticks(*ticks)
+        plot.set(**{f"{letter}label": title, f"{letter}lim": (-math.pi, math.pi)})
+    return plot
+
+
+def num_directions(layer: Any) -> int:
+    """How many real numbers the Fourier series of one circuit hold: 2K + 1 for K frequencies.
+
+    Features of a circuit multiply this number, and so do its outputs.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> num_directions(FourierQNN(1)), num_directions(FourierQNN(2, 3))
+        (9, 243)
+    """
+    layer = fourier_layer(layer)
+    circuit = layer.quantum_circuit
+    counts = (len(wavenumbers(layer.terms(feature))[0]) for feature in range(circuit.features))
+    return circuit.outputs * math.prod(counts)
+
+
+def jacobian_rank(layer: Any, *, current: bool = False, seed: int = 0) -> int:
+    r"""In how many independent directions the weights can move the Fourier coefficients.
+
+    This is the rank of $\partial c / \partial \theta$, a measure of the Fourier accessibility that
+    Sec. IV leaves to future work. At `num_directions(layer)` no equation ties the coefficients
+    together, though their sizes stay bounded. Singular values under 1e-12 count as zero.
+
+    Args:
+        layer: A `FourierQNN`, or a model or loaded checkpoint that holds one. Of several groups,
+            the first is used. Scales are held fixed.
+        current: Use the layer's own weights. By default, the highest rank at three random sets,
+            which is the rank almost everywhere.
+        seed: The seed of those sets.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> jacobian_rank(FourierQNN(1)), jacobian_rank(FourierQNN(1, layout="sequential"))
+        (9, 5)
+    """
+    layer = fourier_layer(layer)
+    harmonics = Harmonics(layer, [0], 1, "This Jacobian")
+    if current:
+        return _rank(
+            harmonics, harmonics.circuit, layer.weight[0].detach().cpu().double().flatten()
+        )
+    return _generic_rank(harmonics, harmonics.circuit, num_directions(layer), seed)
+
+
+def least_depth(layer: Any, *, max_depth: int = 64, seed: int = 0) -> int:
+    """The least `depth` at which a layer like this one has `jacobian_rank == num_directions`.
+
+    Args:
+        layer: A `FourierQNN` of any depth, or a model or loaded checkpoint that holds one.
+        max_depth: Where to give up.
+        seed: The seed of the random weights.
+
+    Raises:
+        ValueError: Doubling the depth no longer raises the rank, or `max_depth` is too low. The
+            message gives the rank that was reached.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> least_depth(FourierQNN(1, encoding="linear", layout="sequential"))
+        1
+    """
+    layer, max_depth = fourier_layer(layer), check_count("max_depth", max_depth)
+    harmonics, wanted = Harmonics(layer, [0], 1, "This Jacobian"), num_directions(layer)
+    ansatz = harmonics.circuit.ansatz
+
+    @cache
+    def circuit(depth: int) -> FourierCircuit:
+        deeper = Ansatz.of(ansatz.template, depth, ansatz.num_wires, None)
+        return replace(harmonics.circuit, ansatz=deeper)
+
+    @cache
+    def rank(depth: int) -> int:
+        return _generic_rank(harmonics, circuit(depth), wanted, seed)
+
+    if circuit(layer.depth).ansatz.shapes != ansatz.shapes:
+        raise ValueError(
+            "The layer's ansatz_shape fixes its weights, so depth changes nothing. "
+            "Build it with several shapes and compare their jacobian_rank."
+        )
+    # An ansatz that joins only neighbours needs about a layer a qubit before every gate counts.
+    depth = min(ansatz.num_wires, max_depth)
+    while rank(depth) < wanted:
+        deeper = min(2 * depth, max_depth)
+        if deeper == depth:
+            raise ValueError(
+                f"At max_depth={max_depth} the circuit moves in {rank(depth)} of {wanted} "
+                "directions. Raise max_depth, or use fewer frequencies."
+            )
+        if deeper == 2 * depth and rank(deeper) <= rank(depth):
+            raise ValueError(
+                f"No depth reaches all {wanted} directions: the rank is {rank(depth)} at depth "
+                f"{depth} and no higher at depth {deeper}. Use layout='parallel', an encoding "
+                "with fewer frequencies for its qubits, or a richer ansatz."
+            )
+        depth = deeper
+    return next(
+        d for d in range(1, depth + 1) if circuit(d).num_weights >= wanted and rank(d) == wanted
+    )
+
+
+def _generic_rank(harmonics: Harmonics, circuit: FourierCircuit, most: int, seed: int) -> int:
+    best = 0
+    for weights in random_weights(circuit, _DRAWS, np.random.default_rng(seed)):
+        best = max(best, _rank(harmonics, circuit, weights))
+        if best == most:
+            break
+    return best
+
+
+def _rank(harmonics: Harmonics, circuit: FourierCircuit, weights: Tensor) -> int:
+    rows = max(harmonics.grid.size, len(harmonics.frequencies) ** circuit.features)
+    entries = rows * circuit.outputs * circuit.num_weights
+    check_size("This Jacobian", entries, MAX_COEFFICIENTS, "entries")
+    check_size("This Jacobian", entries << circuit.num_wires, 2**32, "simulated amplitudes")
+    nodes = harmonics.grid.nodes()
+    copies = weights.expand(len(nodes), -1)
+    slopes = torch.stack([gradients(circuit, nodes, copies, k) for k in range(circuit.outputs)], 1)
+    series = harmonics.coefficients(slopes).flatten(0, -2)
+    # c(-k) is the conjugate of c(k), so these sums hold every real and imaginary part.
+    return int(torch.linalg.matrix_rank(series.real + series.imag, atol=RANK_TOLERANCE, rtol=0.0))

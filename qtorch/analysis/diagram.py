@@ -1,0 +1,120 @@
+"""A KAN drawn as a network, with each activation's curve on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qtorch.analysis.drawing import GUIDE, PLAIN, axes, shortened
+from qtorch.analysis.graph import Band, bands
+from qtorch.analysis.models import Subject, names
+from qtorch.checks import check_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ADDS, _SUBTRACTS = "#2166ac", "#d6604d"
+#: Sizes in inches on a figure of our own, which are also the units of the axes.
+_BAND, _BOX_WIDTH, _BOX_HEIGHT, _PITCH, _LETTER = 2.9, 0.8, 0.46, 0.54, 0.075
+_WIDEST_FIGURE = 16
+
+
+def plot_kan(
+    model: Any,
+    x: Any = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    max_nodes: int = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a model with QSP layers from left to right, with each activation in a box.
+
+    A box shows its curve over the range that the rows reach, stretched to fill it. Nodes add up
+    their lines: blue ones add and red ones subtract. Faint curves and lines matter little. Of a
+    wide layer the parts that move the outputs most are shown, with their count below. Paths that
+    skip a QSP layer are not drawn.
+
+    Args:
+        model: A QSP layer, a model that holds some, or a loaded checkpoint.
+        x: Example inputs. By default a checkpoint's training rows, or uniform ones for a bare KAN.
+        feature_names: By default, the columns of `x` or of the checkpoint.
+        output_names: By default, the checkpoint's targets or classes.
+        max_nodes: The most nodes in a column. A column holds up to twice as many curves.
+        ax: Where to draw. By default, on a new figure that grows with the network.
+
+    Examples:
+        >>> from qtorch import QSPKAN
+        >>> ax = plot_kan(QSPKAN([2, 3, 1], mixing="edge"), feature_names=["dose", "age"])
+    """
+    subject = Subject.of(model, x, feature_names)
+    layers, outputs, count = bands(subject, check_count("max_nodes", max_nodes))
+    given = subject.outputs if output_names is None else output_names
+    named = names("output_names", given, count, "y")
+    left = [shortened(subject.features[source], 28) for source in layers[0].sources]
+    right = [shortened(named[output], 28) for output in outputs]
+
+    columns = [len(band.sources) for band in layers] + [len(outputs)]
+    height = _PITCH * max(2, *columns, *(len(band.curves) for band in layers))
+    start, end = (0.25 + _LETTER * max(map(len, side)) for side in (left, right))
+    width = _BAND * len(layers)
+    ax = axes(ax, (min(start + width + end, _WIDEST_FIGURE), height + 0.5))
+    heights = [_spaced(nodes, height) for nodes in columns]
+    for k, band in enumerate(layers):
+        _draw_band(ax, band, _BAND * k, heights[k], heights[k + 1], height)
+        _count(ax, _BAND * (k + 0.5), len(band.curves), band.total, "curves")
+        _count(ax, _BAND * k, len(band.sources), band.width, "nodes" if k else "inputs")
+    _count(ax, width, len(outputs), count, "outputs")
+    for k, column in enumerate(heights):
+        ax.scatter([_BAND * k] * len(column), column, s=45, color="0.15", zorder=4)
+    for place, align, side, column in [
+        (-0.12, "right", left, heights[0]),
+        (width + 0.12, "left", right, heights[-1]),
+    ]:
+        for name, level in zip(side, column, strict=True):
+            ax.text(place, level, name, ha=align, va="center", size=10, **PLAIN)
+    ax.set(xlim=(-start, width + end), ylim=(-0.3, height))
+    ax.set_axis_off()
+    return ax
+
+
+def _spaced(count: int, height: float) -> np.ndarray:
+    """Heights from the top down."""
+    return height * (1 - (np.arange(count) + 0.5) / count)
+
+
+def _count(ax: Axes, place: float, shown: int, total: int, noun: str) -> None:
+    if shown < total:
+        ax.text(place, -0.18, f"{shown} of {total:,} {noun}", ha="center", color=GUIDE, size=8)
+
+
+def _draw_band(
+    ax: Axes, band: Band, left: float, before: np.ndarray, after: np.ndarray, height: float
+) -> None:
+    from matplotlib.patches import Rectangle
+
+    edge = left + (_BAND - _BOX_WIDTH) / 2
+    reads, feeds = (weights / (abs(weights).max() or 1) for weights in (band.reads, band.feeds))
+    for k, level in enumerate(_spaced(len(band.curves), height)):
+        values, onward = band.curves[k].curve()[1], feeds[k]
+        if np.count_nonzero(onward) == 1 and onward.sum() < 0:
+            # A curve with one use is drawn as it acts there, so that a formula can be read off.
+            values, onward = -values, -onward
+        strength = float(np.sqrt(band.strengths[k]))
+        for weight, start in zip(reads[k], before, strict=True):
+            _line(ax, (left, edge), (start, level), weight * max(strength, 0.1) ** 2)
+        for weight, end in zip(onward, after, strict=True):
+            _line(ax, (edge + _BOX_WIDTH, left + _BAND), (level, end), weight)
+        corner = (edge, level - _BOX_HEIGHT / 2)
+        ax.add_patch(Rectangle(corner, _BOX_WIDTH, _BOX_HEIGHT, fc="white", ec="0.6", zorder=2))
+        shape = (values - (values.max() + values.min()) / 2) / max(np.ptp(values), 1e-9)
+        along = edge + _BOX_WIDTH * np.linspace(0.06, 0.94, len(values))
+        ax.plot(along, level + 0.8 * _BOX_HEIGHT * shape, "k", lw=1.4, alpha=0.2 + 0.8 * strength)
+
+
+def _line(ax: Axes, xs: tuple[float, float], ys: tuple[float, float], weight: float) -> None:
+    if weight and np.isfinite(weight):
+        size, colour = min(abs(weight), 1), _ADDS if weight > 0 else _SUBTRACTS
+        ax.plot(xs, ys, color=colour, lw=0.5 + 1.1 * size, alpha=0.12 + 0.7 * size, zorder=1)

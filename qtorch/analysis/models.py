@@ -1,0 +1,176 @@
+"""From what users hand over, a layer, a model or a loaded checkpoint, to what analysis needs."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qtorch.analysis.drawing import as_array
+from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.layers.qsp_kan_layer import QSPKANLayer
+from qtorch.layers.switching import use_backend
+
+MOST_ROWS = 2048
+
+
+def network_of(model: Any) -> nn.Module:
+    """The module itself, or a loaded checkpoint's."""
+    network = model if isinstance(model, nn.Module) else getattr(model, "network", None)
+    if not isinstance(network, nn.Module):
+        raise TypeError(
+            f"Expected a layer, a torch model or a loaded checkpoint, but was given "
+            f"{type(model).__name__}. Open a checkpoint's file with qtorch.training.load."
+        )
+    return network
+
+
+def fourier_layer(model: Any) -> FourierQNN:
+    """The one `FourierQNN` in `model`."""
+    network = network_of(model)
+    found = {name: part for name, part in network.named_modules() if isinstance(part, FourierQNN)}
+    if not found:
+        raise TypeError(
+            f"This needs a FourierQNN, and {type(network).__name__} holds none. "
+            "For QSP layers use activations."
+        )
+    if len(found) > 1:
+        raise ValueError(
+            f"The model holds {len(found)} FourierQNN layers ({', '.join(found)}). "
+            f"Pass one, such as get_submodule({next(iter(found))!r}) of the network."
+        )
+    return next(iter(found.values()))
+
+
+@contextmanager
+def exactly(network: nn.Module) -> Iterator[None]:
+    """Run on the exact simulator in evaluation mode, then put modes and random numbers back."""
+    modes = [(module, module.training) for module in network.modules()]
+    with use_backend(network, None), torch.random.fork_rng(devices=[]):
+        try:
+            network.eval()
+            yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+
+def check_index(name: str, given: int, count: int) -> int:
+    """Refuse what is not one of 0 to `count - 1`."""
+    if not isinstance(given, int | np.integer) or not 0 <= given < count:
+        raise ValueError(f"{name}={given!r} must be a whole number from 0 to {count - 1}.")
+    return int(given)
+
+
+def names(option: str, given: Sequence[object] | None, count: int, stem: str) -> list[str]:
+    """The user's names, or x0, x1, ... for the stem "x"."""
+    if given is None:
+        return [stem] if count == 1 else [f"{stem}{index}" for index in range(count)]
+    listed = [given] if isinstance(given, str) else [str(name) for name in given]
+    if len(listed) != count:
+        raise ValueError(f"{option} has {len(listed)} names, but {count} are needed, one for each.")
+    return listed
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A network with rows to run it on.
+
+    Attributes:
+        x: At most `MOST_ROWS` rows as the network takes them, or None where there are none.
+        shown: `x` as a `(rows, features)` array in the user's units, if it is a table.
+        features: The name of each of the network's inputs.
+        columns: For each input, the user's column that it comes from.
+        outputs: The name of each output, where known.
+    """
+
+    network: nn.Module
+    x: Tensor | None
+    shown: np.ndarray | None
+    features: list[str]
+    columns: list[str]
+    outputs: list[str] | None
+
+    @classmethod
+    def of(cls, model: Any, x: Any, feature_names: Sequence[object] | None) -> "Subject":
+        """Without `x`, take a checkpoint's training rows, or make some up for a bare layer."""
+        network = network_of(model)
+        stored = network is not model
+        if stored:
+            x = _checkpoint_rows(model, x)
+            feature_names = model.features if feature_names is None else feature_names
+        elif x is None:
+            x = _made_up_rows(network)
+        elif feature_names is None:
+            feature_names = getattr(x, "columns", None)
+        rows = None if x is None else _sampled(x, network)
+        if rows is None or rows.dim() != 2:
+            return cls(network, rows, None, [], [], None)
+        shown = as_array(rows)
+        features = names("feature_names", feature_names, rows.shape[1], "x")
+        if not stored:
+            return cls(network, rows, shown, features, features, None)
+        sources = model.codec.features
+        if not model.options.bare:
+            shown = shown * [f.scale for f in sources] + [f.center for f in sources]
+        outputs = [str(name) for name in model.classes or model.targets]
+        return cls(network, rows, shown, features, [str(f.column) for f in sources], outputs)
+
+    def table(self) -> Tensor:
+        """`x`, for analyses that need rows of features."""
+        if self.x is None or self.shown is None:
+            given = "no x was given" if self.x is None else f"x has {self.x.dim()} dimensions"
+            raise ValueError(
+                f"This needs example inputs of shape (rows, features), but {given}. Pass such "
+                "rows as x, with the part of the model that takes them."
+            )
+        return self.x
+
+
+def _checkpoint_rows(model: Any, x: Any) -> Any:
+    if x is None:
+        try:
+            return model.inputs("train")
+        except Exception as error:
+            error.add_note("In Python, pass the table or its path as x.")
+            raise
+    return model.encode(x) if hasattr(x, "columns") or isinstance(x, str | os.PathLike) else x
+
+
+def _made_up_rows(network: nn.Module) -> Tensor | None:
+    """Uniform over a period, over what a clamp lets through, or over ±2 before a tanh."""
+    if not isinstance(network, FourierQNN | QSPKAN | QSPKANLayer):
+        return None
+    shape = (MOST_ROWS, network.in_features)
+    rows = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, shape))
+    rows[0], rows[1] = -1, 1
+    if isinstance(network, FourierQNN):
+        return math.pi * rows
+    if network.squash == "tanh":
+        return 2 * rows
+    if isinstance(network, QSPKANLayer):
+        return rows
+    weight, bias = (
+        value.detach().cpu() for value in (network.maps[0].weight, network.maps[0].bias)
+    )
+    return torch.where(weight == 0, rows, (rows - bias) / weight)
+
+
+def _sampled(x: Any, network: nn.Module) -> Tensor:
+    rows = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=float))
+    if rows.dim() < 2 or len(rows) < 2:
+        raise ValueError(
+            f"x has shape {tuple(rows.shape)}, but must hold at least two rows of features. "
+            "For one feature use x[:, None]."
+        )
+    if not rows.isfinite().all():
+        raise ValueError("x holds NaN or infinite values. Leave those rows out or fill them in.")
+    if len(rows) > MOST_ROWS:
+        rows = rows[np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False)]
+    return rows.to(next(network.parameters(), rows))

@@ -1,0 +1,194 @@
+"""The Fourier series that a layer computes (paper 1, Eq. 1 and Fig. 6)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch.analysis.drawing import axes, label, name_ticks
+from qtorch.analysis.harmonics import MAX_COEFFICIENTS, SMALLER, Harmonics, check_size
+from qtorch.analysis.models import check_index, fourier_layer, names
+from qtorch.maths.encodings import wavenumbers
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """A layer as Fourier series, one for each measured qubit. Call it as you would the layer.
+
+    Attributes:
+        frequencies: Every whole number from -K to K. With scales that are trained or not whole,
+            the sorted frequencies that are reached.
+        coefficients: Complex, with one axis along `frequencies` for each feature of a group, and a
+            last axis over the series if there are several.
+        features: For each series, the layer's input that each axis belongs to.
+        outputs: For each series, the output that it adds to. That is its own number, unless the
+            layer averages groups.
+    """
+
+    frequencies: Tensor
+    coefficients: Tensor
+    features: tuple[range, ...]
+    outputs: tuple[int, ...]
+
+    def series(self, index: int) -> Tensor:
+        """The coefficients of one series, with one axis a feature."""
+        check_index("index", index, len(self.outputs))
+        return self.coefficients[..., index] if len(self.outputs) > 1 else self.coefficients
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """The sum of the series at `(*, in_features)`, in float64."""
+        x = torch.as_tensor(x).to("cpu", torch.float64)
+        rows = x.reshape(-1, x.shape[-1])
+        sums: dict[int, Tensor] = {}
+        for index, (features, output) in enumerate(zip(self.features, self.outputs, strict=True)):
+            first, *later = (torch.exp(1j * rows[:, f, None] * self.frequencies) for f in features)
+            total = torch.tensordot(first, self.series(index), 1)
+            for waves in later:
+                total = torch.einsum("rk,rk...->r...", waves, total)
+            sums[output] = sums.get(output, 0) + total.real
+        return torch.stack(list(sums.values()), -1).reshape(*x.shape[:-1], len(sums))
+
+
+def spectrum(layer: Any, *, group: int | None = None) -> Spectrum:
+    r"""The exact Fourier coefficients of a `FourierQNN`, without aliasing.
+
+    $$f(x) = \sum_k c_k e^{i k \cdot x}$$
+
+    This is Eq. 1 of "An exponentially-growing family of universal quantum circuits". It is
+    computed in float64 on the exact simulator, whatever the layer's dtype and backend.
+
+    Args:
+        layer: The layer, or a model or loaded checkpoint that holds one.
+        group: Only this circuit of a layer with `groups`.
+
+    Raises:
+        ValueError: There would be over 2^24 coefficients, or 2^30 amplitudes to simulate.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> result = spectrum(FourierQNN(1))
+        >>> result.frequencies
+        tensor([-4, -3, -2, -1,  0,  1,  2,  3,  4])
+        >>> spectrum(FourierQNN(2, 3)).coefficients.shape
+        torch.Size([9, 9, 3])
+    """
+    layer = fourier_layer(layer)
+    groups = range(layer.groups) if group is None else [check_index("group", group, layer.groups)]
+    return _spectrum(layer, groups)
+
+
+def _spectrum(layer: Any, groups: Sequence[int]) -> Spectrum:
+    circuit = layer.quantum_circuit
+    width, measured = circuit.features, circuit.outputs
+    harmonics = Harmonics(layer, groups, len(groups), "This spectrum")
+    frequencies = harmonics.frequencies
+    count = len(frequencies) if circuit.prescaled else circuit.interpolation().points
+    cure = "Choose one circuit with group=." if len(groups) > 1 else SMALLER
+    size = count**width * measured * len(groups)
+    check_size("This spectrum", size, MAX_COEFFICIENTS, "coefficients", cure)
+
+    values = harmonics.values(layer.weight.detach().flatten(1).cpu().double()[list(groups)])
+    sharing = max(layer.groups // layer.out_features, 1)
+    parts = [harmonics.coefficients(part, k) for k, part in enumerate(values.unbind(1))]
+    coefficients = torch.cat(parts, -1) / sharing
+    if not circuit.prescaled:
+        places = np.ix_(*[frequencies.round().long().numpy() + count // 2] * width)
+        frequencies = torch.arange(count, device="cpu") - count // 2
+        reached, coefficients = (
+            coefficients,
+            coefficients.new_zeros(*[count] * width, size // count**width),
+        )
+        coefficients[places] = reached
+    series = [(g, g * measured + qubit) for g in groups for qubit in range(measured)]
+    return Spectrum(
+        frequencies,
+        coefficients.squeeze(-1),
+        tuple(range(g * width, (g + 1) * width) for g, _ in series),
+        tuple(number // sharing for _, number in series),
+    )
+
+
+def degeneracy(layer: Any, feature: int = 0) -> dict[float, int]:
+    """For each frequency of a feature, how many pairs of the encoding's eigenvalues differ by it.
+
+    This is the redundancy of Sec. II.3 and App. A.1, which the exponential encodings remove.
+
+    Args:
+        layer: A `FourierQNN`, or a model or loaded checkpoint that holds one.
+        feature: Which feature. They differ only if the scales are trained.
+
+    Examples:
+        >>> from qtorch import FourierQNN
+        >>> degeneracy(FourierQNN(1, encoding="linear"))
+        {-2: 1, -1: 4, 0: 6, 1: 4, 2: 1}
+    """
+    layer = fourier_layer(layer)
+    frequencies, pairs = wavenumbers(
+        layer.terms(check_index("feature", feature, layer.in_features))
+    )
+    if not layer.quantum_circuit.prescaled:
+        frequencies = frequencies.round().astype(int)
+    return dict(zip(frequencies.tolist(), map(int, pairs), strict=True))
+
+
+def plot_spectrum(
+    layer: Any,
+    *,
+    output: int = 0,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the sizes of one output's Fourier coefficients.
+
+    One feature gives stems, as in Fig. 6, and a circuit of two gives a map. Otherwise each feature
+    gets a row, which holds the root of the summed squares over the other features' frequencies.
+
+    Args:
+        layer: A `FourierQNN`, or a model or loaded checkpoint that holds one.
+        output: Which of the layer's outputs.
+        feature_names: A name for each of the layer's inputs.
+        ax: Where to draw. By default, on a new figure.
+    """
+    from matplotlib.ticker import MaxNLocator
+
+    layer = fourier_layer(layer)
+    output = check_index("output", output, layer.out_features)
+    named = names("feature_names", feature_names, layer.in_features, "x")
+    first = output * layer.groups // layer.out_features
+    result = _spectrum(layer, range(first, first + max(layer.groups // layer.out_features, 1)))
+    chosen = [index for index, target in enumerate(result.outputs) if target == output]
+    sizes = [result.series(index).abs().numpy() for index in chosen]
+    shown = [named[feature] for index in chosen for feature in result.features[index]]
+    frequencies, half = result.frequencies.numpy(), len(result.frequencies) // 2
+
+    ax = axes(ax)
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    if len(shown) == 1:
+        stems = ax.stem(frequencies[half:], sizes[0][half:], basefmt=" ")
+        stems.markerline.set_markersize(5 if half < 40 else 2)
+        ax.set_ylim(bottom=0)
+        return label(ax, f"frequency in {shown[0]}", "|coefficient|")
+    if len(shown) == sizes[0].ndim == 2:
+        mesh = ax.pcolormesh(frequencies, frequencies, sizes[0].T, vmin=0, rasterized=True)
+        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        label(ax, *(f"frequency in {name}" for name in shown))
+    else:
+        rows = [
+            np.linalg.norm(np.moveaxis(size, axis, 0).reshape(len(size), -1), axis=1)[half:]
+            for size in sizes
+            for axis in range(size.ndim)
+        ]
+        mesh = ax.pcolormesh(frequencies[half:], range(len(rows)), rows, vmin=0, rasterized=True)
+        name_ticks(ax.yaxis, shown, 16)
+        ax.invert_yaxis()
+        label(ax, "frequency", "")
+    ax.figure.colorbar(mesh, ax=ax, label="|coefficient|")
+    return ax
