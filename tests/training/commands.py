@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -92,6 +93,11 @@ def train(root, *args, status=0):
     assert result.status == status, result.err
     result.folder = newest_run(root)
     return result
+
+
+def bills(out):
+    """The estimate and what was spent, as printed."""
+    return re.findall(r"\$[\d,.]+ \([\d,]+ tasks?, .*? shots\)", out)
 
 
 def stored(path):

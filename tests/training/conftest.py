@@ -1,5 +1,7 @@
 """Small tables, the command run in-process, and two runs that many tests read."""
 
+import warnings
+
 import pytest
 
 from tests.training.commands import flowers_table, houses_table, train
@@ -7,6 +9,7 @@ from tests.training.commands import flowers_table, houses_table, train
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
+    warnings.filterwarnings("ignore", ".* outside the training range")
     monkeypatch.chdir(tmp_path)
 
 

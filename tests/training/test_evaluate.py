@@ -14,14 +14,14 @@ from tests.training.commands import houses_table, refusal, succeed, train
 def test_the_checkpoint_alone_repeats_the_test(regression):
     shutil.copy(regression.best, "alone.ckpt")
     out = succeed("test --ckpt_path alone.ckpt").out
-    assert "36 test rows" in out
+    assert f"the {len(load(regression.best).split['test'])} test rows" in out
     assert f"{regression.scores['model']['r2']:.4f}" in out
 
 
 def test_the_training_table_is_never_scored_whole_even_when_it_has_moved(regression, houses):
     shutil.copy(houses, "moved.csv")
     out = succeed("test --ckpt_path", regression.best, "--data.path moved.csv").out
-    assert "36 test rows" in out
+    assert f"the {len(load(regression.best).split['test'])} test rows" in out
     assert f"{regression.scores['model']['r2']:.4f}" in out
 
 

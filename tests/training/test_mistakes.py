@@ -18,7 +18,7 @@ from tests.training.commands import refusal, succeed
         ("fit --target price", "Did you mean --data.target?"),
         ("fit --trainer.max_epoch 3", "Did you mean --trainer.max_epochs?"),
         ("fit --max_epochs 3", "Did you mean --trainer.max_epochs?"),
-        ("fit t.csv", "--data.path t.csv"),
+        ("fit t.csv", "--data.path FILE"),
         ("fit --trainer.max_epochs many", "max_epochs"),
         ("fit --trainer.max_epochs -3", "max_epochs"),
         ("fit --trainer.accelerator abacus", "abacus"),

@@ -39,10 +39,17 @@ def test_each_epoch_has_an_order_of_its_own_that_can_be_picked_up_midway():
 
 
 def test_fit_keeps_the_weights_equal_and_counts_each_row_once():
-    table = houses_table(247)
-    table.to_csv("houses.csv", index=False)
+    # Odd numbers of rows, which a DistributedSampler would pad.
+    tables = {
+        "train": houses_table(151),
+        "validation": houses_table(25, 1),
+        "test": houses_table(33, 2),
+    }
+    for part, table in tables.items():
+        table.to_csv(f"{part}.csv", index=False)
+    files = "--data.path train.csv --data.val_path validation.csv --data.test_path test.csv"
     watch = "--trainer.callbacks+=tests.training.callbacks.SaveEachRank"
-    done = in_two_processes("fit --data.path houses.csv --trainer.max_epochs 8", watch)
+    done = in_two_processes("fit --trainer.max_epochs 8", files, watch)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Files in") == done.stdout.count("Data:") == 1
     (folder,) = Path("qtorch_runs").iterdir()
@@ -53,8 +60,7 @@ def test_fit_keeps_the_weights_equal_and_counts_each_row_once():
         "test": json.loads((folder / "scores.json").read_text())["model"]["r2"],
     }
     for part, r2 in reported.items():
-        rows = table.iloc[model.split[part]]
-        assert len(rows) % 2, "an even part would not show a row that was padded or dropped"
+        rows = tables[part]
         assert r2 == pytest.approx(r2_score(rows.price, model.predict(rows)), abs=1e-5)
 
 

@@ -3,7 +3,9 @@
 import gc
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +30,15 @@ examples:
 
 qtorch COMMAND --help lists a command's options; qtorch --version prints the release."""
 
+_CHATTY_LOGGERS = (
+    "lightning.fabric.utilities.distributed",
+    "lightning.fabric.utilities.rank_zero",
+    "lightning.fabric.utilities.seed",
+    "lightning.pytorch.accelerators.cuda",
+    "lightning.pytorch.trainer.connectors.signal_connector",
+    "lightning.pytorch.utilities.rank_zero",
+)
+
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run the `qtorch` command and return its exit status.
@@ -36,7 +47,7 @@ def main(args: Sequence[str] | None = None) -> int:
         args: The arguments after the program's name; by default those of this process.
     """
     try:
-        with _plain_messages():
+        with _plain_messages(), _terminate_as_interrupt():
             _dispatch(list(sys.argv[1:] if args is None else args))
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning turns Ctrl-C into SystemExit.
@@ -104,6 +115,19 @@ def _importing() -> Iterator[None]:
 
 
 @contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Treat `kill` as Ctrl-C. Lightning would finish the step, which on IonQ takes hours."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def _plain_messages() -> Iterator[None]:
     """Show warnings as one line, and drop Lightning's tips and advice on DataLoaders."""
 
@@ -114,9 +138,7 @@ def _plain_messages() -> Iterator[None]:
         return record.levelno >= logging.WARNING
 
     # Lightning sets its loggers' levels as it loads, but it leaves their filters alone.
-    names = ("fabric.utilities.seed", "fabric.utilities.distributed", "pytorch.accelerators.cuda")
-    names += ("fabric.utilities.rank_zero", "pytorch.utilities.rank_zero")  # type: ignore[assignment]
-    loggers = [logging.getLogger(f"lightning.{name}") for name in names]
+    loggers = [logging.getLogger(name) for name in _CHATTY_LOGGERS]
     with warnings.catch_warnings():
         warnings.showwarning = show
         warnings.filterwarnings("ignore", module="lightning")

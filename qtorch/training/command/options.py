@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -126,26 +127,41 @@ def parser_settings(command: str) -> dict[str, Any]:
 
 
 def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) -> Namespace:
-    """`parse_args`, with a short message that names the nearest option."""
+    """`parse_args`, where options win over configs in any order and a mistake gets a hint."""
+    splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    splitter.add_argument("-c", "--config", action="append", default=[])
+    configs, options = splitter.parse_known_args(args)
     try:
-        return parser.parse_args(list(args), defaults=defaults)
+        first = [f"--config={path}" for path in configs.config]
+        return parser.parse_args(first + options, defaults=defaults)
     except argparse.ArgumentError as error:
-        known = [name for action in parser._actions for name in action.option_strings]
-        typed = [arg.partition("=")[0] for arg in args if re.match(r"--\w", arg)]
-        for name in typed:
-            if name not in known and not name.startswith("--trainer"):
-                raise UsageError(f"There is no option {name}.{_nearest(name, known)}") from error
-        hint = "".join(_nearest(name, known) for name in typed if name not in known)
-        raise UsageError(f"{str(error).rstrip('.')}.{hint}") from error
+        raise UsageError(_explained(str(error), parser, options, configs.config)) from error
 
 
 def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
     """The options that the arguments and their configs set, leaving out nulls."""
     config = parse(parser, args, defaults=False)
-    return Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
+    request = Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
+    if not 0 <= (request.seed_everything or 0) < 2**32:
+        raise UsageError(f"--seed_everything {request.seed_everything} must be from 0 to 2^32 - 1.")
+    return request
 
 
-def _nearest(name: str, known: list[str]) -> str:
-    same_ending = [other for other in known if other.endswith("." + name.lstrip("-"))]
-    near = same_ending or difflib.get_close_matches(name, known, n=1)
-    return f" Did you mean {near[0]}?" if near else " --help lists the options."
+def _explained(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
+    known = [name for action in parser._actions for name in action.option_strings]
+    known += re.findall(r"--trainer\.\w+", _TRAINER_HELP)
+    # Lightning's options have their own below them, such as --trainer.logger.save_dir.
+    typed = [match[0] for arg in args if (match := re.match(r"--[\w-]+(\.[\w-]+)?", arg))]
+    for name in typed:
+        if name not in known:
+            endings = [other for other in known if other.endswith("." + name.lstrip("-"))]
+            near = endings or difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]}?" if near else "--help lists the options."
+            return f"There is no option {name}. {hint}"
+    if stray := re.match(r"unrecognized arguments: (.*)", error, re.IGNORECASE):
+        return (
+            f"No option stands before {stray[1]!r}. Name a table as --data.path FILE, and put "
+            "quotes around a value with spaces."
+        )
+    where = f" (with --config {', '.join(configs)})" if configs else ""
+    return textwrap.shorten(error, 400, placeholder=" ...") + where

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from torch import distributed
+
 import qtorch
 from qtorch.backends.base import Backend
 from qtorch.backends.ionq.cost import Cost
@@ -78,11 +80,17 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
     if not isinstance(backend, PlannedBackend):
         yield
         return
+    elsewhere = Cost()
     try:
         with backend.call():
             yield
+        # IonQ's processes share one bill, but each emulator keeps its own.
+        if request.backend["name"] != "ionq" and distributed.is_initialized():
+            bills: list[Any] = [None] * distributed.get_world_size()
+            distributed.all_gather_object(bills, backend.spent)
+            elsewhere = sum(bills, Cost()) - backend.spent
     finally:
         if request.backend["name"] == "ionq":
             say(f"Spent on IonQ: {backend.spent}.")
         else:
-            say(f"Spent nothing. On IonQ this would have cost {backend.spent}.")
+            say(f"Spent nothing. On IonQ this would have cost {backend.spent + elsewhere}.")

@@ -1,0 +1,124 @@
+"""What Lightning adds to an epoch, and how soon the command answers."""
+
+import atexit
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import Case
+
+FEATURES = 8
+
+
+def _folder_with_table(rows: int) -> Path:
+    import numpy as np
+    import pandas as pd
+
+    folder = Path(tempfile.mkdtemp(prefix="qtorch-benchmark-"))
+    atexit.register(shutil.rmtree, folder)
+    x = np.random.default_rng(0).normal(size=(rows, FEATURES))
+    table = pd.DataFrame(x, columns=[f"x{k}" for k in range(FEATURES)])
+    table.assign(y=np.sin(x[:, 0]) + x[:, 1] * x[:, 2]).to_parquet(folder / "table.parquet")
+    return folder
+
+
+def _start(rows: int, architecture: str):
+    """The default model and recipe for a table, as `qtorch fit` makes them."""
+    from qtorch.training.command.options import Request
+    from qtorch.training.command.start import start_fit
+
+    folder = _folder_with_table(rows)
+    data = {"path": str(folder / "table.parquet"), "target": "y"}
+    return start_fit(Request(data=data, model={"architecture": architecture}), False), folder
+
+
+def lightning_epoch(rows: int, architecture: str):
+    """A whole fit of one epoch: making the Trainer, steps, validation, bar and checkpoints."""
+    import logging
+
+    from lightning.pytorch import Trainer
+
+    from qtorch.training import TableData, TableModule
+    from qtorch.training.keeper import RunKeeper, RunState
+    from qtorch.training.progress import EpochBar
+    from qtorch.training.run_folder import RunFolder
+
+    logging.disable(logging.INFO)
+    start, folder = _start(rows, architecture)
+    model, files = start.model, RunFolder(folder)
+
+    def epoch():
+        module = TableModule(model.network, model.recipe)
+        data = TableData(start.parts, model.recipe.batch_size)
+        keeper = RunKeeper(model, module, data, RunState(seed=0))
+        keeper.folder = files
+        quiet = {"logger": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+        trainer = Trainer(accelerator="cpu", max_epochs=1, callbacks=[keeper, EpochBar()], **quiet)
+        trainer.fit(module, data)
+
+    return epoch
+
+
+def bare_epoch(rows: int, architecture: str):
+    """The same steps and validation in a plain loop, which saves nothing."""
+    import torch
+
+    from qtorch.training.defaults import make_optimizer, training_loss
+
+    start, _ = _start(rows, architecture)
+    model, (x, y), (val_x, val_y) = start.model, start.parts["train"], start.parts["validation"]
+    optimizer = make_optimizer(model.network, model.recipe)
+
+    def epoch():
+        for batch in torch.randperm(len(x)).split(model.recipe.batch_size):
+            optimizer.zero_grad()
+            training_loss(model.network, x[batch], y[batch], model.recipe).backward()
+            optimizer.step()
+        torch.nn.functional.mse_loss(model.outputs(val_x), val_y)
+
+    return epoch
+
+
+def process(*args: str, folder: Path | None = None):
+    """A new Python process, from its start to its end."""
+    return partial(
+        subprocess.run, [sys.executable, *args], cwd=folder, check=True, capture_output=True
+    )
+
+
+def fit_command(rows: int, folder: Path | None = None):
+    """Reading a table, one step, the test, the baselines and every file."""
+    options = ("--data.path", "table.parquet", "--trainer.max_steps", "1")
+    return process("-m", "qtorch", "fit", *options, folder=folder or _folder_with_table(rows))
+
+
+def predict_command(rows: int):
+    """Opening a checkpoint and writing a prediction for each row."""
+    folder = _folder_with_table(rows)
+    fit_command(rows, folder)()
+    files = ("--ckpt_path", "qtorch_runs/run_1", "--data.path", "table.parquet")
+    return process("-m", "qtorch", "predict", *files, "--output", "out.csv", folder=folder)
+
+
+def cases() -> Iterable[Case]:
+    for architecture, rows in (("qsp-kan", 100_000), ("fourier-qnn", 100_000), ("qsp-kan", 10**6)):
+        contenders = {
+            "qtorch": partial(lightning_epoch, rows, architecture),
+            "bare loop": partial(bare_epoch, rows, architecture),
+        }
+        yield Case("A training epoch", f"{architecture}, {rows:,} rows", contenders)
+    starts = {
+        "import qtorch": (partial(process, "-c", "import qtorch"), "pass"),
+        "qtorch --help": (partial(process, "-m", "qtorch", "--help"), "pass"),
+        "qtorch fit --help": (partial(process, "-m", "qtorch", "fit", "--help"), "pass"),
+        "fit, one step, 2,000 rows": (partial(fit_command, 2000), "import lightning, pandas"),
+        "predict, 2,000 rows": (partial(predict_command, 2000), "import torch, pandas"),
+        "predict, 100,000 rows": (partial(predict_command, 100_000), "import torch, pandas"),
+    }
+    for row, (ours, imports) in starts.items():
+        contenders = {"qtorch": ours, "Python and libraries alone": partial(process, "-c", imports)}
+        yield Case("The command, from start to end", row, contenders)

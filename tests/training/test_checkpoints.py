@@ -1,0 +1,112 @@
+"""Checkpoints are plain data, are written whole, and open in every later release."""
+
+import pickle
+import pickletools
+import zipfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import qtorch
+from qtorch.layers.switching import quantum_layers
+from qtorch.training import UsageError, load
+from qtorch.training.checkpoint import write_checkpoint
+from tests.training.commands import refusal, stored, succeed, train
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
+
+
+class Touch:
+    """Unpickling this would create a file."""
+
+    def __reduce__(self):
+        return Path.touch, (Path("touched"),)
+
+
+def imported_names(path):
+    with zipfile.ZipFile(path) as archive:
+        pickled = archive.read(next(n for n in archive.namelist() if n.endswith("data.pkl")))
+    return {name for op, name, _ in pickletools.genops(pickled) if op.name == "GLOBAL"}
+
+
+def test_checkpoints_name_only_tensors_and_no_backend(houses):
+    run = train("runs", "--data.path", houses, "--trainer.max_epochs 1 --backend.shots 77")
+    for file in (run.best, run.last):
+        assert {name.split()[0] for name in imported_names(file)} <= {
+            "torch",
+            "torch._utils",
+            "collections",
+        }
+        assert stored(file)["format_version"] == 1
+        assert b"backend" not in file.read_bytes()
+        backends = {repr(layer.backend) for layer in quantum_layers(load(file).network)}
+        assert backends == {repr(qtorch.backends.Simulator())}
+
+
+def test_a_pickled_object_is_refused_unopened(regression):
+    torch.save(stored(regression.best) | {"extra": Touch()}, "bad.ckpt")
+    assert "not a qtorch checkpoint" in refusal("test --ckpt_path bad.ckpt")
+    assert not Path("touched").exists()
+
+
+@pytest.mark.parametrize("command", ["test", "fit --trainer.max_epochs 61"])
+def test_a_class_named_in_a_checkpoint_is_not_imported(regression, command, monkeypatch):
+    Path("named.py").write_text("open('touched', 'w').close()\nclass Model: ...\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    contents = stored(regression.last)
+    named = {"class_path": "named.Model"}
+    contents["hyper_parameters"] = {"_class_path": "named.Model", "network": named}
+    contents["run"]["trainer"] |= {"callbacks": [named], "default_root_dir": "touched"}
+    torch.save(contents, "named.ckpt")
+    succeed(command, "--ckpt_path named.ckpt")
+    contents["recipe"]["network"]["architecture"] = "named.Model"
+    torch.save(contents, "named.ckpt")
+    assert "named.Model" in refusal(command, "--ckpt_path named.ckpt")
+    assert not Path("touched").exists()
+
+
+def test_damaged_foreign_and_future_files_are_named_as_such(regression):
+    Path("cut.ckpt").write_bytes(regression.best.read_bytes()[:2000])
+    torch.save(torch.nn.Linear(1, 1).state_dict(), "linear.ckpt")
+    torch.save({"format_version": 1}, "empty.ckpt")
+    torch.save(stored(regression.best) | {"format_version": 2}, "future.ckpt")
+    messages = {
+        "cut": "damaged",
+        "linear": "another program",
+        "empty": "describe",
+        "future": "Upgrade",
+    }
+    for name, message in messages.items():
+        with pytest.raises(UsageError, match=message):
+            load(f"{name}.ckpt")
+
+
+def test_a_write_that_fails_leaves_the_older_file():
+    write_checkpoint({"value": 1}, Path("file.ckpt"))
+    with pytest.raises((AttributeError, pickle.PicklingError)):
+        write_checkpoint({"value": lambda: 2}, Path("file.ckpt"))
+    assert stored("file.ckpt") == {"value": 1}
+    assert [file.name for file in Path().iterdir()] == ["file.ckpt"]
+
+
+def test_loading_leaves_the_random_stream_alone(regression):
+    before = torch.get_rng_state()
+    load(regression.best)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("name", ["qsp-kan", "fourier-qnn", "bare-fourier-qnn", "solved-qsp-kan"])
+def test_a_checkpoint_of_format_1_still_predicts_what_it_did(name):
+    """The recorded predictions were written by the release that wrote the checkpoint."""
+    model = load(FIXTURES / f"{name}.ckpt")
+    predicted = model.predict(FIXTURES / "table.csv")
+    recorded = pd.read_csv(FIXTURES / f"{name}.predictions.csv")
+    pd.testing.assert_frame_equal(predicted, recorded, rtol=1e-4, atol=1e-4)
+
+
+def test_a_run_of_format_1_still_resumes():
+    options = ("--data.path", FIXTURES / "table.csv", "--trainer.max_epochs 42")
+    run = train("runs", "--ckpt_path", FIXTURES / "qsp-kan.last.ckpt", *options)
+    assert run.history.epoch.tolist() == list(range(1, 43))
