@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests: seeded, on one thread, and away from AWS."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,9 @@ OFFLINE = {
     "AWS_ACCESS_KEY_ID": "testing",
     "AWS_SECRET_ACCESS_KEY": "testing",
 }
-if not os.environ.get("QTORCH_TEST_REAL_IONQ"):
-    os.environ.update(OFFLINE)
+REAL_ENVIRONMENT = dict(os.environ)
+_journal = tempfile.TemporaryDirectory()
+os.environ.update(OFFLINE, QTORCH_JOURNAL=_journal.name)
 os.environ.update(OMP_NUM_THREADS="1", MPLBACKEND="agg")
 torch.set_num_threads(1)
 

@@ -1,10 +1,11 @@
 """What a benchmark is, and how one contender is measured."""
 
-import resource
+import re
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 Contender = Callable[[], Callable[[], object]]
 
@@ -41,6 +42,7 @@ class Measurement:
 def measure(contender: Contender, keep_result: bool) -> Measurement:
     """Measure in this process, which must be a fresh one for the memory figure to hold."""
     call = contender()
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of the set-up.
     before = _peak_megabytes()
     first, result = _timed(call)
     times = [_timed(call)[0]]
@@ -65,4 +67,4 @@ def _as_array(result: object) -> object:
 
 
 def _peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024

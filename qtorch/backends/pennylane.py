@@ -109,7 +109,7 @@ class PennyLane(Backend):
         if device.wires is not None and not set(range(circuit.num_wires)) <= set(device.wires):
             raise ValueError(
                 f"The circuit needs wires 0 to {circuit.num_wires - 1}, but the device has "
-                f"{list(device.wires)}. Give the device wires={circuit.num_wires}, or pass its name."
+                f"{list(device.wires)}. Give it wires={circuit.num_wires}, or pass its name."
             )
         if self.name.startswith("lightning."):
             device = _returning_arrays(device)

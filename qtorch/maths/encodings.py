@@ -1,4 +1,4 @@
-"""How a feature enters a Fourier circuit, and the frequencies that follow (paper 1, Sec. II-III)."""
+"""How a feature enters a Fourier circuit, and the frequencies that follow (paper 1, Sec. III)."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial

@@ -22,7 +22,7 @@ class PhaseMap(NamedTuple):
     """
 
     states: int
-    count: int
+    stages: int
     variables: Tensor
     slopes: Tensor
     offsets: Tensor
@@ -68,7 +68,7 @@ def phases(of: PhaseMap, values: Tensor, dtype: torch.dtype, stage: int | None =
     turns = torch.addcmul(offsets, values.index_select(-1, variables), slopes).frac().to(dtype)
     if stage is None and of.table is not None:
         return turns @ of.table
-    count = of.count if stage is None else 1
+    count = of.stages if stage is None else 1
     spectrum = turns.new_zeros(*turns.shape[:-1], count * of.states)
     spectrum = spectrum.index_add(-1, places, turns * (math.tau * of.states))
     return hadamard(spectrum.unflatten(-1, (count, of.states))).flatten(-2)

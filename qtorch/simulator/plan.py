@@ -15,6 +15,7 @@ where blocks depend on the weights alone and encodings on the inputs alone.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ def make_plan(trace: Trace, measured_wires: range) -> Plan:
 
     ends = [0, *encodings, len(stages) // 2 * 2]
     length = max(2, *np.diff(ends))
-    blocks = [stages[start + 1 : end + 1] for start, end in zip(ends, ends[1:], strict=False)]
+    blocks = [stages[start + 1 : end + 1] for start, end in pairwise(ends)]
     padded = [stage for block in blocks for stage in block + [[]] * (length - len(block))]
     return Plan(
         trace.num_wires,
@@ -113,7 +114,7 @@ def make_plan(trace: Trace, measured_wires: range) -> Plan:
 
 
 def _without_cnots(trace: Trace, anchor: int) -> tuple[list[_Rotation], list[int]]:
-    """The rotations, and each wire's final Z, in the basis that the circuit has at gate `anchor`."""
+    """The rotations, and each wire's final Z, in the circuit's basis at gate `anchor`."""
     z_masks = [1 << bit for bit in reversed(range(trace.num_wires))]
     x_masks = z_masks.copy()
 

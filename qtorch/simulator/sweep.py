@@ -114,7 +114,7 @@ class _Diagonals:
     def __init__(self, of: PhaseMap, values: Tensor, dtype: torch.dtype) -> None:
         self.of, self.values, self.dtype = of, values, dtype
         at_once = is_transformed() or (
-            values.shape[:2].numel() * of.count * of.states <= MAX_DIAGONAL_ENTRIES
+            values.shape[:2].numel() * of.stages * of.states <= MAX_DIAGONAL_ENTRIES
         )
         self.built = self._build(None).split(of.states, -1) if at_once else ()
         self.grads: list[Tensor] = []
