@@ -153,7 +153,7 @@ class TableCodec:
         """The table, the values of each encoder's column, and those of the targets if wanted."""
         inputs = [encoder.name for encoder in self.encoders]
         wanted = inputs + self.target_names * targets
-        table = read_table(source, options, Expected(wanted if self.named else (), self.named))
+        table = read_table(source, options, Expected(wanted, self.named))
         if table.separator == self.separator:
             table.usual_decimal = self.decimal
         found = self._find(table, wanted, notes)

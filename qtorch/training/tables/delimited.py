@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -47,8 +49,10 @@ def read_delimited(path: Path, options: TableOptions, expected: Expected) -> Tab
         # Found by reading again, since only messages need it.
         return f"line {next(islice(_rows(path, options, layout), record, None)).line}"
 
-    if len(columns[0]) and not is_numeric(columns[-1]) and _is_unclosed(columns[-1][-1].as_py()):
-        raise UsageError(f"{source}, {line(len(columns[0]) - 1)}: a quotation mark is not closed.")
+    for column in columns:
+        if (swallowing := _swallows_rows(column, layout)).any():
+            place = line(int(swallowing.argmax()))
+            raise UsageError(f"{source}, {place}: a quotation mark is not closed.")
     notes = list(layout.notes)
     kept = _data_rows(columns, layout, source, notes)
     if len(kept) < len(columns[0]):
@@ -70,8 +74,14 @@ def _open(path: Path, options: TableOptions) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(path), encoding=encoding, newline="")
 
 
-def _is_unclosed(last_cell: str) -> bool:
-    return "\n" in last_cell.strip() and last_cell.endswith("\n")
+def _swallows_rows(cells: pa.ChunkedArray, layout: Layout) -> np.ndarray:
+    """Which cells hold whole rows, as they do after a stray quotation mark."""
+    if is_numeric(cells) or not pc.any(pc.match_substring(cells, "\n")).as_py():
+        return np.zeros(len(cells), dtype=bool)
+    lines = np.asarray(pc.count_substring_regex(cells, r"\n[^\r\n]"))
+    # Prose has a space after its commas.
+    fields = np.asarray(pc.count_substring_regex(cells, rf"\Q{layout.separator}\E\S"))
+    return (lines > 0) & (fields >= lines * (layout.width - 1)) & (layout.separator != " ")
 
 
 def _read_columns(
@@ -79,33 +89,21 @@ def _read_columns(
 ) -> list[pa.ChunkedArray]:
     numeric = _plain_columns(layout, options)
     if layout.separator not in (" ", ONE_COLUMN) and f'{layout.separator} "' not in head:
-        # Reading plain numbers as such spares the memory of their text.
-        for attempt in (numeric, []) if numeric else ([],):
-            try:
-                stream = pa.input_stream(path)
-                return _parse(
-                    stream,
-                    layout.width,
-                    attempt,
-                    layout.separator,
-                    layout.skipped,
-                    options.encoding,
-                )
-            except pa.ArrowInvalid:
-                continue
+        with suppress(pa.ArrowInvalid):
+            return _parse(path, layout, numeric, options.encoding)
     mended = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
     csv.writer(mended).writerows(row.cells for row in _rows(path, options, layout))
     buffer = pa.py_buffer(mended.detach().getbuffer())
     if not buffer.size:
         return [pa.chunked_array([], pa.string())] * layout.width
-    return _parse(pa.BufferReader(buffer), layout.width, [], ",", 0, "utf-8")
+    return _parse(buffer, replace(layout, separator=",", skipped=0), numeric, "utf-8")
 
 
 def _plain_columns(layout: Layout, options: TableOptions) -> list[int]:
     """The columns that begin with plain numbers, if the decimal mark is surely a point."""
     rows = [row.cells for row in layout.rows if len(row.cells) == layout.width]
     cells = pa.chunked_array([[cell.strip() for row in rows for cell in row]], pa.string())
-    mark = options.decimal or decimal_mark(cells)
+    mark = options.decimal or decimal_mark(cells, agreed=True)
     if mark == "," or (mark is None and layout.separator == ";"):
         return []
     columns = enumerate(zip(*rows, strict=True))
@@ -113,27 +111,28 @@ def _plain_columns(layout: Layout, options: TableOptions) -> list[int]:
 
 
 def _parse(
-    stream: pa.NativeFile,
-    width: int,
-    numeric: Sequence[int],
-    separator: str,
-    skipped: int,
-    encoding: str,
+    source: Path | pa.Buffer, layout: Layout, numeric: Sequence[int], encoding: str
 ) -> list[pa.ChunkedArray]:
-    types = {str(position): pa.string() for position in range(width)}
+    """Read the `numeric` columns as numbers, which spares the memory of their text, if they are."""
+    types = {str(position): pa.string() for position in range(layout.width)}
     types.update({str(position): pa.float64() for position in numeric})
-    with stream:
-        return pyarrow.csv.read_csv(
-            stream,
-            pyarrow.csv.ReadOptions(
-                column_names=list(types),
-                skip_rows=skipped,
-                encoding=encoding.removesuffix("-sig"),
-                block_size=4 * _HEAD_CHARACTERS,
-            ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
-        ).columns
+    try:
+        with pa.input_stream(source) as stream:
+            return pyarrow.csv.read_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    column_names=list(types),
+                    skip_rows=layout.skipped,
+                    encoding=encoding.removesuffix("-sig"),
+                    block_size=2 * _HEAD_CHARACTERS,
+                ),
+                pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
+            ).columns
+    except pa.ArrowInvalid:
+        if not numeric:
+            raise
+    return _parse(source, layout, [], encoding)
 
 
 def _rows(path: Path, options: TableOptions, layout: Layout) -> Iterator[Record]:

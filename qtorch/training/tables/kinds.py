@@ -24,6 +24,7 @@ _QUANTITIES = {"x", "t", "n", "time", "step", "epoch", "day", "week", "month", "
 _QUANTITIES |= {"age", "size", "count", "depth", "distance", "dose", "rank", "period"}
 _REMARKS = {"comment", "comments", "note", "notes", "remark", "remarks", "description"}
 _FEW = 20
+_LAST_YEAR = 2200
 ROW_NUMBER = "a row number"
 
 
@@ -88,7 +89,7 @@ def _read_feature(
             if not is_identifier:
                 raise
         else:
-            if not (np.nan_to_num(values) % 1 == 0).all():
+            if (np.floor(values) < values).any():
                 return Column(name, "number", values, unit)
             if _numbers_the_rows(name, values[~np.isnan(values)], position):
                 return ROW_NUMBER
@@ -114,8 +115,8 @@ def kind_of(cells: pa.ChunkedArray) -> tuple[str, str]:
     text = sample(as_text(cells, figures=True).drop_null())
     if not len(text):
         return "text", ""
-    if matches(text, r"^0\d\d+$").any() and matches(text, r"^\d+$").all():
-        return "text", ""  # Codes such as 007.
+    if _are_codes(text):
+        return "text", ""
     unit = shared_unit(text)
     is_number = np.logical_or(*readings(without_unit(text, unit)))
     # Measurements in assorted units are numbers to correct, not text to leave out.
@@ -136,13 +137,23 @@ def kind_of(cells: pa.ChunkedArray) -> tuple[str, str]:
     return ("mixed", "") if regular or many else ("number", unit)
 
 
+def _are_codes(text: pa.ChunkedArray) -> bool:
+    """Whether digits are padded with zeros, as in 007, too regularly for that to be a slip."""
+    padded = matches(text, r"^0\d\d+$")
+    if not padded.any() or not matches(text, r"^\d+$").all():
+        return False
+    same_width = len(pc.unique(pc.utf8_length(text))) == 1
+    return bool(padded.mean() >= 0.2 or (same_width and padded.sum() >= 3))
+
+
 def _numbers_the_rows(name: str, values: np.ndarray, position: int) -> bool:
-    """Whether whole numbers are an index: unnamed and all different, or counting from 0 or 1."""
+    """Whether whole numbers are an index: unnamed and all different, or counting the rows."""
     if len(values) < 2:
         return False
     if name.startswith("Unnamed: ") and (position == 0 or name == "Unnamed: 0"):
         return len(np.unique(values)) > min(_FEW, len(values) - 1)
-    counts = values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    starts = values[0] in (0, 1) or (len(values) > _FEW and values[0] > _LAST_YEAR)
+    counts = starts and bool((np.diff(values) == 1).all())
     return counts and not _QUANTITIES.intersection(words(name))
 
 

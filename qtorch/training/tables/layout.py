@@ -191,25 +191,33 @@ def _find_start(
     row = rows[best]
     if options.header is not None:
         return (best, True) if options.header else (first, False)
-    by_name = known(row) == len(expected.names) > 0 and any(map(_is_word, expected.names))
+    is_complete = known(row) == len(expected.names) > 0
+    by_name = is_complete and expected.header and any(map(_is_word, expected.names))
     if by_name or 2 * words(row) > len(numeric) > 0:
         return best, True
     row = rows[first]
-    if known(row) == len(expected.names) > 1 or _numbers_the_columns(row, body, words(row) > 0):
+    if _numbers_the_columns(row, body, words(row) > 0):
         return first, True
     if not numeric:
         below = [other.cells for other in rows[first + 1 :] if len(other.cells) == width]
         repeats = sum(
             any(cells[p] == cell for cells in below) for p, cell in enumerate(row.cells[:width])
         )
-        return first, known(row) > 0 or (expected.header and 2 * repeats < width)
-    if words(row) and len(row.cells) == width:
+        return first, expected.header and (known(row) > 0 or 2 * repeats < width)
+    figures_match = known(row) == len(expected.names) > 1
+    if figures_match and expected.header:
+        return first, True
+    if (words(row) and len(row.cells) == width) or (figures_match and _has_fractions(body)):
         raise UsageError(
-            f"{source}, line {row.line}: {listing(_filled(row))} mixes words and numbers, so it "
-            "may be a header or a row with a typo. Pass --data.header true or false, or "
-            "--data.skip_rows if it is a title."
+            f"{source}, line {row.line}: {listing(_filled(row))} may be a header or a row of "
+            "data. Pass --data.header true or false, or --data.skip_rows if it is a title."
         )
     return first, False
+
+
+def _has_fractions(body: list[list[str]]) -> bool:
+    """Whether every row begins with something other than whole numbers."""
+    return all(any(not cell.strip().isdigit() for cell in cells[:2]) for cells in body)
 
 
 def _numbers_the_columns(row: Record, body: list[list[str]], has_words: bool) -> bool:
@@ -224,8 +232,7 @@ def _numbers_the_columns(row: Record, body: list[list[str]], has_words: bool) ->
     values = run(row.cells)
     if not values or any(run(cells) for cells in body):
         return False
-    fractions_below = all(any(not cell.strip().isdigit() for cell in cells[:2]) for cells in body)
-    return has_words or len(values) >= 6 or (values[:3] == [0, 1, 2] and fractions_below)
+    return has_words or len(values) >= 6 or (values[:3] == [0, 1, 2] and _has_fractions(body))
 
 
 def _fit_header(row: Record, below: list[Record], width: int, source: str) -> list[str]:

@@ -81,10 +81,8 @@ def _from_frame(frame: pd.DataFrame, options: TableOptions) -> Table:
         frame = frame.reset_index(named_levels)
     columns = []
     for _, series in frame.items():
-        try:
-            cells = pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            cells = pa.array(series.astype("str"), from_pandas=True)
+        is_plain = series.dtype.kind in "biufmM" and not isinstance(series.dtype, pd.SparseDtype)
+        cells = pa.array(series if is_plain else series.astype("str"), from_pandas=True)
         columns.append(pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells]))
     names = [str(name) for name in frame.columns]
     return _typed_table(source, names, columns, lambda row: f"index {quote(index[row])}", options)
