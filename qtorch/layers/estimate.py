@@ -19,7 +19,7 @@ _FREE_DEVICES = ("default.", "lightning.", "null.", "reference.", "braket.local.
 def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool = False) -> Cost:
     """What `model(x)` would cost on `backend`. Nothing is submitted, and the model is unchanged.
 
-    The model is run once with zeros in the place of measured values, so the estimate is the bill
+    The model is run once with placeholders for the measured values, so the estimate is the bill
     unless measured values decide which layers run, or a failed task is retried.
 
     Args:

@@ -39,6 +39,8 @@ class WholeCall:
         return self.replaced or type(self.module).forward.__get__(self.module)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.__call__)(*args, **kwargs)
         forward = self.__wrapped__
         if _inside_call.get() or Rehearsal.current() or not _has_planned_layers(self.module):
             return forward(*args, **kwargs)

@@ -122,7 +122,7 @@ def test_it_keeps_the_bill_and_an_optional_cap():
     layer = FourierQNN(1, backend=(device := IonQEmulator(max_cost=24.9)))
     for _ in range(3):
         layer(CURVE)
-    with pytest.raises(BudgetExceeded, match=r"\$24.90 of max_cost"):
+    with pytest.raises(BudgetExceeded, match=r"only \$0.00 of max_cost=\$24.90"):
         layer(CURVE)
     assert device.spent == Cost(24.9, 3, 3, 300)
 

@@ -217,3 +217,29 @@ def test_leaving_the_backend_gives_the_model_its_own_forward_again():
 def test_use_backend_works_without_a_with_block():
     use_backend(layer := FourierQNN(1), device := Exact())
     assert layer.backend is device
+
+
+def test_torch_func_transforms_are_refused_before_anything_is_spent():
+    layer = FourierQNN(1, backend=(device := Exact()))
+    with pytest.raises(RuntimeError, match=r"torch\.func"):
+        torch.vmap(layer)(torch.rand(3, 1))
+    assert not device.tasks
+
+
+def test_a_compiled_model_is_measured_and_billed_like_a_plain_one():
+    model, x = two_layers(), torch.rand(3, 1)
+    expected = model(x)
+    device = set_backend(model, Exact())
+    torch.testing.assert_close(torch.compile(model, backend="eager")(x), expected)
+    assert device.spent == estimate_cost(model, x, device)
+
+
+def test_the_rehearsal_passes_a_models_own_checks_on_its_values():
+    class Spread(nn.Module):
+        def forward(self, y):
+            return torch.distributions.Normal(y / y.std(0), y.abs()).mean
+
+    model, x = nn.Sequential(FourierQNN(1), Spread()), torch.rand(3, 1)
+    expected = model(x)
+    set_backend(model, Exact())
+    torch.testing.assert_close(model(x), expected, atol=1e-3, rtol=1e-3)

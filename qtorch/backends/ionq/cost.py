@@ -75,7 +75,7 @@ class BudgetExceeded(RuntimeError):
     def refusing(cls, cost: Cost, spent: float, max_cost: float) -> BudgetExceeded:
         """The error for a call of this cost on a backend that has spent so many dollars."""
         return cls(
-            f"This call would cost {cost}, but ${spent:,.2f} of max_cost=${max_cost:,.2f} is "
-            "spent, so it was not submitted. Raise max_cost, or use fewer shots, fewer rows or a "
-            "cheaper gradient; qtorch.estimate_cost prices a call for free."
+            f"This call would cost {cost}, but only ${max(max_cost - spent, 0):,.2f} of "
+            f"max_cost=${max_cost:,.2f} is left, so it was not submitted. Raise max_cost, or use "
+            "fewer shots, fewer rows or a cheaper gradient; qtorch.estimate_cost prices a call."
         )

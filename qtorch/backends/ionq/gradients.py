@@ -13,8 +13,8 @@ import numpy as np
 
 from qtorch.backends.ionq.packing import Batch, Packing
 
-# The length of SPSA's step in the space of angles. It shrinks the mean of the estimate by a
-# factor of at most cos(length / √k)^(k - 1) > 0.83, and a shorter one drowns in shot noise.
+# The length of SPSA's step in the space of k angles. On average it shrinks each Fourier term of
+# the gradient by no more than cos(length / √k)^(k - 1) > 0.83. A shorter one drowns in shot noise.
 _SPSA_LENGTH = 0.6
 
 

@@ -57,8 +57,7 @@ class Measurement:
         """The slots whose derivatives these gradients need and which are not yet measured."""
         circuit = self.packing.circuit
         fed = by_inputs & circuit.input_map.any(1) | by_weights & circuit.weight_map.any(1)
-        fed[list(self.derivatives)] = False
-        return np.flatnonzero(fed)
+        return np.setdiff1d(np.flatnonzero(fed), list(self.derivatives))
 
     def backward_cost(self, slots: np.ndarray) -> Cost:
         """The bill for the derivatives of these slots."""
@@ -144,4 +143,4 @@ def _needed_slots(node: Any) -> np.ndarray:
 
 def _is_reached(node: Any) -> bool:
     """Whether the running backward pass includes a node, asked as torch's multi-grad hook asks."""
-    return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    return node is not None and torch._C._will_engine_execute_node(node)

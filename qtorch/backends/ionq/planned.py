@@ -90,6 +90,13 @@ class PlannedBackend(Backend):
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
         """Plan, pay and measure. See `Backend.run`."""
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.run)(circuit, inputs, weights)
+        if torch._C._are_functorch_transforms_active():
+            raise RuntimeError(
+                f"torch.func transforms such as vmap and grad cannot run on {self!r}. Pass a batch "
+                "instead, and differentiate with torch.autograd, or use the default simulator."
+            )
         packing = self.packing(circuit)
         rows, copies, _ = inputs.shape
         if not rows * copies:
@@ -104,8 +111,8 @@ class PlannedBackend(Backend):
         if nodes is None or nodes.size > rows:
             return self._run_at(packing, inputs, weights)
         # In float64, so that the nodes that are measured are the nodes that are interpolated.
-        points = nodes.nodes().cpu().unsqueeze(1).expand(-1, copies, -1)
-        values = self._run_at(packing, points, weights.cpu().double())
+        points = nodes.nodes().to(inputs.device).unsqueeze(1).expand(-1, copies, -1)
+        values = self._run_at(packing, points, weights.double())
         return nodes.evaluate(values.to(inputs), inputs)
 
     def packing(self, circuit: Circuit) -> Packing:

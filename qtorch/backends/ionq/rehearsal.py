@@ -21,7 +21,7 @@ _current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
 
 
 class Rehearsal:
-    """Takes the place of measuring: notes what each circuit would cost, and answers zeros.
+    """Takes the place of measuring: notes what each circuit would cost, and makes up values.
 
     A bill depends on shapes and on which tensors need gradients, never on values.
     """
@@ -45,13 +45,16 @@ class Rehearsal:
             _current.reset(token)
 
     def note(self, measurement: Measurement, inputs: Tensor, weights: Tensor) -> Tensor:
-        """Add a measurement to the bill, and give zeros in the place of its values."""
+        """Add a measurement to the bill, and give placeholders for its values."""
         self.forward_costs[measurement.backend] += measurement.forward_cost
         zeros = connected_zeros(inputs, weights, measurement.packing.circuit.num_outputs)
-        if zeros.grad_fn is not None:
+        # Positive and unequal, so that the model may divide by them or by their spread.
+        ripple = torch.arange(zeros.numel(), device=zeros.device).sin().view_as(zeros)
+        values = zeros + (0.5 + 0.1 * ripple).to(zeros.dtype)
+        if values.grad_fn is not None:
             slots = measurement.unknown_slots(inputs.requires_grad, weights.requires_grad)
-            self._backward_costs[zeros.grad_fn] = measurement.backward_cost(slots)
-        return zeros
+            self._backward_costs[values.grad_fn] = measurement.backward_cost(slots)
+        return values
 
     def backward_cost(self, outputs: Iterable[Tensor]) -> Cost:
         """The bill for a backward pass from these tensors, found without running one."""
