@@ -89,7 +89,7 @@ class CoherentKAN(QSPCircuit):
             chain = half_chain(
                 [Rotation("Y", register.signal, t, controls) for t in angles.t()], signal
             )
-            body = Steps(circuit, chain, Hadamards(register.signal))
+            body: Step = Steps(circuit, chain, Hadamards(register.signal))
             if register.sign != register.signal:
                 body = _mixed(body, turns[0], register)
             circuit = Steps(gates.uniform(index, layer.slots), body)

@@ -125,10 +125,9 @@ class QSPLayer(SignalLayer):
 
     def _polynomials(self) -> tuple[bool, Tensor]:
         """The angles where the fast path can take them as they are, or else the coefficients."""
-        angles = self.angles
+        angles = working(self.angles)
         if not torch.is_grad_enabled() and not is_transformed() and angles.is_cpu:
-            return False, _remembered(self, working(angles))
-        angles = working(angles)
+            return False, _remembered(self, angles)
         if qsp.is_tabulated(angles.shape[1] - 1, self.signal, self.readout):
             return True, angles
         return False, qsp.coefficients(angles, self.signal, self.readout)

@@ -27,7 +27,7 @@ CIRCUITS = ("separate", "direct-sum", "qubitized")
 #: While one width is this narrow, a matrix product over edges beats a pass over every slot.
 _NARROW = 32
 #: The most entries for which the matrix of outputs by slots is built. Learned ones cost more.
-_DENSE_ENTRIES = {"hadamard": 64 * 64, "learned": 32 * 32}
+_DENSE_ENTRIES = {"hadamard": 128 * 128, "learned": 64 * 64}
 #: Shots are drawn for this many edges and rows at a time.
 _SAMPLES_AT_ONCE = 1 << 20
 

@@ -25,8 +25,8 @@ FAST_PATHS = {
     ),
     "kan-layer-edge": partial(qtorch.QSPKANLayer, 3, 2, 3, mixing="edge", readout="probability"),
     "kan-layer-learned": partial(qtorch.QSPKANLayer, 3, 2, 2, mixing="learned"),
-    "kan-layer-few-inputs": partial(qtorch.QSPKANLayer, 2, 65, 1),
-    "kan-layer-wide": partial(qtorch.QSPKANLayer, 17, 33, 1, mixing="learned"),
+    "kan-layer-few-inputs": partial(qtorch.QSPKANLayer, 2, 129, 1),
+    "kan-layer-wide": partial(qtorch.QSPKANLayer, 33, 33, 1, mixing="learned"),
     "fourier-nine-qubits": partial(qtorch.FourierQNN, 3, 2, repeats=3, depth=1),
 }
 

@@ -100,10 +100,11 @@ def test_the_papers_own_signal_has_a_parity_and_the_half_angle_has_none():
 
 
 def test_eq_10_and_11_as_printed_do_not_give_p():
-    phases, a = np.array([0.3, -0.7, 1.1, 0.4]), 0.6
+    phases, a = np.array([0.3, -0.7, 1.1, 0.4]), np.array([0.2, 0.6, 0.9])
     root = 1j * np.sqrt(1 - a * a)
-    hadamard_sum = np.prod([a * np.exp(1j * p) + root * np.exp(-1j * p) for p in phases[1:]])
-    assert abs(abs(hadamard_sum) - abs(unitary(phases, np.array([a]))[0, 0, 0])) > 0.1
+    summed = np.prod([a * np.exp(1j * p) + root * np.exp(-1j * p) for p in phases[1:]], 0)
+    # Not even up to a constant factor.
+    assert np.ptp(abs(summed / unitary(phases, a)[:, 0, 0])) > 0.1
 
 
 def test_small_angles_are_chebyshev_coefficients():
