@@ -41,6 +41,9 @@ class BackendOptions:
         interpolate: IonQ: false measures every row, not a few nodes.
         program_sets: IonQ: false sends each circuit as a task of its own.
         debias: IonQ: true turns on IonQ's error mitigation, which needs 2,500 shots.
+        journal: ionq: the folder that records tasks, so that none is paid for twice.
+        resume: ionq: false pays afresh for the tasks of an unfinished command.
+        s3_folder: ionq: where Braket puts results, as s3://bucket/prefix.
     """
 
     name: str = "simulator"
@@ -52,6 +55,9 @@ class BackendOptions:
     interpolate: bool | None = None
     program_sets: bool | None = None
     debias: bool | None = None
+    journal: str | None = None
+    resume: bool | None = None
+    s3_folder: str | None = None
 
 
 @dataclass(frozen=True)

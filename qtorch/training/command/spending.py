@@ -30,7 +30,9 @@ def make_backend(request: Request) -> Backend:
     settings: dict[str, Any] = dict(request.backend)
     name = settings.pop("name", "simulator")
     if name == "ionq-emulator":
-        return qtorch.backends.IonQEmulator(**settings)
+        # The command that is meant for IonQ can be rehearsed by changing the name alone.
+        local = {k: v for k, v in settings.items() if k not in ("journal", "resume", "s3_folder")}
+        return qtorch.backends.IonQEmulator(**local)
     if name == "ionq":
         if "max_cost" not in settings and not request.estimate_only:
             raise UsageError(
