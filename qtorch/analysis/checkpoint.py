@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qtorch.analysis.drawing import GUIDE, as_array, axes, label, legend, name_ticks
+from qtorch.analysis.drawing import GUIDE, as_array, axes, label, legend, name_ticks, whole_ticks
 from qtorch.checks import check_choice
 
 if TYPE_CHECKING:
@@ -34,8 +34,6 @@ def plot_learning_curves(history: Any, metric: str = "loss", *, ax: Axes | None 
         >>> plot_learning_curves({"train_loss": [3, 2, 1], "val_loss": [3, 2, 2]}).get_ylabel()
         'loss'
     """
-    from matplotlib.ticker import MaxNLocator
-
     table = getattr(history, "history", history)
     if not hasattr(table, "keys"):
         raise TypeError(
@@ -59,7 +57,7 @@ def plot_learning_curves(history: Any, metric: str = "loss", *, ax: Axes | None 
             drawn += values[known].tolist()
     if metric not in ("r2", "accuracy") and drawn and 0 < 10 * min(drawn) < max(drawn):
         ax.set_yscale("log")
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    whole_ticks(ax.xaxis)
     legend(ax, lines, [line.get_label() for line in lines])
     return label(ax, "epoch", _METRIC_NAMES.get(metric, metric))
 

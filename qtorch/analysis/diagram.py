@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qtorch.analysis.drawing import GUIDE, PLAIN, axes, shortened
+from qtorch.analysis.drawing import GUIDE, PLAIN, sheet, shortened
 from qtorch.analysis.graph import Band, bands
 from qtorch.analysis.models import Subject, names
 from qtorch.checks import check_count
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _ADDS, _SUBTRACTS = "#2166ac", "#d6604d"
 #: Sizes in inches on a figure of our own, which are also the units of the axes.
 _BAND, _BOX_WIDTH, _BOX_HEIGHT, _PITCH, _LETTER = 2.9, 0.8, 0.46, 0.54, 0.075
-_WIDEST_FIGURE = 16
 
 
 def plot_kan(
@@ -42,7 +41,7 @@ def plot_kan(
         x: Example inputs. By default a checkpoint's training rows, or uniform ones for a bare KAN.
         feature_names: By default, the columns of `x` or of the checkpoint.
         output_names: By default, the checkpoint's targets or classes.
-        max_nodes: The most nodes in a column. A column holds up to twice as many curves.
+        max_nodes: The most nodes in a column. A layer shows up to twice as many curves.
         ax: Where to draw. By default, on a new figure that grows with the network.
 
     Examples:
@@ -60,23 +59,22 @@ def plot_kan(
     height = _PITCH * max(2, *columns, *(len(band.curves) for band in layers))
     start, end = (0.25 + _LETTER * max(map(len, side)) for side in (left, right))
     width = _BAND * len(layers)
-    ax = axes(ax, (min(start + width + end, _WIDEST_FIGURE), height + 0.5))
-    heights = [_spaced(nodes, height) for nodes in columns]
-    for k, band in enumerate(layers):
-        _draw_band(ax, band, _BAND * k, heights[k], heights[k + 1], height)
-        _count(ax, _BAND * (k + 0.5), len(band.curves), band.total, "curves")
-        _count(ax, _BAND * k, len(band.sources), band.width, "nodes" if k else "inputs")
-    _count(ax, width, len(outputs), count, "outputs")
-    for k, column in enumerate(heights):
-        ax.scatter([_BAND * k] * len(column), column, s=45, color="0.15", zorder=4)
-    for place, align, side, column in [
-        (-0.12, "right", left, heights[0]),
-        (width + 0.12, "left", right, heights[-1]),
-    ]:
-        for name, level in zip(side, column, strict=True):
-            ax.text(place, level, name, ha=align, va="center", size=10, **PLAIN)
-    ax.set(xlim=(-start, width + end), ylim=(-0.3, height))
-    ax.set_axis_off()
+    with sheet(ax, start + width + end, height + 0.5, least_font=7) as ax:
+        heights = [_spaced(nodes, height) for nodes in columns]
+        for k, band in enumerate(layers):
+            _draw_band(ax, band, _BAND * k, heights[k], heights[k + 1], height)
+            _count(ax, _BAND * (k + 0.5), len(band.curves), band.total, "curves")
+            _count(ax, _BAND * k, len(band.sources), band.width, "nodes" if k else "inputs")
+        _count(ax, width, len(outputs), count, "outputs")
+        for k, column in enumerate(heights):
+            ax.scatter([_BAND * k] * len(column), column, s=45, color="0.15", zorder=4)
+        for place, align, side, column in [
+            (-0.12, "right", left, heights[0]),
+            (width + 0.12, "left", right, heights[-1]),
+        ]:
+            for name, level in zip(side, column, strict=True):
+                ax.text(place, level, name, ha=align, va="center", size=10, **PLAIN)
+        ax.set(xlim=(-start, width + end), ylim=(-0.3, height))
     return ax
 
 
@@ -97,6 +95,8 @@ def _draw_band(
 
     edge = left + (_BAND - _BOX_WIDTH) / 2
     reads, feeds = (weights / (abs(weights).max() or 1) for weights in (band.reads, band.feeds))
+    # Dense mixing would otherwise drown the curves in ink.
+    ink = min(1, np.sqrt(20 / max(abs(feeds).sum(), 1)))
     for k, level in enumerate(_spaced(len(band.curves), height)):
         values, onward = band.curves[k].curve()[1], feeds[k]
         if np.count_nonzero(onward) == 1 and onward.sum() < 0:
@@ -106,7 +106,7 @@ def _draw_band(
         for weight, start in zip(reads[k], before, strict=True):
             _line(ax, (left, edge), (start, level), weight * max(strength, 0.1) ** 2)
         for weight, end in zip(onward, after, strict=True):
-            _line(ax, (edge + _BOX_WIDTH, left + _BAND), (level, end), weight)
+            _line(ax, (edge + _BOX_WIDTH, left + _BAND), (level, end), ink * weight)
         corner = (edge, level - _BOX_HEIGHT / 2)
         ax.add_patch(Rectangle(corner, _BOX_WIDTH, _BOX_HEIGHT, fc="white", ec="0.6", zorder=2))
         shape = (values - (values.max() + values.min()) / 2) / max(np.ptp(values), 1e-9)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 GUIDE = "0.45"
+_WIDEST_FIGURE = 16
 #: Without this, matplotlib reads whatever lies between two dollar signs as a formula.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -26,6 +28,34 @@ def axes(
     import matplotlib.pyplot as plt
 
     return plt.figure(figsize=size, layout="constrained").add_subplot(projection=projection)
+
+
+@contextmanager
+def sheet(ax: Axes | None, width: float, height: float, least_font: float = 1) -> Iterator[Axes]:
+    """Blank axes for a drawing laid out in inches. In less room, its lettering shrinks with it."""
+    room = (
+        np.array([min(width, _WIDEST_FIGURE), height])
+        if ax is None
+        else ax.bbox.size / ax.figure.dpi
+    )
+    ax = axes(ax, (room[0], room[1]))
+    earlier = {*ax.texts, *ax.lines}
+    yield ax
+    zoom = min(1, *(room / (width, height)))
+    for text in set(ax.texts) - earlier:
+        text.set_fontsize(max(zoom * float(text.get_fontsize()), least_font))
+    for line in set(ax.lines) - earlier:
+        line.set(
+            markersize=zoom * line.get_markersize(), linewidth=zoom**0.5 * line.get_linewidth()
+        )
+    ax.set_axis_off()
+
+
+def whole_ticks(axis: Axis) -> None:
+    """Tick only round, whole numbers."""
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def label(ax: Axes, x: str, y: str) -> Axes:

@@ -135,6 +135,8 @@ def _chosen(
     best = [ranked[origin[ranked] == source][0] for source in sources]
     if edges is not None:
         best += [ranked[reaches.argmax()] for reaches in (edges[ranked] != 0).T]
-    useful = ranked[strengths[ranked] > 0][: 2 * max_nodes]
-    kept = list(dict.fromkeys(map(int, [*best, *useful])))[: 2 * max_nodes]
+    # Mixed activations have a line to every node, so of many it takes fewer to fill the picture.
+    most = max_nodes * (1 if edges is None and len(strengths) > 2 * max_nodes else 2)
+    useful = ranked[strengths[ranked] > 0][:most]
+    kept = list(dict.fromkeys(map(int, [*best, *useful])))[:most]
     return sorted(kept, key=lambda index: (origin[index], index))

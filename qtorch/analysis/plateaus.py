@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from qtorch.analysis.drawing import axes, label, legend
+from qtorch.analysis.drawing import axes, label, legend, whole_ticks
 from qtorch.analysis.harmonics import MAX_AMPLITUDES, check_size, gradients, random_weights
 from qtorch.analysis.models import fourier_layer
 from qtorch.checks import check_count
@@ -72,8 +72,6 @@ def plot_gradient_variance(
         >>> plot_gradient_variance(FourierQNN(1, repeats=n) for n in (1, 2, 3)).get_xlabel()
         'qubits'
     """
-    from matplotlib.ticker import MaxNLocator
-
     families = layers if isinstance(layers, Mapping) else {"": layers}
     curves = []
     for family in families.values():
@@ -86,5 +84,5 @@ def plot_gradient_variance(
     lines = [ax.semilogy(*zip(*points, strict=True), marker="o")[0] for points in curves]
     if families is layers:
         legend(ax, lines, families)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    whole_ticks(ax.xaxis)
     return label(ax, "qubits", "variance of the gradient")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pennylane as qml
 import torch
 from torch import Tensor, nn
 
-from qtorch.analysis.drawing import GUIDE, PLAIN, axes, shortened
+from qtorch.analysis.drawing import GUIDE, PLAIN, sheet, shortened
 from qtorch.analysis.models import names, network_of
 from qtorch.checks import check_count
 from qtorch.circuits.base import Circuit
@@ -90,7 +90,7 @@ def plot_circuit(
         ['RZ\\ntime', 'RZ\\n3 time']
     """
     most = check_count("max_gates", max_gates)
-    sheets = []
+    parts = []
     for k, owner in enumerate(
         [model] if isinstance(model, Circuit) else _owners(network_of(model))
     ):
@@ -103,23 +103,22 @@ def plot_circuit(
         else:
             measured = sorted({w for o in circuit.observables() for w in o.wires})
             symbols += [_Symbol((wire,), "⟨Z⟩", "0.88") for wire in measured]
-        sheets.append((title, circuit.num_wires, _lines(symbols, circuit.num_wires)))
-    if not sheets:
+        parts.append((title, circuit.num_wires, _lines(symbols, circuit.num_wires)))
+    if not parts:
         raise TypeError(f"{type(model).__name__} holds no quantum layer, so it has no circuit.")
 
-    ends = [line[-1][0] + 0.35 for *_, lines in sheets for line in lines]
-    width = max(*ends, *(_LETTER * len(title) for title, *_ in sheets))
-    height = sum(0.3 + len(lines) * (wires * _PITCH + 0.2) for _, wires, lines in sheets)
-    ax = axes(ax, (width + 0.45, height + 0.1))
-    top = 0.0
-    for title, wires, lines in sheets:
-        ax.text(-0.3, top + 0.15, title, size=9, va="center", **PLAIN)
-        top += 0.3
-        for line in lines:
-            _draw_line(ax, line, wires, top + _PITCH / 2)
-            top += wires * _PITCH + 0.2
-    ax.set(xlim=(-0.35, width), ylim=(height, 0))
-    ax.set_axis_off()
+    ends = [line[-1][0] + 0.35 for *_, lines in parts for line in lines]
+    width = max(*ends, *(_LETTER * len(title) for title, *_ in parts))
+    height = sum(0.3 + len(lines) * (wires * _PITCH + 0.2) for _, wires, lines in parts)
+    with sheet(ax, width + 0.45, height + 0.1) as ax:
+        top = 0.0
+        for title, wires, lines in parts:
+            ax.text(-0.3, top + 0.15, title, size=9, va="center", **PLAIN)
+            top += 0.3
+            for line in lines:
+                _draw_line(ax, line, wires, top + _PITCH / 2)
+                top += wires * _PITCH + 0.2
+        ax.set(xlim=(-0.35, width), ylim=(height, 0))
     return ax
 
 
@@ -149,7 +148,7 @@ def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Circuit,
     if not bare:
         needs = owner.resources()
         form = "coherent" if isinstance(owner, QSPKAN) else getattr(owner, "circuit", "separate")
-        title += f", {form}: {str(replace(needs, shots=0)).partition(' and ')[0]}"
+        title += f", {form}: {str(needs).partition(' and ')[0]}"
     return (
         circuit,
         title,
@@ -210,7 +209,9 @@ def _symbol(gate: Any, arguments: list[Tensor], inputs: list[str]) -> _Symbol:
     elif any(value.dim() for value in live):
         name = "ansatz"
     if not live:
-        angles = [f"{float(value):.2f}" for value in gate.data if np.ndim(value) == 0]
+        angles = [
+            f"{float(value):.2f}".replace("-", "−") for value in gate.data if np.ndim(value) == 0
+        ]
         return _Symbol(wires, "\n".join([name, *angles[:1]]), _FIXED)
     total = torch.stack([value.real.sum() for value in live]).sum()
     slopes = torch.autograd.grad(total, arguments, retain_graph=True, materialize_grads=True)[0]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.analysis.drawing import axes, label, name_ticks
+from qtorch.analysis.drawing import axes, label, name_ticks, whole_ticks
 from qtorch.analysis.harmonics import MAX_COEFFICIENTS, SMALLER, Harmonics, check_size
 from qtorch.analysis.models import check_index, fourier_layer, names
 from qtorch.maths.encodings import wavenumbers
@@ -157,8 +157,6 @@ def plot_spectrum(
         feature_names: A name for each of the layer's inputs.
         ax: Where to draw. By default, on a new figure.
     """
-    from matplotlib.ticker import MaxNLocator
-
     layer = fourier_layer(layer)
     output = check_index("output", output, layer.out_features)
     named = names("feature_names", feature_names, layer.in_features, "x")
@@ -170,7 +168,7 @@ def plot_spectrum(
     frequencies, half = result.frequencies.numpy(), len(result.frequencies) // 2
 
     ax = axes(ax)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    whole_ticks(ax.xaxis)
     if len(shown) == 1:
         stems = ax.stem(frequencies[half:], sizes[0][half:], basefmt=" ")
         stems.markerline.set_markersize(5 if half < 40 else 2)
@@ -178,7 +176,7 @@ def plot_spectrum(
         return label(ax, f"frequency in {shown[0]}", "|coefficient|")
     if len(shown) == sizes[0].ndim == 2:
         mesh = ax.pcolormesh(frequencies, frequencies, sizes[0].T, vmin=0, rasterized=True)
-        ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        whole_ticks(ax.yaxis)
         label(ax, *(f"frequency in {name}" for name in shown))
     else:
         rows = [
