@@ -18,6 +18,7 @@ BASE = pd.DataFrame({"a": RANDOM.normal(size=N), "y": RANDOM.normal(size=N)})
     ("name", "cells", "reason"),
     [
         ("no", np.arange(1, N + 1), "a row number"),
+        ("customer", np.arange(N) + 10_001, "a row number"),
         ("PassengerId", RANDOM.permutation(N) + 900, "an identifier"),
         ("Sample Number", np.arange(N) % 70, "an identifier"),
         ("tag", [f"N{n // 2}A" for n in range(N)], "an identifier"),
@@ -38,6 +39,8 @@ def test_useless_columns_are_left_out_with_a_note(name, cells, reason):
     ("name", "cells", "features"),
     [
         ("time", np.arange(N), ["time"]),
+        ("row", np.arange(N) % 28, ["row"]),
+        ("room", ["1A", "2A"] * 100, ["room=2A"]),
         ("price", RANDOM.permutation(N) * 3, ["price"]),
         ("refractive index", RANDOM.permutation(N), ["refractive index"]),
         ("store_id", np.arange(N) % 3, ["store_id=0", "store_id=1", "store_id=2"]),
@@ -80,6 +83,8 @@ def test_limits(monkeypatch):
     splits = fit_all(BASE.assign(a=towns))
     assert splits.codec.n_features == 64
     assert "'a' has 70 categories" in "".join(splits.notes)
+    many = pd.concat([BASE] * 15).assign(town=[f"town {n % 1000}" for n in range(15 * N)])
+    assert "'town' (too many categories)" in fit_all(many, "y").notes[-1]
     with pytest.raises(UsageError, match="200 different values in 200 rows"):
         fit_all(BASE, task="classification")
     monkeypatch.setattr(codec_module, "MAX_ENCODED_CELLS", 1000)

@@ -108,6 +108,15 @@ def test_options_settle_the_layout(tmp_path):
     assert_same_as_clean(path, separator=":", skip_rows=2, header=False)
 
 
+def test_headers_of_figures(tmp_path):
+    pair = FRAME[["mass", "yield"]].set_axis([0, 1], axis=1)
+    spectra = pd.DataFrame(np.sin(np.arange(8 * ROWS)).reshape(ROWS, 8), columns=np.arange(8) / 2)
+    assert len(fit_all(save(tmp_path, pair.to_csv())).train) == ROWS
+    assert len(fit_all(save(tmp_path, spectra.to_csv(index=False))).train) == ROWS
+    with pytest.raises(UsageError, match=r"--data\.header"):
+        prepare(save(tmp_path, pair.to_csv(index=False)))
+
+
 def test_a_header_of_years_is_a_header(tmp_path):
     path = save(tmp_path, "2020,site,2021,2022\n" + BODY)
     assert fit_all(path, header=True).codec.target_names == ["2022"]

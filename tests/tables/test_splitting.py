@@ -42,7 +42,7 @@ def test_repeats_stay_together_even_under_different_identifiers():
         set(part.positions % 100) for part in (splits.train, splits.val, splits.test)
     )
     assert len(train) + len(val) + len(test) == 100
-    assert "200 rows of 300 repeat" in "".join(splits.notes)
+    assert "repeated in 200 rows of 300" in "".join(splits.notes)
 
 
 def test_a_truth_table_is_split_by_rows():

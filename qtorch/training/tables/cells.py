@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # "None", "-" and "Na" are missing numbers but are real categories.
-MISSING_TEXT = ("", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N")
-MISSING_TEXT += ("NULL", "null")
-MISSING_FIGURES = (*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a.", ".")
-MISSING_FIGURES += ("-", "--", "–", "—")
+MISSING_TEXT = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"]
+MISSING_TEXT += ["NULL", "null"]
+MISSING_FIGURES = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a.", "."]
+MISSING_FIGURES += ["-", "--", "–", "—"]
 _SAMPLE_SIZE = 1000
 
 

@@ -20,9 +20,9 @@ _REWRITES = (
     (r"[-/., 年月日]+", " "),
     (r"^ | $", ""),
 )
-_CERTAIN_FORMATS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
-_CERTAIN_FORMATS += ("%Y %m", "%b %Y", "%m %Y")
-_ORDERED_FORMATS = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
+_CERTAIN_FORMATS = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
+_CERTAIN_FORMATS += ["%Y %m", "%b %Y", "%m %Y"]
+_ORDERED_FORMATS = {True: ["%d %m %Y", "%d %m %y"], False: ["%m %d %Y", "%m %d %y"]}
 _SHAPE = (
     rf"(?i)^(\d{{4}}\D\d\d?(\D\d\d?|$)|\d\d?[-/.] ?\d\d?[-/.] ?\d\d|\d\d?/\d{{4}}$|\d\d?:\d\d"
     rf"|.{{0,16}}{_MONTH}\W+\d)"
@@ -69,7 +69,7 @@ def parse_dates(text: pa.ChunkedArray) -> dict[bool, np.ndarray]:
     return result
 
 
-def _days(text: pd.Series, formats: tuple[str, ...]) -> np.ndarray:
+def _days(text: pd.Series, formats: list[str]) -> np.ndarray:
     days = np.full(len(text), np.nan)
     for spelling in formats:
         pending = np.isnan(days)

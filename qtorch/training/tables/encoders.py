@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import Categories, as_text, category_keys, spread
-from .kinds import Column
+from .kinds import MAX_CATEGORIES, Column
 from .names import counted, listing, quote
 from .numbers import parse_numbers
 from .table import Table
 
-MAX_CATEGORIES = 64
 # Each cycle of a date, and its length in days.
 _CYCLES = {"day": 1.0, "week": 7.0, "year": 365.2425}
 

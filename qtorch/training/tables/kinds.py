@@ -16,13 +16,14 @@ from .numbers import readings, shared_unit, without_unit
 from .table import Table
 
 _IDENTIFIER = re.compile(
-    r"(.* )?(id|uuid|guid)|id .*|index|idx|rownames?|row|level 0|nr|serial"
+    r"(.* )?(id|uuid|guid)|id .*|index|idx|rownames?|level 0|nr|serial"
     r"|(sample|record|row|case|serial|patient|customer|order|account|ticket|phone|subject)"
     r"( code)? (number|num|no|nr)"
 )
 _QUANTITIES = {"x", "t", "n", "time", "step", "epoch", "day", "week", "month", "year", "hour"}
 _QUANTITIES |= {"age", "size", "count", "depth", "distance", "dose", "rank", "period"}
 _REMARKS = {"comment", "comments", "note", "notes", "remark", "remarks", "description"}
+MAX_CATEGORIES = 64
 _FEW = 20
 _LAST_YEAR = 2200
 ROW_NUMBER = "a row number"
@@ -166,6 +167,9 @@ def _why_not_categories(name: str, categories: Categories, is_identifier: bool) 
     is_prose = np.average(spaces, weights=counts) >= 3 and levels > max(1, 0.15 * filled)
     if is_prose or (_REMARKS.intersection(words(name)) and levels > 0.05 * filled):
         return "free text"
-    if levels == filled or (levels > _FEW and (is_identifier or levels > 0.4 * filled)):
+    rows_each = filled / levels
+    if levels == filled or (levels > _FEW and rows_each < (10 if is_identifier else 2.5)):
         return "an identifier"
+    if np.sort(counts)[-MAX_CATEGORIES:].sum() < 0.1 * filled:
+        return "too many categories"
     return None

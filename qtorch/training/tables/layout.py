@@ -207,7 +207,8 @@ def _find_start(
     figures_match = known(row) == len(expected.names) > 1
     if figures_match and expected.header:
         return first, True
-    if (words(row) and len(row.cells) == width) or (figures_match and _has_fractions(body)):
+    maybe_numbered = (figures_match or row.cells == ["0", "1"]) and _has_fractions(body)
+    if maybe_numbered or (words(row) and len(row.cells) == width):
         raise UsageError(
             f"{source}, line {row.line}: {listing(_filled(row))} may be a header or a row of "
             "data. Pass --data.header true or false, or --data.skip_rows if it is a title."
@@ -223,16 +224,19 @@ def _has_fractions(body: list[list[str]]) -> bool:
 def _numbers_the_columns(row: Record, body: list[list[str]], has_words: bool) -> bool:
     """Whether a row is a header of figures: pandas' 0, 1, 2, or years or wavelengths."""
 
-    def run(cells: list[str]) -> list[int]:
-        values = [int(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}", cell.strip())]
+    def run(cells: list[str]) -> list[float]:
+        values = [float(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", cell)]
         steps = {after - before for before, after in pairwise(values)}
-        even = len(values) == sum(map(_is_figure, cells)) and len(steps) == 1 and min(steps) > 0
-        return values if even else []
+        orderly = (len(steps) == 1 or len(values) >= 10) and min(steps) > 0
+        return values if orderly and len(values) == sum(map(_is_figure, cells)) else []
 
     values = run(row.cells)
-    if not values or any(run(cells) for cells in body):
+    if not values or sum(len(run(cells)) == len(values) for cells in body) > len(body) / 2:
         return False
-    return has_words or len(values) >= 6 or (values[:3] == [0, 1, 2] and _has_fractions(body))
+    if has_words:
+        return all(value.is_integer() for value in values) or len(values) >= 6
+    from_pandas = row.cells[:3] in (["0", "1", "2"], ["", "0", "1"]) and _has_fractions(body)
+    return from_pandas or (len(values) >= 6 and not any(map(run, body)))
 
 
 def _fit_header(row: Record, below: list[Record], width: int, source: str) -> list[str]:

@@ -88,7 +88,12 @@ def stray_marks(text: pa.ChunkedArray, mark: str) -> np.ndarray:
 
 
 def shared_unit(text: pa.ChunkedArray) -> str:
-    """The unit typed after nine cells in ten or more, as the `kg` of `12 kg`, or nothing."""
+    """The unit typed after nine cells in ten or more, as the `kg` of `12 kg`, or nothing.
+
+    A few whole numbers with a suffix, such as 1A, 2A and 3A, are labels.
+    """
+    if len(pc.unique(text)) <= 12 and not matches(text, r"\d[.,]\d").any():
+        return ""
     found = pc.extract_regex(text, r"^[-+]?[\d.,]*\d\s*(?P<unit>[\pL°][\pL°/²³ ]{0,11})$")
     counts = pc.value_counts(pc.struct_field(found, "unit").drop_null())
     if len(counts) != 1 or counts[0]["counts"].as_py() < 0.9 * (len(text) - text.null_count):

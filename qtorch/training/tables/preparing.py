@@ -10,8 +10,8 @@ from qtorch.training.errors import UsageError
 
 from .cells import Categories
 from .codec import Rows, TableCodec, labelled_rows
-from .encoders import MAX_CATEGORIES, CategoryEncoder, Encoder, NumberEncoder, recode
-from .kinds import Column, read_features
+from .encoders import CategoryEncoder, Encoder, NumberEncoder, recode
+from .kinds import MAX_CATEGORIES, Column, read_features
 from .layout import Expected
 from .names import Selection, as_list, listing, quote, select
 from .options import DEFAULT_OPTIONS, TableOptions
@@ -155,9 +155,11 @@ def _fit_encoders(
             gaps.append(column.name)
     reasons = ", ".join(f"{quote(name)} ({why})" for name, why in list(left_out.items())[:30])
     reasons += f" and {len(left_out) - 30} more" if len(left_out) > 30 else ""
-    advice = "--data.numeric or --data.categorical keeps a column in"
+    remark = f"Left out: {reasons}."
+    if set(left_out.values()) - {"constant", "empty", "--data.ignore"}:
+        remark += " --data.numeric or --data.categorical keeps a column in."
     if not encoders:
-        cause = f"Left out: {reasons}. {advice}." if left_out else "Check --data.separator."
+        cause = remark if left_out else "Check --data.separator."
         raise UsageError(f"The table has no column to learn from besides the target. {cause}")
     for kind, title in (("category", "Categories"), ("date", "Dates")):
         if names := [encoder.name for encoder in encoders if encoder.kind == kind]:
@@ -165,5 +167,5 @@ def _fit_encoders(
     if gaps:
         notes.append(f"Missing values are imputed from the training rows in {listing(gaps)}.")
     if left_out:
-        notes.append(f"Left out: {reasons}. {advice}.")
+        notes.append(remark)
     return encoders, values

@@ -49,11 +49,11 @@ def _from_file(path: Path, options: TableOptions, expected: Expected) -> Table:
             beside = [file.name for file in path.parent.glob("*") if file.is_file()]
             hint = near_names(path.name, beside) or f"The current folder is {Path.cwd()}."
             raise UsageError(f"There is no file {path}. {hint}")
-        if suffix in PARQUET_SUFFIXES:
-            return _from_parquet(path, options)
         if not path.is_file():
             kind = "a folder" if path.is_dir() else "not a regular file"
             raise UsageError(f"{path} is {kind}. Give the path of a CSV or Parquet file.")
+        if suffix in PARQUET_SUFFIXES:
+            return _from_parquet(path, options)
         if suffix in OTHER_FORMATS:
             raise UsageError(f"{path} is a {suffix} file. Save the table as CSV or Parquet.")
         return read_delimited(path, options, expected)
@@ -62,9 +62,9 @@ def _from_file(path: Path, options: TableOptions, expected: Expected) -> Table:
 
 
 def _from_parquet(path: Path, options: TableOptions) -> Table:
-    dataset = pyarrow.parquet.ParquetDataset(path)
-    check_width(len(dataset.schema), str(path))
-    stored = dataset.read()
+    with pyarrow.parquet.ParquetFile(path) as file:
+        check_width(len(file.schema_arrow), str(path))
+        stored = file.read()
     # pandas stores an index after the columns, where it would pass for the target.
     index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     names = sorted(stored.column_names, key=lambda name: name not in index)

@@ -73,7 +73,7 @@ def _groups(features: Iterable[np.ndarray], targets: np.ndarray, notes: list[str
     groups, distinct = pd.factorize(hashes)
     if len(distinct) == rows:
         return groups
-    repeats = f"{counted(rows - len(distinct), 'row')} of {rows:,} repeat an earlier row"
+    repeats = f"Earlier rows are repeated in {counted(rows - len(distinct), 'row')} of {rows:,}"
     if len(distinct) < min(_MIN_GROUPS, max(rows / 2, 10)):
         notes.append(f"{repeats}. Too few differ to keep repeats on one side of the split.")
         return np.arange(rows)
