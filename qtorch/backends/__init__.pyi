@@ -1,9 +1,12 @@
 from .base import Backend as Backend
 from .ionq.cost import BudgetExceeded as BudgetExceeded
 from .ionq.cost import Cost as Cost
+from .ionq.device import DeviceLimitError as DeviceLimitError
 from .ionq.device import DeviceSpec as DeviceSpec
+from .ionq.emulator import IonQEmulator as IonQEmulator
+from .ionq.faults import ServiceError as ServiceError
+from .ionq.faults import TaskFailed as TaskFailed
+from .ionq.hardware import IonQ as IonQ
 from .ionq.planned import PlannedBackend as PlannedBackend
 from .pennylane import PennyLane as PennyLane
 from .simulator import Simulator as Simulator
-from .ionq.device import DeviceLimitError as DeviceLimitError
-from .ionq.emulator import IonQEmulator as IonQEmulator

@@ -1,0 +1,183 @@
+"""Requests to Amazon Braket, through its PennyLane plugin and its SDK.
+
+The plugin supplies the device and translates the circuits. Its own `execute` is not used, because
+it cannot be given a client token, resubmits tasks that are still queued, pads idle wires with a
+gate that IonQ rejects and keeps no ARN of a program set. Tasks go to the SDK one by one instead.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import boto3
+import pennylane as qml
+from botocore.config import Config
+from braket.aws import AwsDevice, AwsSession
+from braket.device_schema import DeviceActionType
+from braket.error_mitigation import Debias
+from braket.pennylane_plugin import BraketAwsQubitDevice
+from braket.program_sets import ProgramSet
+
+from qtorch.backends.ionq.device import PRESETS, DeviceLimitError, DeviceSpec
+from qtorch.backends.ionq.faults import ServiceError, patiently
+from qtorch.backends.ionq.processes import ddp_rank
+from qtorch.backends.ionq.program import Program, Task
+
+_OPERATIONS = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "zz": qml.IsingZZ, "cnot": qml.CNOT}
+_client_token: ContextVar[str] = ContextVar("client_token")
+
+
+class Session(AwsSession):
+    """A session in which creating the same task twice creates it once."""
+
+    @classmethod
+    def for_arn(cls, arn: str) -> Session:
+        """A session in the region of a device or task. In any other the SDK would replace it."""
+
+        def connect() -> Session:
+            boto_session = boto3.Session(region_name=arn.split(":")[3])
+            # `patiently` must see every attempt, to know whether a task may have been created.
+            return cls(boto_session, config=Config(retries={"total_max_attempts": 1}))
+
+        return patiently("connect to AWS", connect)
+
+    def create_quantum_task(self, **request: Any) -> str:
+        return super().create_quantum_task(clientToken=_client_token.get(), **request)
+
+    def retrieve_s3_object_body(self, s3_bucket: str, s3_object_key: str) -> str:
+        # The SDK builds a resource for each object, which is slow and not safe between threads.
+        return (
+            self.s3_client.get_object(Bucket=s3_bucket, Key=s3_object_key)["Body"].read().decode()
+        )
+
+
+class Connection:
+    """One process's link to a device. It holds credentials, so it is never pickled."""
+
+    def __init__(self, arn: str, s3_folder: str | None) -> None:
+        self.arn, self.name = arn, arn.rsplit("/")[-1]
+        self._s3_folder = s3_folder or os.getenv("AMZN_BRAKET_TASK_RESULTS_S3_URI")
+        self.session = Session.for_arn(arn)
+        try:
+            self._device = patiently(f"look up {self.name}", lambda: AwsDevice(arn, self.session))
+        except ValueError as error:
+            raise DeviceLimitError(
+                f"Braket has no device {self.name!r} ({error}). Use device='Forte-1' or "
+                "'Forte-Enterprise-1'."
+            ) from None
+        self.spec = _read_spec(self.name, self._device)
+
+    def refresh(self) -> None:
+        """Read the status and prices again: a backend can live for weeks."""
+        patiently(f"look up {self.name}", self._device.refresh_metadata)
+        self.spec = _read_spec(self.name, self._device)
+
+    def require_online(self) -> None:
+        """Refuse to create tasks that the device would reject."""
+        if self._device.status == "OFFLINE":
+            raise ServiceError(
+                f"{self.name} is offline and accepts no tasks. Try later, or use another device."
+            )
+
+    def key(self, task: Task) -> str:
+        """What two tasks share exactly when one can stand for the other.
+
+        DDP ranks send equal tasks. Each must get its own back, or a resumed fit takes other steps.
+        """
+        where = self.session.braket_client.meta.endpoint_url, self.arn, *self._folder, ddp_rank()
+        digest = hashlib.sha256(repr((*where, task.shots, task.debias)).encode())
+        for program in task.programs:
+            gates = [(g.name, *map(int, g.wires), float(g.angle or 0)) for g in program.gates]
+            digest.update(repr(gates).encode())
+        return digest.hexdigest()
+
+    def create(self, task: Task, token: str) -> str:
+        """The ARN of the task with this token, which is created unless it exists."""
+        circuits = [self._translate(program) for program in task.programs]
+        work = circuits[0] if len(circuits) == 1 else ProgramSet(circuits, task.shots)
+        _client_token.set(token)
+        return patiently(
+            f"create a task on {self.name}",
+            lambda: self._device.run(
+                work,
+                self._folder,
+                shots=task.shots * len(circuits),
+                device_parameters={"errorMitigation": Debias()} if task.debias else None,
+            ),
+            patience=10,
+        ).id
+
+    @cached_property
+    def _folder(self) -> tuple[str, str]:
+        if self._s3_folder:
+            bucket, _, prefix = self._s3_folder.removeprefix("s3://").partition("/")
+            return bucket, prefix.strip("/") or "tasks"
+        try:
+            return patiently("prepare Braket's S3 bucket", self.session.default_bucket), "tasks"
+        except ValueError:
+            raise ServiceError(
+                "The name of Braket's default S3 bucket is taken by another account. Pass "
+                "s3_folder='s3://amazon-braket-NAME/FOLDER'."
+            ) from None
+
+    @cached_property
+    def _plugin(self) -> BraketAwsQubitDevice:
+        return patiently(
+            f"look up {self.name}",
+            lambda: BraketAwsQubitDevice(
+                self.spec.qubits,
+                self.arn,
+                aws_session=self.session,
+                parametrize_differentiable=False,
+            ),
+        )
+
+    def _translate(self, program: Program) -> Any:
+        with qml.QueuingManager.stop_recording():
+            operations = [
+                _OPERATIONS[name](*([] if angle is None else [angle]), wires=wires)
+                for name, wires, angle in program.gates
+            ]
+            return self._plugin.apply(operations, apply_identities=False)
+
+
+def _read_spec(name: str, device: AwsDevice) -> DeviceSpec:
+    if device.status == "RETIRED":
+        raise DeviceLimitError(
+            f"{name} is retired and runs no tasks. Use a current device, such as 'Forte-1', or "
+            "IonQEmulator."
+        )
+    facts = device.properties
+    if facts is None or DeviceActionType.OPENQASM not in facts.action:
+        raise DeviceLimitError(
+            f"Braket's description of {name} cannot be read, so its limits and prices are "
+            "unknown. Upgrade amazon-braket-schemas."
+        )
+    price = facts.service.deviceCost
+    if price is None or price.unit != "shot" or not 0 < price.price < math.inf:
+        raise DeviceLimitError(
+            f"Braket gives no price per shot for {name} (it gives {price}), so max_cost cannot be "
+            "enforced and nothing is submitted. Use another device."
+        )
+    sets = facts.action.get(DeviceActionType.OPENQASM_PROGRAM_SET)
+    schemes = getattr(getattr(facts, "provider", None), "errorMitigation", None) or {}
+    debias = [needs.minimumShots for kind, needs in schemes.items() if kind.__name__ == "Debias"]
+    gates = facts.action[DeviceActionType.OPENQASM].supportedOperations
+    return DeviceSpec(
+        name=name,
+        qubits=facts.paradigm.qubitCount,
+        gates=frozenset(gate.lower() for gate in gates),
+        min_shots=facts.service.shotsRange[0],
+        max_shots=facts.service.shotsRange[1],
+        # The reply holds neither the gate limit nor the task fee, which is the same on every QPU.
+        task_price=PRESETS["Forte-1"].task_price,
+        shot_price=price.price,
+        set_programs=sets.maximumExecutables if sets else 1,
+        set_shots=sets.maximumTotalShots if sets else facts.service.shotsRange[1],
+        debias_shots=min(debias, default=None),
+    )

@@ -1,0 +1,95 @@
+"""What can go wrong at AWS: which faults are waited out, and what the others mean."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_THROTTLED = {"ThrottlingException", "Throttling", "TooManyRequestsException", "SlowDown"}
+_BAD_CREDENTIALS = {
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "IncompleteSignatureException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
+_SIGN_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE to a profile that works."
+_LONGEST_PAUSE = 5.0
+
+
+class ServiceError(RuntimeError):
+    """AWS refused a request or could not be reached, or the journal cannot be used."""
+
+    #: AWS's name for the refusal, if it was one.
+    code = ""
+
+
+class TaskFailed(ServiceError):
+    """A task failed, was cancelled or returned a malformed result. The message names its ARN."""
+
+
+class Refused(ServiceError):
+    """AWS answered a request with a refusal, so the request had no effect."""
+
+
+def patiently(action: str, request: Callable[[], T], patience: float = 3.0) -> T:
+    """Make a request that is safe to repeat, and explain its failure in plain words.
+
+    Throttling is waited out however long it lasts. Botocore's errors are never chained, and those
+    about credentials are never quoted, because they can hold parts of a key.
+
+    Args:
+        action: What the request does, to follow "could not".
+        request: The call to the SDK.
+        patience: Seconds for which to outlast lost connections and server errors.
+    """
+    from botocore import exceptions as boto
+
+    lost = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
+    pause, outage = 0.05, 0.0
+    while True:
+        try:
+            return request()
+        except boto.ClientError as error:
+            code = error.response.get("Error", {}).get("Code", "")
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
+            trouble = None if code in _THROTTLED or status == 429 else code
+            if trouble is not None and status < 500:
+                message = error.response.get("Error", {}).get("Message", "")
+                # After a lost reply, a refusal says nothing about the request before it.
+                refusal = (ServiceError if outage else Refused)(_explain(action, code, message))
+                refusal.code = code
+                raise refusal from None
+        except lost as error:
+            trouble = type(error).__name__
+        except boto.BotoCoreError as error:
+            raise ServiceError(
+                f"Could not {action}: no usable AWS credentials or settings were found "
+                f"({type(error).__name__}). {_SIGN_IN}"
+            ) from None
+        if trouble is not None:
+            if outage >= patience:
+                raise ServiceError(
+                    f"Could not {action}: AWS is not answering ({trouble}). Check the network "
+                    "and try again."
+                )
+            outage += pause
+        time.sleep(pause)
+        pause = min(1.5 * pause, _LONGEST_PAUSE)
+
+
+def _explain(action: str, code: str, message: str) -> str:
+    if code in _BAD_CREDENTIALS:
+        return f"Could not {action}: the AWS credentials are wrong or expired ({code}). {_SIGN_IN}"
+    if code.startswith("AccessDenied"):
+        return (
+            f"Could not {action}: these AWS credentials lack permission ({message}). Attach the "
+            "IAM policy AmazonBraketFullAccess or the smaller one in qtorch's IonQ guide, and "
+            "enable third-party devices in the Braket console."
+        )
+    return f"Could not {action}: {message} ({code})."

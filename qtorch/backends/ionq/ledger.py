@@ -1,0 +1,177 @@
+"""A backend's budget, kept in the journal so that every copy and process draws on the same one."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from qtorch.backends.ionq import runs
+from qtorch.backends.ionq.cost import BudgetExceeded, Cost
+from qtorch.backends.ionq.faults import ServiceError
+from qtorch.backends.ionq.journal import FOLDER_VARIABLE, Entry, Journal, Records, Run
+from qtorch.backends.ionq.processes import Process, ddp_job, on_further_node
+
+
+def _new_id() -> str:
+    return str(uuid.uuid4())
+
+
+@dataclass
+class Call:
+    """Tasks that count as delivered together, or else are all picked up again."""
+
+    name: str = field(default_factory=_new_id)
+    process: Process = field(default_factory=Process.current)
+    has_reserved: bool = False
+
+
+@dataclass
+class Claim:
+    """A call's hold on one entry of the journal."""
+
+    token: str
+    entry: Entry
+    resumed: bool = False
+
+
+class Ledger:
+    """Reserves money before tasks are created, and finds the tasks that are already paid for."""
+
+    def __init__(self, journal: Journal, device: str, max_cost: float, resume: bool) -> None:
+        self.journal, self.device, self.max_cost, self.resume = journal, device, max_cost, resume
+        self._begin_run()
+        self._origin = self._run
+        # Remembered here too, so that losing the journal does not refill the budget.
+        self._charges: dict[str, Cost] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self._process.is_alive():
+            self._begin_run()
+
+    def spent(self) -> Cost:
+        """Everything reserved so far."""
+        records = self.journal.read()
+        return self._total(records, self._enrol(records))
+
+    def check(self, cost: Cost) -> None:
+        """Refuse a cost that cannot fit, even if it picks up all that is waiting for it."""
+        records = self.journal.read()
+        run = self._enrol(records)
+        waiting = filter(self._is_free, runs.charged_to(records, run.budget).values())
+        credit = sum((entry.cost for entry in waiting), Cost())
+        self._require(records, run, cost, credit.dollars)
+
+    def reserve(self, call: Call, wanted: Sequence[tuple[str, Cost]]) -> list[Claim]:
+        """Claim an entry for every key, or raise `BudgetExceeded` and claim none.
+
+        A key that an interrupted run left behind is picked up, along with that run's spending.
+        """
+        if on_further_node() and self.journal.is_default:
+            raise ServiceError(
+                "The machines of a DDP job share max_cost through the task journal. Pass journal= "
+                f"a folder that they all mount, or set {FOLDER_VARIABLE} to one."
+            )
+        call.has_reserved = True
+        with self.journal.edit() as records:
+            run = self._enrol(records)
+            waiting = self._waiting(records, {key for key, _ in wanted})
+            claims, fresh = [], {}
+            for key, cost in wanted:
+                if waiting[key]:
+                    claim = waiting[key].pop()
+                    runs.merge(records, run, records.runs[claim.entry.run])
+                else:
+                    order = len(records.entries) + len(fresh)
+                    entry = Entry(key, order, self._run, cost.dollars, cost.circuits, cost.shots)
+                    claim = Claim(_new_id(), entry)
+                    fresh[claim.token] = entry
+                claim.entry.run, claim.entry.state = self._run, "open"
+                claim.entry.call, claim.entry.holder = call.name, call.process
+                claims.append(claim)
+            self._require(records, run, sum((entry.cost for entry in fresh.values()), Cost()))
+            records.entries |= fresh
+        return claims
+
+    def replace(self, failed: Claim) -> Claim:
+        """Give up a task and reserve its retry in one step, or raise `BudgetExceeded`."""
+        retry = Claim(_new_id(), replace(failed.entry, arn=None, retry_of=failed.entry.arn))
+        retry.entry.downloaded = False
+        with self.journal.edit() as records:
+            self._require(records, self._enrol(records), retry.entry.cost)
+            records.entries[failed.token] = replace(failed.entry, state="failed")
+            records.entries[retry.token] = retry.entry
+        return retry
+
+    def update(self, claim: Claim, **changes: Any) -> None:
+        """Record news about a task."""
+        claim.entry = replace(claim.entry, **changes)
+        self.journal.amend(claim.token, claim.entry)
+
+    def finish(self, call: Call, error: BaseException | None) -> None:
+        """End a call. After an error its tasks wait for whoever asks for them next."""
+        if not call.has_reserved and (error is None or not self.journal.path.exists()):
+            return
+        with self.journal.edit() as records:
+            run = self._enrol(records)
+            own = [entry for entry in records.entries.values() if entry.run == self._run]
+            used = [entry for entry in own if entry.call == call.name and entry.state == "open"]
+            for entry in used:
+                entry.call = entry.holder = None
+            if error is None:
+                for entry in used + [entry for entry in own if entry.state == "stranded"]:
+                    entry.state = "delivered"
+            elif used or not isinstance(error, Exception):
+                runs.strand(records, run)
+            self._total(records, run)
+
+    def _begin_run(self) -> None:
+        self._run, self._process, self._made = _new_id(), Process.current(), time.time()
+        runs.end_at_exit(self.journal.path.parent, self._process)
+
+    def _enrol(self, records: Records) -> Run:
+        new = Run(self._run, self._origin, f"{self.device} ${self.max_cost}", self._process)
+        run = records.runs.setdefault(self._run, new)
+        for other in records.runs.values():
+            if other.origin == self._origin:
+                runs.merge(records, run, other)
+        if job := ddp_job():
+            run.job = job
+            runs.join_ranks(records, run, self._made)
+        runs.notice_kills(records, run)
+        return run
+
+    def _waiting(self, records: Records, keys: set[str]) -> dict[str, list[Claim]]:
+        """The entries that can be picked up for each key, the earliest last."""
+        waiting = defaultdict(list)
+        for token, entry in sorted(records.entries.items(), key=lambda item: -item[1].order):
+            allowed = self.resume or entry.run == self._run
+            if entry.key in keys and allowed and self._is_free(entry):
+                waiting[entry.key].append(Claim(token, entry, resumed=True))
+        return waiting
+
+    def _is_free(self, entry: Entry) -> bool:
+        if entry.state == "open":
+            return entry.holder is None or not entry.holder.is_alive()
+        return entry.state == "stranded" and entry.run != self._run
+
+    def _total(self, records: Records, run: Run) -> Cost:
+        entries = runs.charged_to(records, run.budget)
+        self._charges = self._charges | {token: entry.cost for token, entry in entries.items()}
+        return sum(self._charges.values(), Cost())
+
+    def _require(self, records: Records, run: Run, cost: Cost, credit: float = 0.0) -> None:
+        remembered = self._charges
+        spent = self._total(records, run)
+        needed = cost - Cost(credit)
+        if needed.dollars > 0 and (spent + needed).dollars > self.max_cost:
+            # A refused call resumes nothing, so it inherits no spending.
+            self._charges = remembered
+            refusal = BudgetExceeded.refusing(cost, spent.dollars, self.max_cost)
+            if any(r.budget == run.budget and r.ended is not None for r in records.runs.values()):
+                refusal.add_note("That includes the spending of the run that this one continues.")
+            raise refusal
