@@ -41,6 +41,14 @@ class TableModule(LightningModule):
         self._peaks: list[tuple[dict[str, Any], float]] = []
         self._factor = 1.0
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning notes each hook's name here, some 45 times a step. nn.Module's search for
+        # parameters and buffers in those assignments is a large part of the Trainer's overhead.
+        if name == "_current_fx_name":
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x)
 
