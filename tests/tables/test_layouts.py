@@ -60,6 +60,7 @@ SAME_TABLE = {
     "files joined": with_line(HEADER),
     "totals": CLEAN + "Total,,180.5,3.2\n",
     "letter case": CLEAN.replace("north", "North", 3),
+    "full stops": CLEAN.replace("north", "north.", 3),
 }
 
 

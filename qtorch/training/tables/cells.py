@@ -51,11 +51,12 @@ def spread(values: np.ndarray, codes: np.ndarray, missing: object) -> np.ndarray
 
 
 def category_keys(labels: pa.Array) -> pa.Array:
-    """The labels without the differences of spacing, case and Unicode form that mean nothing.
+    """The labels without differences of spacing, case, Unicode form or a closing full stop.
 
     Labels of one or two letters keep their case: `a` and `A`, or `Aa` and `AA`, tend to differ.
     """
     keys = pc.replace_substring_regex(pc.utf8_normalize(labels, "NFKC"), r"\s+", " ")
+    keys = pc.replace_substring_regex(keys, r"(\pL)\.$", r"\1")
     return pc.if_else(pc.greater(pc.utf8_length(keys), 2), pc.utf8_lower(keys), keys)
 
 
