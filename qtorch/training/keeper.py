@@ -92,13 +92,13 @@ class RunKeeper(Checkpoint):
 
     def restore(self, trainer: Trainer) -> None:
         """Make the trainer count on from the state."""
-        epochs = trainer.fit_loop.epoch_progress.current
+        epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.processed = epochs.completed = self.state.epoch
         optimization = trainer.fit_loop.epoch_loop.automatic_optimization
         optimization.optim_progress.optimizer.step.total.completed = self.state.step
         if self.state.batch:
             # The rest of an interrupted epoch is shorter than the epochs after it.
-            trainer.reload_dataloaders_every_n_epochs = 1
+            trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.state.random_state is not None:

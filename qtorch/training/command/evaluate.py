@@ -54,8 +54,7 @@ def outputs_by_trainer(
     """The outputs for every row, in order, in the first process. The others get None."""
     if not len(x):
         return model.outputs(x)
-    parts = {"predict": (x,)}
-    trainer, module, data = _assemble(make_trainer, model, backend, parts)
+    trainer, module, data = _assemble(make_trainer, model, backend, {"predict": (x,)})
     trainer.limit_predict_batches = 1.0  # Predictions must line up with the table's rows.
     trainer.predict(module, data, return_predictions=False)
     return module.outputs if trainer.is_global_zero else None

@@ -39,7 +39,7 @@ def make_backend(request: Request) -> Backend:
                 "--backend.name ionq spends money, so it needs --backend.max_cost, in US dollars. "
                 "--estimate_only prints the cost and submits nothing."
             )
-        return qtorch.backends.IonQ(**{"max_cost": 0.0} | settings)
+        return qtorch.backends.IonQ(settings.pop("max_cost", 0.0), **settings)
     if name == "simulator":
         settings.pop("max_cost", None)  # Any cap holds here.
     else:
