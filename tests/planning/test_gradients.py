@@ -150,3 +150,19 @@ def test_a_loss_on_input_derivatives_is_exact_at_nodes():
     measured = copy.deepcopy(layer)
     measured.backend = Exact()
     torch.testing.assert_close(gradients(measured), gradients(layer), atol=1e-5, rtol=0)
+
+
+def test_an_interrupted_spsa_step_asks_for_the_same_programs_again():
+    class Interrupted(Exact):
+        def execute(self, tasks):
+            outcomes = super().execute(tasks)
+            if len(self.submissions) == 2:
+                raise KeyboardInterrupt
+            return outcomes
+
+    layer = FourierQNN(1, depth=1, backend=(device := Interrupted(gradient="spsa")))
+    x = torch.rand(3, 1)
+    with pytest.raises(KeyboardInterrupt):
+        weight_gradient(layer, x)
+    weight_gradient(layer, x)
+    assert device.submissions[1] == device.submissions[3]
