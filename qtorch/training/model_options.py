@@ -10,7 +10,8 @@ class ModelOptions:
 
     Args:
         architecture: The kind of quantum network.
-        widths: qsp-kan: the width of every layer, from the encoded features to the outputs.
+        widths: qsp-kan: the width of every layer, from the encoded features to the outputs. With
+            it the network is that QSPKAN alone, without linear maps around it.
         degree: qsp-kan: the degree of each activation's polynomial.
         mixing: qsp-kan: how a layer combines its activations.
         coherent: qsp-kan: join the layers into one circuit, with nothing classical between them.
@@ -24,8 +25,8 @@ class ModelOptions:
         solver: adam trains by gradient descent. lm fits a qsp-kan to a precise formula by
             Levenberg-Marquardt.
         learning_rate: The peak of the learning-rate schedule.
-        weight_decay: How strongly the weights shrink at each step, relative to the learning rate.
-        dropout: The share of hidden values that training sets to zero.
+        weight_decay: How strongly weights and angles shrink, relative to the learning rate.
+        dropout: The share of the quantum core's outputs that training sets to zero.
         batch_size: The rows in each step.
         patience: Stop after this many epochs without a lower validation loss.
     """

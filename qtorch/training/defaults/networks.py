@@ -1,26 +1,74 @@
 """The fixed table of networks that a checkpoint may name."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import qtorch
+from qtorch.checks import check_choice
+from qtorch.training.defaults.dressed import DressedNetwork, dressed_fourier, dressed_kan
+from qtorch.training.defaults.warp import Warp
+
+
+class PlainKAN(nn.Module):
+    """A `QSPKAN` of exactly the given widths, on warped columns, with a scale for each output."""
+
+    def __init__(self, widths: Sequence[int], degree: int, mixing: str, coherent: bool) -> None:
+        super().__init__()
+        self.warp = Warp(widths[0])
+        self.core = qtorch.QSPKAN(widths, degree, mixing=mixing, coherent=coherent)
+        # A coherent network's outputs are means of values in [-1, 1], and it has no map to undo it.
+        gain = 2 * self.core.layers[-1].fan_in ** 0.5 if coherent else 1.0
+        self.gain = nn.Parameter(torch.full((widths[-1],), gain))
+        self.bias = nn.Parameter(torch.zeros(widths[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.bias, self.core(self.warp(x)[1]), self.gain)
+
+
+class BareFourier(nn.Module):
+    """Twice a `FourierQNN`, so that targets of ±1 ask ±0.5 of it and leave room to overshoot."""
+
+    def __init__(self, features: int, outputs: int, **circuit: Any) -> None:
+        super().__init__()
+        self.core = qtorch.FourierQNN(features, outputs, **circuit)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return 2 * self.core(x)
+
+
+def _bare_kan(**settings: Any) -> nn.Module:
+    return qtorch.QSPKAN(**settings, dtype=torch.float64)
+
+
+_BUILDERS: dict[str, dict[str, Callable[..., nn.Module]]] = {
+    "qsp-kan": {"dressed": dressed_kan, "plain": PlainKAN, "bare": _bare_kan},
+    "fourier-qnn": {"dressed": dressed_fourier, "bare": BareFourier},
+}
 
 
 def build_network(spec: dict[str, Any]) -> nn.Module:
-    """An untrained network from `Recipe.network`."""
+    """An untrained network from `Recipe.network`, from `(rows, features)` to `(rows, outputs)`.
+
+    Examples:
+        >>> spec = {"architecture": "fourier-qnn", "form": "bare", "features": 1, "outputs": 1}
+        >>> build_network(spec)(torch.zeros(5, 1)).shape
+        torch.Size([5, 1])
+    """
     settings = dict(spec)
-    kind = settings.pop("architecture")
-    if kind == "fourier-qnn":
-        features = settings["features"]
-        return nn.Sequential(
-            nn.Tanh(),
-            qtorch.FourierQNN(features, features, groups=features),
-            nn.Linear(features, settings["outputs"]),
-        )
-    return qtorch.QSPKAN(**settings, dtype=torch.float64 if kind == "bare-qsp-kan" else None)
+    architecture, form = settings.pop("architecture"), settings.pop("form")
+    check_choice("architecture", architecture, _BUILDERS)
+    check_choice("form", form, _BUILDERS[architecture])
+    return _BUILDERS[architecture][form](**settings)
 
 
 def initialise(network: nn.Module, x: Tensor, y: Tensor) -> None:
-    """Fit a new network's classical parts to the training rows."""
+    """Fit a new network's warp to the training rows, and start it at the classes' frequencies."""
+    if isinstance(network, DressedNetwork | PlainKAN):
+        network.warp.fit(x)
+        if not y.is_floating_point():
+            bias = network.bias if isinstance(network, PlainKAN) else network.readout.bias
+            log_counts = torch.bincount(y, minlength=len(bias)).log1p()
+            bias.detach().copy_(log_counts - log_counts.mean())

@@ -6,23 +6,62 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from qtorch.training.defaults.dressed import DressedNetwork
 from qtorch.training.defaults.recipe import Recipe
+
+#: The least noise variance that a standardised target is assumed to have.
+_NOISE_FLOOR = 0.01
 
 
 def training_loss(network: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
-    """The loss of one batch. Integer targets are class indices."""
+    """The mean squared error or cross-entropy of one batch. Integer targets are class indices.
+
+    The value is the plain loss, to be read beside the validation loss. For a `DressedNetwork` the
+    gradient is that of the negative log-likelihood plus the cost of the weights. Each target's
+    noise variance is its own mean squared error, so noisier targets are regularised more.
+    """
+    outputs = network(x)
     if y.is_floating_point():
-        return functional.mse_loss(network(x), y)
-    return functional.cross_entropy(network(x), y)
+        errors = (outputs - y).square().mean(0)
+        loss = errors.mean()
+    else:
+        loss = functional.cross_entropy(outputs, y)
+    if not isinstance(network, DressedNetwork):
+        return loss
+    misfit = (errors + _NOISE_FLOOR).log().sum() / 2 if y.is_floating_point() else loss
+    # At full cost from the start, weights would be switched off before they had found a use.
+    ramp = (network.steps.add_(1) / recipe.complexity_steps).clamp_max(1)
+    objective = misfit + recipe.complexity_cost * ramp * network.divergence()
+    return loss.detach() + (objective - objective.detach())
 
 
 def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    """The optimiser, with each group at its peak learning rate."""
-    return torch.optim.AdamW(
-        network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
-    )
+    """AdamW, with each group of parameters at its peak learning rate."""
+    groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    for name, parameter in network.named_parameters():
+        decays = parameter.dim() > 1 and not name.endswith(("log_variance", "scales"))
+        groups.setdefault((_rate_multiple(name, recipe), decays), []).append(parameter)
+    settings = [
+        {
+            "params": parameters,
+            "lr": recipe.learning_rate * multiple,
+            "weight_decay": recipe.weight_decay * decays,
+        }
+        for (multiple, decays), parameters in groups.items()
+    ]
+    return torch.optim.AdamW(settings, betas=(0.9, 0.95), fused=True)
 
 
 def lr_factor(recipe: Recipe, progress: float) -> float:
     """The share of the peak learning rate to use once `progress` of the run, 0 to 1, is done."""
-    return (1 + math.cos(math.pi * progress)) / 2
+    rising = progress / recipe.warm_up if progress < recipe.warm_up else 1.0
+    return rising * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _rate_multiple(name: str, recipe: Recipe) -> float:
+    if name.endswith("log_variance"):
+        return 5.0
+    # A step in every angle of a polynomial moves it much further than a step in a weight would.
+    if name.endswith(".angles") and recipe.network["form"] == "dressed":
+        return 0.3 if name.startswith("curves") else 0.15
+    return 1.0

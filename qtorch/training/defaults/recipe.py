@@ -1,4 +1,4 @@
-"""The rules that choose a network and its training from a table."""
+"""The rules that choose how a network is trained on a table."""
 
 import math
 from dataclasses import dataclass
@@ -6,12 +6,30 @@ from typing import Any
 
 from torch import Tensor
 
+from qtorch.training.defaults.shapes import choose_network
+from qtorch.training.errors import UsageError
 from qtorch.training.model_options import ModelOptions
+
+_LARGEST_BATCH = 1024
+#: The weight of the divergence. At 1 the loss is the Bayesian bound, which underfits.
+_COMPLEXITY_WEIGHT = {"regression": 0.7, "classification": 0.3}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that was chosen for a run, as plain data."""
+    """Everything that was chosen for a run, as plain data.
+
+    Attributes:
+        network: What `build_network` takes.
+        learning_rate: The schedule's peak. Groups of parameters take fixed multiples of it.
+        weight_decay: AdamW's decay of matrices and angles.
+        batch_size: The rows in each step.
+        max_epochs: The length of the schedule.
+        patience: Epochs without a lower validation loss after which to stop, or None.
+        warm_up: The share of the run over which the learning rate rises.
+        complexity_cost: What one nat of the network's divergence adds to the loss of a row.
+        complexity_steps: The steps over which that cost rises from zero.
+    """
 
     network: dict[str, Any]
     learning_rate: float
@@ -19,24 +37,72 @@ class Recipe:
     batch_size: int
     max_epochs: int
     patience: int | None
+    warm_up: float
+    complexity_cost: float
+    complexity_steps: int
 
 
 def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Recipe:
-    """Choose whatever `options` leaves open, from the encoded training rows."""
-    rows, features = x.shape
-    outputs = classes or y.shape[1]
-    network: dict[str, Any] = {"architecture": options.architecture}
-    if options.architecture == "qsp-kan":
-        hidden = 64 if options.solver == "adam" else 2 * features + 1
-        network |= {
-            "widths": list(options.widths or [features, hidden, outputs]),
-            "degree": options.degree or 5,
-            "mixing": options.mixing or ("hadamard" if options.solver == "adam" else "edge"),
-        }
-        if options.solver == "lm":
-            network["architecture"] = "bare-qsp-kan"
+    """Choose whatever `options` leaves open, from the encoded training rows alone.
+
+    Args:
+        options: What the user chose.
+        x: `(rows, features)`.
+        y: `(rows, targets)` standardised targets, or `(rows,)` class indices.
+        classes: How many classes there are, or None for regression.
+
+    Examples:
+        >>> import torch
+        >>> recipe = plan(ModelOptions(), torch.randn(1500, 8), torch.randn(1500, 1), None)
+        >>> recipe.network["hidden"], recipe.batch_size
+        ([64, 64, 64], 125)
+    """
+    _check_ranges(options)
+    if classes and options.solver == "lm":
+        raise UsageError(
+            "--model.solver lm fits numbers by least squares, but the target holds classes. "
+            "Leave the option out, or pass --data.task regression if they are numbers."
+        )
+    rows = len(x)
+    network = choose_network(options, x, classes or y.shape[1])
+    if options.bare:
+        batch_size, steps, rate, decay = min(rows, _LARGEST_BATCH), 400, 0.1, 0.0
     else:
-        network |= {"features": features, "outputs": outputs}
-    batch_size = options.batch_size or min(rows, 256)
-    epochs = math.ceil(1500 / math.ceil(rows / batch_size))
-    return Recipe(network, options.learning_rate or 0.01, 0.0, batch_size, epochs, options.patience)
+        batch_size, steps, rate = _batch_size(rows), _steps(rows), 0.02
+        decay = min(0.3, 50 / rows) if network["form"] == "plain" else 0.0
+    batch_size = min(options.batch_size or batch_size, rows)
+    weight = _COMPLEXITY_WEIGHT["classification" if classes else "regression"]
+    return Recipe(
+        network=network,
+        learning_rate=options.learning_rate or rate,
+        weight_decay=decay if options.weight_decay is None else options.weight_decay,
+        batch_size=batch_size,
+        max_epochs=math.ceil(steps / math.ceil(rows / batch_size)),
+        patience=options.patience,
+        warm_up=0.0 if options.bare else 0.05,
+        complexity_cost=weight / rows if network["form"] == "dressed" else 0.0,
+        complexity_steps=round(0.3 * steps),
+    )
+
+
+def _batch_size(rows: int) -> int:
+    """About 128 rows, more on large tables, and such that the last batch is not a small one."""
+    largest = min(max(128, 2.5 * math.sqrt(rows)), _LARGEST_BATCH)
+    return math.ceil(rows / math.ceil(rows / largest))
+
+
+def _steps(rows: int) -> int:
+    """Grows with the cube root of the rows, so that a large table takes only a few epochs."""
+    return round(min(max(170 * rows ** (1 / 3), 800), 6000))
+
+
+def _check_ranges(options: ModelOptions) -> None:
+    for name in ("degree", "repeats", "depth", "groups", "batch_size", "learning_rate"):
+        value = getattr(options, name)
+        if value is not None and not 0 < value < math.inf:
+            raise UsageError(f"--model.{name} {value} must be above 0. Leave it out to be chosen.")
+    for name, limit in [("dropout", 1), ("weight_decay", math.inf), ("patience", math.inf)]:
+        value = getattr(options, name)
+        if value is not None and not 0 <= value < limit:
+            bounds = "at least 0" + (f" and below {limit}" if limit < math.inf else "")
+            raise UsageError(f"--model.{name} {value} must be {bounds}. Leave it out to be chosen.")
