@@ -9,6 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
@@ -23,7 +26,12 @@ def constant(build: Builder) -> Builder:
         # Inference mode, autocast, fake tensors and torch.func transforms are all thread-local, so
         # on a thread of its own none of them can leak into the cache.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(build, *args).result()
+            result = thread.submit(build, *args).result()
+        for leaf in tree_leaves(result):
+            if isinstance(leaf, Tensor):
+                # As torch._dynamo.mark_static: a constant's sizes must not become symbols.
+                leaf._dynamo_static_indices = set(range(leaf.dim()))  # type: ignore[attr-defined]
+        return result
 
     # In a tuple, because the compiler accepts only one bare tensor from each such function.
     def boxed(*args: Any) -> tuple[Any]:

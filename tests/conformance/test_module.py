@@ -185,10 +185,11 @@ def test_autocast_costs_no_precision(make):
     assert_close(gradients(layer, y), gradients(layer, expected))
 
 
-def test_compiles_as_one_graph(make):
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_compiles_as_one_graph(make, dynamic):
     torch.compiler.reset()
     layer = make()
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(layer, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     for rows in (4, 7):
         x = inputs(layer, rows)
         assert_close(compiled(x), layer(x))
