@@ -84,7 +84,7 @@ class Ledger:
             for key, cost in wanted:
                 if waiting[key]:
                     claim = waiting[key].pop()
-                    runs.merge(records, run, records.runs[claim.entry.run])
+                    runs.merge(records, run, records.runs.get(claim.entry.run, run))
                 else:
                     order = len(records.entries) + len(fresh)
                     entry = Entry(key, order, self._run, cost.dollars, cost.circuits, cost.shots)

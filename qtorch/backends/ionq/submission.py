@@ -33,6 +33,7 @@ class Submission:
         self.outcomes: dict[int, list[Outcomes]] = {}
         # A token that has ever been sent may have created a task, even if no ARN came back.
         self._sent = {claim.token for claim in self.claims if claim.resumed}
+        self._seen_waiting: set[str] = set()
 
     def run(self) -> list[Outcomes]:
         """The outcomes of every program, in order."""
@@ -98,8 +99,11 @@ class Submission:
                 self.ledger.update(self.claims[index], downloaded=True)
         elif status.state.startswith("CANCEL"):
             # Whoever cancels a task that is being waited for does not want another in its place.
-            self._retry(index, "was cancelled", wanted=self.claims[index].resumed)
-        elif not status.is_waiting:
+            earlier = self.claims[index].resumed and arn not in self._seen_waiting
+            self._retry(index, "was cancelled", wanted=earlier)
+        elif status.is_waiting:
+            self._seen_waiting.add(arn)
+        else:
             self._retry(index, f"failed ({status.reason or 'no reason given'})")
         return status
 
