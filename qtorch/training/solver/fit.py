@@ -14,7 +14,7 @@ from qtorch.checks import check_count
 from qtorch.layers.qsp_base import check_degree
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
-from qtorch.training.solver.network import span
+from qtorch.training.solver.network import span, trimmed
 from qtorch.training.solver.search import MOST_COEFFICIENTS, Fit, Search
 from qtorch.training.solver.transfer import read_layers, read_network, to_numpy, write_network
 
@@ -54,9 +54,9 @@ def solve(
     y: Data,
     *,
     validation: tuple[Data, Data] | None = None,
-    max_degree: int = 64,
+    max_degree: int = 128,
     tolerance: float | None = None,
-    restarts: int = 24,
+    restarts: int = 48,
     seed: int = 0,
     callback: Callable[[SolveReport], None] | None = None,
 ) -> SolveReport:
@@ -127,7 +127,8 @@ def solve(
     def write(fit: Fit) -> float:
         # Following a series far is safe only if it is exact, and there are digits to spare.
         growth = 16 if fit.score < 1e-4 and model.dtype == torch.float64 else 1.25
-        network, fitted = fit.part.embed(fit.network), scaled_x[:, : len(seen)]
+        network = fit.part.embed(trimmed(fit.network, max(fit.error / 1000, 1e-16)))
+        fitted = scaled_x[:, : len(seen)]
         write_network(model, network, fitted, x_units, y_units, growth, least_degrees)
         return _mean_squares(model, held_x[checked], held_y[checked], y_units[1]).mean()
 

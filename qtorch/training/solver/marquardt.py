@@ -12,13 +12,18 @@ from scipy.linalg import lapack
 
 from qtorch.maths.factorisation import Array
 from qtorch.training.solver.network import Layer, Network, Trace, basis, refit_ranges
+from qtorch.training.solver.taming import tame
 
 #: Below this mean square, residuals are rounding errors.
 _ROUNDING = 1e-30
-#: A descent ends when this many steps lower the mean square by less than this share.
-_WINDOW, _PROGRESS = 5, 0.06
+#: A descent ends when `_WINDOW` steps lower the mean square by less than `_PROGRESS / steps`.
+_WINDOW, _PROGRESS = 5, 1.8
 #: Ranges are refitted when an end of one has moved this far from ±1.
 _DRIFT = 0.02
+#: Leaving a row out is taken to multiply its residual by at most this: beyond, both are rounding.
+_MOST_INFLATION = 1e4
+#: Series with no more coefficients than this are too stiff to swing between rows.
+_TAMED_ABOVE = 12
 
 
 @dataclass(frozen=True)
@@ -47,15 +52,17 @@ def descend(network: Network, x: Array, y: Array, steps: int, smoothing: float) 
     """
     network = refit_ranges(network, x)
     trace = Trace.of(network, basis(x, network[0].count))
-    first = _mean_square(y - trace.outputs)
-    trace = _solve_last(trace, y, min(first, 1) * smoothing * _scales(network, 2))
+    if steps:
+        trace = _started(trace, y, smoothing)
     history = [_mean_square(y - trace.outputs)]
     damping = 1e-2 * history[0] ** 0.5
     while True:
         jacobian = _jacobian(trace)
         curvature = jacobian @ jacobian.T / y.size
         penalty = history[-1] * smoothing * _scales(trace.network, 2)
-        stalled = len(history) > _WINDOW and history[-1] > (1 - _PROGRESS) * history[-1 - _WINDOW]
+        stalled = (
+            len(history) > _WINDOW and history[-1] > (1 - _PROGRESS / steps) * history[-1 - _WINDOW]
+        )
         if stalled or len(history) > steps or history[-1] < _ROUNDING:
             break
         moved, damping = _step(trace, y, jacobian, curvature, penalty, damping)
@@ -66,11 +73,27 @@ def descend(network: Network, x: Array, y: Array, steps: int, smoothing: float) 
         if any(np.abs(np.r_[h.max(1) - 1, h.min(1) + 1]).max() > _DRIFT for h in hidden):
             trace = Trace.of(refit_ranges(trace.network, x), trace.bases[0])
         history.append(_mean_square(y - trace.outputs))
+    if network[0].count > _TAMED_ABOVE:
+        trace, prior = tame(trace, y)
+        jacobian = _jacobian(trace)
+        curvature = jacobian @ jacobian.T / y.size
+        penalty[-len(prior) :] += prior
     factor = _factorise(curvature, penalty + 1e-14)
     whitened = jacobian if factor is None else lapack.dtrtrs(factor, jacobian, trans=1)[0]
     leverage = np.einsum("pr,pr->r", whitened, whitened).reshape(y.shape) / y.size
-    left_out = (y - trace.outputs) / np.maximum(1 - leverage, 1e-9)
+    left_out = (y - trace.outputs) / np.maximum(1 - leverage, 1 / _MOST_INFLATION)
     return Descent(trace.network, history[-1] ** 0.5, left_out, len(history))
+
+
+def first_error(network: Network, x: Array, y: Array, smoothing: float) -> float:
+    """The mean square that a descent from `network` would start with."""
+    trace = Trace.of(network, basis(x, network[0].count))
+    return _mean_square(y - _started(trace, y, smoothing).outputs)
+
+
+def _started(trace: Trace, y: Array, smoothing: float) -> Trace:
+    error = min(_mean_square(y - trace.outputs), 1)
+    return _solve_last(trace, y, error * smoothing * _scales(trace.network, 2))
 
 
 def _step(

@@ -8,6 +8,7 @@ Data is held as `(features, rows)`.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -92,6 +93,11 @@ class Layer:
         """Each slot's series at its input's `(inputs, points)`."""
         return np.einsum("sk,ksp->sp", self.series, basis(points, self.count)[:, self.reads])
 
+    def rescaled(self, centre: Array, radius: Array) -> "Layer":
+        """The layer whose outputs are `(y - centre) / radius`."""
+        mix, bias = self.mix / radius[:, None], (self.bias - centre) / radius
+        return Layer(self.series, self.reads, mix, bias)
+
     def over(self, centre: Array, radius: Array) -> "Layer":
         """The same function of inputs that are given as `(x - centre) / radius`."""
         points = centre[:, None] + radius[:, None] * nodes(self.count)
@@ -118,7 +124,7 @@ class Trace:
     def of(cls, network: Network, first_basis: Array) -> "Trace":
         """Run the network on the inputs whose basis is given."""
         bases = [first_basis]
-        for layer, following in zip(network, network[1:], strict=False):
+        for layer, following in pairwise(network):
             bases.append(basis(layer.outputs(bases[-1]), following.count))
         return cls(network, bases, network[-1].outputs(bases[-1]))
 
@@ -149,6 +155,16 @@ def with_degree(network: Network, degree: int) -> Network:
     return [a.with_series(np.pad(a.series, ((0, 0), (0, degree + 1 - a.count)))) for a in network]
 
 
+def trimmed(network: Network, negligible: float) -> Network:
+    """The network without the highest orders of each layer, as far as they are all negligible."""
+    layers = []
+    for layer in network:
+        sizes = (np.abs(layer.mix) @ np.abs(layer.series)).max(0)
+        count = 1 + np.flatnonzero(sizes > negligible).max(initial=1)
+        layers.append(layer.with_series(layer.series[:, :count]))
+    return layers
+
+
 def apply(layer: Layer, x: Array) -> Array:
     """One layer's outputs, in bounded memory."""
     step = max(1, _PIECE // (layer.count * len(x)))
@@ -165,8 +181,7 @@ def refit_ranges(network: Network, x: Array, *, keep_function: bool = True) -> l
         centre, radius = span(x)
         radius = np.maximum(radius, 1e-6)
         x = (x - centre[:, None]) / radius[:, None]
-        mix, bias = layer.mix / radius[:, None], (layer.bias - centre) / radius
-        layers[position] = Layer(layer.series, layer.reads, mix, bias)
+        layers[position] = layer.rescaled(centre, radius)
         if keep_function:
             layers[position + 1] = layers[position + 1].over(centre, radius)
     return layers

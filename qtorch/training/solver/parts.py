@@ -15,7 +15,7 @@ from qtorch.training.solver.network import Layer, Network
 
 @dataclass(frozen=True)
 class Part:
-    """The first `widths[k]` nodes after each layer k of `whole`. Later layers pass the output on."""
+    """The first `widths[k]` nodes after each layer k of `whole`. Later layers pass it on."""
 
     whole: Network
     widths: tuple[int, ...]
@@ -35,13 +35,19 @@ class Part:
             inputs = width
         return chosen
 
-    def draw(self, degree: int, random: np.random.Generator) -> Network:
-        """The part with random series that are close to straight lines."""
-        decay = 0.3 ** np.maximum(np.arange(degree + 1) - 1, 0)
+    def draw(self, degree: int, bend: float, sparse: bool, random: np.random.Generator) -> Network:
+        """The part with random series, in which each order is `bend` times the one before.
+
+        With `sparse`, one slot of each input is far stronger than its others.
+        """
+        decay = bend ** np.maximum(np.arange(degree + 1) - 1, 0)
         layers = []
         for layer, width, slots in zip(self.whole, self.widths, self.slots(), strict=False):
             mix = layer.mix[:width, slots]
             series = random.normal(size=(len(slots), degree + 1)) * decay
+            if sparse:
+                reads, lots = layer.reads[slots], random.random(len(slots))
+                series[lots < ((reads[:, None] == reads) * lots).max(1)] /= 20
             layers.append(
                 Layer(series, layer.reads[slots], mix / np.abs(mix).max(), np.zeros(width))
             )

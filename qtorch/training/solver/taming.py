@@ -1,0 +1,84 @@
+"""Making series behave where rows are scarce.
+
+Hidden values thin out towards the ends of their range, and new rows fall past those ends. There a
+series of high degree can meet every fitted row and still swing wildly. The coefficients of a
+smooth function fall geometrically, so each layer is fitted again under such a prior, on all that
+the box of the inputs can reach, and with the rate that the data makes most likely.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from qtorch.maths.factorisation import Array
+from qtorch.training.solver.network import Trace, apply, basis, span
+
+#: The logarithms of the factors by which each coefficient may be smaller than the one before.
+_RATES = np.geomspace(0.05, 2.5, 12)
+#: Correlated inputs fill little of their box, so probes count only this far past a range of ±1.
+_WIDEST = 1.6
+#: A range is widened by this many times what the probes ask for.
+_PAST = 1.5
+#: Rounding errors are not independent. If less were assumed, they would pass for a rough function.
+_LEAST_NOISE = 3e-14
+
+
+def tame(trace: Trace, y: Array) -> tuple[Trace, Array]:
+    """The refitted network, and the penalty on each coefficient's square that was used for it."""
+    noise = max(_rms(y - trace.outputs), _LEAST_NOISE)
+    inputs = trace.bases[0].shape[1]
+    probes = np.random.default_rng(0).uniform(-2, 2, (inputs, 512)).clip(-1, 1)
+    penalties = []
+    for position in range(len(trace.network)):
+        layer = trace.network[position]
+        target = (y - trace.outputs).ravel() + layer.series.ravel() @ trace.jacobian(position)[0]
+        widened = _widen(trace, position, probes) if position else trace
+        effects = np.abs(layer.mix).max(0)[:, None] + 1e-6
+        series, prior = _likeliest(widened.jacobian(position)[0], target, effects, noise)
+        network = list(widened.network)
+        network[position] = layer.with_series(series.reshape(layer.series.shape))
+        tamed = Trace.of(network, trace.bases[0])
+        accepted = _rms(y - tamed.outputs) < 3 * noise
+        trace = tamed if accepted else trace
+        penalties.append(prior**2 / y.size * accepted)
+    return trace, np.concatenate(penalties)
+
+
+def _widen(trace: Trace, position: int, probes: Array) -> Trace:
+    """The trace with the inputs of one layer rescaled, so that the probes fall within ±1 there."""
+    network, bases = list(trace.network), list(trace.bases)
+    for layer in network[:position]:
+        probes = apply(layer, probes).clip(-_WIDEST, _WIDEST)
+    ends = np.stack([probes.min(1, initial=-1), probes.max(1, initial=1)], 1)
+    centre, radius = span(np.sign(ends) * (1 + (np.abs(ends) - 1) * _PAST))
+    network[position - 1] = network[position - 1].rescaled(centre, radius)
+    hidden = (bases[position][1] - centre[:, None]) / radius[:, None]
+    bases[position] = basis(hidden, network[position].count)
+    return Trace(network, bases, trace.outputs)
+
+
+def _likeliest(design: Array, target: Array, effects: Array, noise: float) -> tuple[Array, Array]:
+    """Ridge regression under the prior with the most evidence: the series, and that prior.
+
+    The normal equations would lose the very directions that matter here, so this uses QR.
+    """
+    size = len(design)
+    triangle = _stack(np.zeros((size + 1, size + 1)), np.vstack([design, target]).T, 0)
+    orders = np.maximum(np.arange(size // len(effects)) - 1, 0)
+
+    def regress(rate: float) -> tuple[float, Array, Array]:
+        prior = (noise * effects * np.exp(np.minimum(rate * orders, 60))).ravel()
+        factor = _stack(triangle, np.eye(size, size + 1) * prior[:, None], size)
+        volume = np.log(np.abs(factor.diagonal()[:-1]) / prior).sum()
+        return (factor[-1, -1] / noise) ** 2 / 2 + volume, factor, prior
+
+    _, factor, prior = min(map(regress, _RATES), key=lambda fit: fit[0])
+    return lapack.dtrtrs(factor[:-1, :-1], factor[:-1, -1])[0], prior
+
+
+def _stack(triangle: Array, rows: Array, triangular_rows: int) -> Array:
+    """The triangular factor of `rows` beneath `triangle`."""
+    return lapack.dtpqrt(triangular_rows, min(len(triangle), 16), triangle, rows)[0]
+
+
+def _rms(values: Array) -> float:
+    return float(np.mean(values**2)) ** 0.5
