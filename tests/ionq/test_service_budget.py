@@ -103,6 +103,13 @@ def test_forked_processes_share_the_cap(braket):
     assert backend.spent.dollars == braket.bill == 33.20
 
 
+def test_a_pickle_loaded_by_other_processes_shares_the_cap(braket):
+    stored = pickle.dumps(backend := IonQ(25))
+    children = [fork(lambda: spend_all(pickle.loads(stored))) for _ in range(2)]
+    assert [exit_code(child) for child in children] == [0, 0]
+    assert backend.spent.dollars == braket.bill == 24.90
+
+
 def test_a_pickle_outlives_its_process_with_what_it_spent(braket, tmp_path):
     def save_then_spend():
         backend = IonQ(20)

@@ -75,6 +75,19 @@ def test_a_command_that_crashed_after_its_calls_replays_them_and_then_is_done(br
     assert braket.bill == 66.40
 
 
+def test_a_run_that_resumed_from_the_middle_and_finished_leaves_nothing_to_replay(braket):
+    def steps(*angles):
+        with (backend := IonQ(20)).call():
+            for angle in angles:
+                readings(backend, task(angle))
+
+    kill(braket, "created", 2, lambda: steps(1, 2))
+    assert exit_code(fork(steps, 2)) == 0
+    assert len(braket.tasks) == 2
+    steps(1, 2)
+    assert len(braket.tasks) == 4
+
+
 def test_a_resumed_run_inherits_what_it_does_not_ask_for_again(braket):
     kill(braket, "created", 3)
     backend = IonQ(33)

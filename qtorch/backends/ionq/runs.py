@@ -83,14 +83,19 @@ def _end(folder: Path, process: Process) -> None:
         return
     crashed = uncaught or sys.exception() is not None
     with suppress(ServiceError), journal.edit() as records:
-        for run in records.runs.values():
-            if run.process != process:
-                continue
-            run.ended = time.time()
-            entries = charged_to(records, run.budget).values()
-            if crashed:
-                strand(records, run)
-            elif not run.job and all(entry.state != "open" for entry in entries):
-                for entry in entries:
-                    if entry.state == "stranded":
-                        entry.state = "delivered"
+        for name, run in records.runs.items():
+            if run.process == process:
+                run.ended = time.time()
+                if crashed:
+                    strand(records, run)
+                elif not run.job:
+                    _settle(records, name)
+
+
+def _settle(records: Records, name: str) -> None:
+    """Once a run has completed the work that it resumed, nothing of that work is replayed."""
+    entries = charged_to(records, records.runs[name].budget).values()
+    left = [entry for entry in entries if entry.state in ("open", "stranded")]
+    if all(entry.downloaded and entry.run != name for entry in left):
+        for entry in left:
+            entry.state = "delivered"
