@@ -6,7 +6,6 @@ model:
   widths: [1, 8, 1]
   degree: 7
   mixing: hadamard
-  dropout: 0.0
   weight_decay: 0.0
 trainer:
   max_epochs: 600

@@ -1,5 +1,6 @@
 # The sequential circuit with exponential encoding, on the built-in top-hat. Two encodings reach
-# 4 frequencies, with which no series can have a mean squared error below 0.02471.
+# 4 frequencies, with which no series can have a mean squared error below 0.02471. One qubit
+# cannot set them freely (Appendix C of the paper), so this circuit stops short of that floor.
 #   qtorch fit --config training/sequential-exponential.yaml
 model:
   architecture: fourier-qnn

@@ -86,6 +86,8 @@ class RunKeeper(Checkpoint):
         #: Where to save. Only the first process of a run has one.
         self.folder: RunFolder | None = None
         state.best_weights = state.best_weights or copy_weights(model.network)
+        if state.random_state is None:
+            state.random_state = torch.get_rng_state()
         module.skipped = data.skip = state.batch
         self._optimizer = {"state": module.optimizer_state}
         self._next_write = 0.0

@@ -14,7 +14,8 @@ import torch
 from tests.training.commands import stored, succeed, train
 
 RUNS = {
-    "qsp-kan": "--data.target height --data.ignore side --model.widths [5,4,1] --model.degree 3",
+    "qsp-kan": "--data.target height --data.ignore side",
+    "plain-qsp-kan": "--data.target height --data.ignore side --model.widths [5,4,1]",
     "fourier-qnn": "--data.target side --data.ignore height --model.architecture fourier-qnn",
     "bare-fourier-qnn": "--data.target height --data.ignore [side,colour,z] "
     "--model.architecture fourier-qnn --model.bare true",
@@ -35,7 +36,7 @@ def main(folder: Path) -> None:
         with TemporaryDirectory() as root:
             run = train(root, "--data.path", table, options, "--trainer.max_epochs 40")
             files = {f"{name}.ckpt": run.best}
-            if name == "qsp-kan":
+            if name == "plain-qsp-kan":
                 files[f"{name}.last.ckpt"] = run.last
             for file, written in files.items():
                 contents = stored(written)

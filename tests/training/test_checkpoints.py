@@ -14,6 +14,7 @@ from qtorch.layers.switching import quantum_layers
 from qtorch.training import UsageError, load
 from qtorch.training.checkpoint import write_checkpoint
 from tests.training.commands import refusal, stored, succeed, train
+from tests.training.make_fixtures import RUNS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 
@@ -97,7 +98,7 @@ def test_loading_leaves_the_random_stream_alone(regression):
     assert torch.equal(before, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("name", ["qsp-kan", "fourier-qnn", "bare-fourier-qnn", "solved-qsp-kan"])
+@pytest.mark.parametrize("name", RUNS)
 def test_a_checkpoint_of_format_1_still_predicts_what_it_did(name):
     """The recorded predictions were written by the release that wrote the checkpoint."""
     model = load(FIXTURES / f"{name}.ckpt")
@@ -108,5 +109,5 @@ def test_a_checkpoint_of_format_1_still_predicts_what_it_did(name):
 
 def test_a_run_of_format_1_still_resumes():
     options = ("--data.path", FIXTURES / "table.csv", "--trainer.max_epochs 42")
-    run = train("runs", "--ckpt_path", FIXTURES / "qsp-kan.last.ckpt", *options)
+    run = train("runs", "--ckpt_path", FIXTURES / "plain-qsp-kan.last.ckpt", *options)
     assert run.history.epoch.tolist() == list(range(1, 43))

@@ -34,11 +34,19 @@ def test_no_arguments_trains_the_top_hat_in_the_default_folder():
     assert all("Training" in line for line in result.err.splitlines() if line)
 
 
-@pytest.mark.parametrize("layout", ["parallel", "sequential"])
-@pytest.mark.parametrize(("encoding", "frequencies"), [("linear", 2), ("exponential", 4)])
-def test_the_papers_configs_reach_their_floors(layout, encoding, frequencies):
-    run = train("runs", "--config", CONFIGS / f"{layout}-{encoding}.yaml")
+@pytest.mark.parametrize(
+    ("name", "frequencies"),
+    [("sequential-linear", 2), ("parallel-linear", 2), ("parallel-exponential", 4)],
+)
+def test_the_papers_configs_reach_their_floors(name, frequencies):
+    run = train("runs", "--config", CONFIGS / f"{name}.yaml")
     assert run.scores["model"]["mse"] == pytest.approx(top_hat_floor(frequencies), rel=0.03)
+
+
+def test_one_qubit_gains_from_four_frequencies_but_cannot_set_them_freely():
+    """As Fig. 3 and Appendix C of the paper have it."""
+    run = train("runs", "--config", CONFIGS / "sequential-exponential.yaml")
+    assert 1.03 * top_hat_floor(4) < run.scores["model"]["mse"] < top_hat_floor(2)
 
 
 def test_the_kan_config_beats_four_frequencies():

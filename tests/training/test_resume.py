@@ -73,6 +73,7 @@ def test_a_new_learning_rate_and_batch_size_take_effect(regression):
         ("--model.architecture fourier-qnn", "trained with qsp-kan"),
         ("--model.degree 31", "cannot apply"),
         ("--model.solver lm", "trained with adam"),
+        ("--model.batch_size 0 --trainer.max_epochs 61", "1 or more"),
         ("--data.target area", "cannot apply"),
         ("--data.test_fraction 0.5", "cannot apply"),
         ("--data.path other.csv", "best.ckpt"),

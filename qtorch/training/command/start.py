@@ -1,12 +1,12 @@
 """The three ways in which a fit starts: afresh, resuming last.ckpt, or fine-tuning best.ckpt."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lightning.pytorch import seed_everything
 from torch import Tensor
 
-from qtorch.checks import check_count
 from qtorch.training.checkpoint import read_checkpoint
 from qtorch.training.command.options import Request
 from qtorch.training.command.stored import LAYOUT, TUNING, refuse_changes
@@ -47,7 +47,6 @@ def start_fit(request: Request, measured: bool) -> Start:
         request: The command's options.
         measured: Whether the backend's results carry shot noise.
     """
-    _check_numbers(request)
     if request.ckpt_path is None:
         return _afresh(request, measured)
     stored = read_checkpoint(request.ckpt_path)
@@ -129,7 +128,7 @@ def _resuming(
     if changed or measured != state.measured:
         state.waited = 0
     if measured != state.measured:  # Losses with and without shot noise cannot be compared.
-        state.best_loss = float("inf")
+        state.best_loss = math.inf
     if model.recipe.batch_size != before.batch_size:
         state.batch = 0
     if seed != state.seed:
@@ -172,6 +171,9 @@ def _inherited(options: dict[str, Any]) -> dict[str, Any]:
 
 def _tune(model: TrainedModel, asked: dict[str, Any]) -> None:
     changes = {name: value for name, value in asked.items() if name in TUNING}
+    for name, value in changes.items():
+        if not (least := int(name == "batch_size")) <= value < math.inf:
+            raise UsageError(f"--model.{name} {value} must be {least} or more.")
     model.options, model.recipe = (
         replace(model.options, **changes),
         replace(model.recipe, **changes),
@@ -188,11 +190,3 @@ def _tensors(
     parts: dict[str, Rows], codec: TableCodec, options: ModelOptions
 ) -> dict[str, tuple[Tensor, ...]]:
     return {name: as_tensors(rows, codec, options.bare) for name, rows in parts.items()}
-
-
-def _check_numbers(request: Request) -> None:
-    for name in ("batch_size", "patience"):
-        check_count(f"--model.{name}", request.model.get(name, 1))
-    for name in ("learning_rate", "weight_decay"):
-        if not request.model.get(name, 0) >= 0:
-            raise UsageError(f"--model.{name} {request.model[name]} must be 0 or more.")
