@@ -75,6 +75,14 @@ class Fit:
         """The degree of every series."""
         return self.network[0].count - 1
 
+    @property
+    def rank(self) -> float:
+        """The score, raised for a high degree once it is small.
+
+        What is then left to go wrong is a new row past the fitted ones, where high degrees stray.
+        """
+        return min(self.score * max(1, self.degree / 16) ** 4, max(self.score, 1e-6))
+
 
 @dataclass
 class Search:
@@ -100,7 +108,7 @@ class Search:
             part = Part(whole, tuple(len(layer.mix) for layer in whole))
             self._climb(part, part.cut(trained), _ROUNDS[0].smoothing)
         candidates = parts(whole)
-        # Without a hidden layer the problem is linear, and a second start would repeat the first.
+        # Without a hidden layer the problem is linear, so one start is enough.
         starts = (
             (turn, kind, part)
             for turn, kind in zip(range(restarts + 1), cycle(_ROUNDS))
@@ -157,14 +165,14 @@ class Search:
         network: Network | None = fit.network
         failures = 0
         while network and failures < 3 and self.best.error > self.tolerance:
-            record = self.best.score
+            record = self.best.rank
             steps = int(np.clip(_WORK_PER_ROUND / (size(network) ** 2 * 200), 10, 300))
             fit = self._stage(fit.part, network, fit.smoothing, steps, every_row=True)
-            failures = 0 if fit.score < 0.99 * record else failures + 1
+            failures = 0 if fit.rank < 0.99 * record else failures + 1
             network = self._raised(fit.network)
 
     def _finish(self) -> None:
-        """Give an exact fit spare degrees, which no row needs but the space beyond the rows does."""
+        """Give an exact fit spare degrees, which only the space beyond the rows needs."""
         best = self.best
         network = self._raised(best.network)
         if network and best.score < _EXACT:
@@ -202,7 +210,7 @@ class Search:
         fit = Fit(part, found.network, smoothing, found.error, score, train, validation)
         if fit.degree not in self.best_by_degree or score < self.best_by_degree[fit.degree].score:
             self.best_by_degree[fit.degree] = fit
-        self.best = min(self.best_by_degree.values(), key=lambda fit: fit.score)
+        self.best = min(self.best_by_degree.values(), key=lambda fit: fit.rank)
         self.on_stage(self)
         return fit
 

@@ -1,0 +1,59 @@
+"""Print `solve`'s relative error on fresh rows, for each formula and seed.
+
+Run as `python -m benchmarks.formulas [SEEDS]`. Each fit has 1,000 uniform rows and default options.
+"""
+
+import sys
+
+import numpy as np
+import torch
+from numpy import arcsin, cos, exp, log, pi, sin, sqrt
+
+from qtorch import QSPKAN
+from qtorch.training import solve
+
+UNIT, WIDE = (-1, 1), (1, 5)
+FORMULAS = {
+    "exp(sin(πx) + y²)": (lambda x, y: exp(sin(pi * x) + y**2), [UNIT] * 2, [2, 1, 1]),
+    "x / y": (lambda x, y: x / y, [WIDE] * 2, [2, 1, 1]),
+    "√(x² + y²)": (lambda x, y: sqrt(x**2 + y**2), [WIDE] * 2, [2, 1, 1]),
+    "(u + v) / (1 + uv)": (lambda u, v: (u + v) / (1 + u * v), [(-0.8, 0.8)] * 2, [2, 1, 1]),
+    "arcsin(n sin θ)": (lambda n, t: arcsin(n * sin(t)), [(0.3, 0.8), (0.5, 2.5)], [2, 1, 1]),
+    "xy, both signs": (lambda x, y: x * y, [UNIT] * 2, [2, 2, 1]),
+    "exp(-t) cos 3x": (lambda t, x: exp(-t) * cos(3 * x), [(0, 2)] * 2, [2, 2, 1]),
+    "qp / r²": (lambda q, p, r: q * p / r**2, [WIDE] * 3, [3, 1, 1]),
+    "T ln(a / b)": (lambda t, a, b: t * log(a / b), [WIDE] * 3, [3, 2, 1]),
+    "qv sin θ": (lambda q, v, t: q * v * sin(t), [WIDE] * 3, [3, 2, 1]),
+    "1 / (1/a + n/b)": (lambda a, b, n: 1 / (1 / a + n / b), [WIDE] * 3, [3, 2, 2, 1]),
+    "m / √(1 - v²/c²)": (
+        lambda m, v, c: m / sqrt(1 - v**2 / c**2),
+        [WIDE, (1, 2), (3, 10)],
+        [3, 2, 2, 1],
+    ),
+    "xy / (x + y)": (lambda x, y: x * y / (x + y), [(1, 10)] * 2, [2, 1, 1]),
+    "sin xy": (lambda x, y: sin(x * y), [WIDE] * 2, [2, 1, 1]),
+}
+
+
+def relative_error(formula, ranges, widths, seed):
+    """The RMSE on 1,000 fresh rows over their standard deviation."""
+    x = np.random.default_rng(seed).uniform(*np.transpose(ranges), (2, 1000, len(ranges)))
+    model = QSPKAN(widths, mixing="edge", dtype=torch.float64)
+    solve(model, x[0], formula(*x[0].T))
+    expected = formula(*x[1].T)
+    errors = model(torch.tensor(x[1])).detach().numpy()[:, 0] - expected
+    return sqrt(np.mean(errors**2)) / expected.std()
+
+
+def main(seeds=5):
+    for name, case in FORMULAS.items():
+        errors = [relative_error(*case, seed) for seed in range(seeds)]
+        print(
+            f"{name:20} {case[2]!s:13} median {np.median(errors):.0e}  worst {max(errors):.0e}  |",
+            *(f"{error:.0e}" for error in errors),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

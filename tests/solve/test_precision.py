@@ -1,0 +1,104 @@
+"""solve against formulas, on rows that it has not seen."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from qtorch.training import solve
+from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
+
+
+def solved_error(model, formula, ranges, rows=1000, **options):
+    solve(model, *sample(formula, ranges, rows), **options)
+    return relative_error(model, *sample(formula, ranges, seed=1))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_bump_to_ten_digits(seed):
+    model = network([2, 1, 1])
+    report = solve(model, *sample(bump, SQUARE, seed=seed), seed=seed)
+    x, y = sample(bump, SQUARE, seed=100 + seed)
+    assert np.sqrt(np.mean((predict(model, x)[:, 0] - y) ** 2)) < 1e-10
+    assert report.converged
+
+
+@pytest.mark.parametrize(
+    ("widths", "mixing", "formula", "limits"),
+    [
+        ([1, 1], "edge", np.log, (1, 5)),
+        ([2, 1], "edge", lambda x, y: np.sin(3 * x) + 1 / y, (1, 3)),
+        ([2, 1, 1], "edge", lambda x, y: x / y, (1, 5)),
+        ([2, 1, 1], "edge", np.hypot, (1, 5)),
+        ([2, 1, 1], "edge", lambda u, v: (u + v) / (1 + u * v), (-0.8, 0.8)),
+        ([2, 1, 1], "edge", lambda x, y: np.sin(5 * x + 3 * y), (-1, 1)),
+        ([2, 2, 1], "edge", lambda x, y: x * y, (-1, 1)),
+        ([2, 5, 1], "edge", bump, (-1, 1)),
+        ([3, 1, 1], "edge", lambda q, p, r: q * p / r**2, (1, 5)),
+        ([3, 2, 1], "edge", lambda t, a, b: t * np.log(a / b), (1, 5)),
+        ([3, 2, 2, 1], "edge", lambda a, b, n: 1 / (1 / a + n / b), (1, 5)),
+        ([3, 2, 2, 1], "edge", lambda q, v, angle: q * v * np.sin(angle), (1, 5)),
+        ([2, 2, 1], "hadamard", lambda x, y: x * y, (-1, 1)),
+        ([3, 1, 1], "hadamard", lambda x, y, z: x * y / z, (1, 5)),
+        ([3, 8, 3, 1], "hadamard", lambda t, a, b: t * np.log(a / b), (1, 5)),
+    ],
+)
+def test_formulas_at_their_natural_widths(widths, mixing, formula, limits):
+    model = network(widths, mixing)
+    assert solved_error(model, formula, [limits] * widths[0]) < 1e-6
+    assert model.widths == widths
+
+
+@settings(max_examples=10)
+@given(st.integers(-150, 150), st.integers(-150, 150), st.floats(-1e3, 1e3))
+def test_units_do_not_matter(x_exponent, y_exponent, offset):
+    a, b = 10.0**x_exponent, 10.0**y_exponent
+    ranges = [(a * (offset - 1), a * (offset + 1)), (-1, 1)]
+    error = solved_error(network([2, 1, 1]), lambda x, y: b * bump(x / a - offset, y), ranges, 400)
+    assert error < 1e-8
+
+
+def test_learned_mixing_is_used_as_it_stands():
+    model = network([2, 4, 1], "learned")
+    turns = model.layers[0].mixing_angles.data.normal_().clone()
+    assert solved_error(model, bump, SQUARE) < 1e-9
+    assert model.layers[0].mixing_angles.equal(turns)
+
+
+@pytest.mark.parametrize(("widths", "mixing"), [([2, 1, 1], "edge"), ([2, 2, 1], "hadamard")])
+def test_coherent_networks(widths, mixing):
+    assert solved_error(network(widths, mixing, coherent=True), bump, SQUARE) < 1e-6
+
+
+def test_outputs_of_different_scales():
+    def both(x, y):
+        return np.stack([1e6 * x * y, 1e-6 * np.log(x * y)], 1)
+
+    assert solved_error(network([2, 2, 2]), both, [(1, 3)] * 2) < 1e-8
+
+
+def test_outputs_that_share_hadamard_slots_each_get_a_gain():
+    def both(x, y):
+        return np.stack([3 * (np.exp(x) + y**2), 40 * (np.exp(x) - y**2) + np.pi], 1)
+
+    x, _ = sample(both, SQUARE)
+    x[:, 1] += x[:, 0] / 2  # Correlated, so that standardising does not give the right gains.
+    model = network([2, 2], "hadamard")
+    solve(model, x, both(*x.T))
+    assert relative_error(model, x, both(*x.T)) < 1e-9
+
+
+@pytest.mark.parametrize("rows", [150, 1000])
+def test_noise_is_not_fitted(rows):
+    x, y = sample(bump, SQUARE, rows)
+    noise = 0.05 * np.random.default_rng(2).normal(size=rows)
+    model = network([2, 3, 1])
+    report = solve(model, x, y + noise, restarts=3)
+    fresh, truth = sample(bump, SQUARE, seed=1)
+    assert np.sqrt(np.mean((predict(model, fresh)[:, 0] - truth) ** 2)) < 0.05 * 12 / rows**0.5
+    assert report.train_rmse > 0.035
+    assert not report.converged
+
+
+def test_more_rows_than_the_search_holds():
+    assert solved_error(network([2, 1, 1]), bump, SQUARE, rows=100_000) < 1e-10
