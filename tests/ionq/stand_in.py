@@ -79,6 +79,7 @@ class Braket:
             a task that now exists.
         hooks: By operation, a function to call first.
         requests: How often each operation was asked for.
+        authorization: The signature of the last request.
     """
 
     def __init__(self, capabilities, seed):
@@ -90,6 +91,7 @@ class Braket:
         self.errors = defaultdict(list)
         self.hooks = {}
         self.requests = Counter()
+        self.authorization = None
         self.lock = threading.Lock()
         self.rng = np.random.default_rng(seed)
 
@@ -247,6 +249,7 @@ class Handler(BaseHTTPRequestHandler):
         status, headers, braket = 200, {}, self.server.braket
         try:
             with braket.lock:
+                braket.authorization = self.headers["Authorization"]
                 reply = braket.answer(self.command, unquote(urlsplit(self.path).path), body)
         except Refusal as refusal:
             code, message = refusal.args

@@ -263,6 +263,16 @@ def test_a_refusal_is_explained_and_mending_it_costs_nothing_more(braket, operat
     assert backend.spent.dollars == braket.bill == 8.30
 
 
+def test_credentials_renewed_after_they_expired_are_used(braket):
+    braket.errors["get"], backend = ["ExpiredTokenException"], IonQ(10)
+    with pytest.raises(ServiceError, match="expired"):
+        readings(backend)
+    os.environ["AWS_ACCESS_KEY_ID"] = "RENEWED"
+    readings(backend)
+    assert "RENEWED" in braket.authorization
+    assert len(braket.tasks) == 1
+
+
 def test_no_credential_is_written_pickled_or_printed(braket, capsys):
     braket.fates, backend = [None, "FAILED"], IonQ(20)
     readings(backend)

@@ -43,7 +43,7 @@ def test_a_command_killed_during_a_request_pays_once(braket, operation, count):
     assert command().spent.dollars == braket.bill == 33.20
 
 
-@pytest.mark.parametrize("write", range(1, 15))
+@pytest.mark.parametrize("write", range(1, 16))
 def test_a_command_killed_halfway_through_any_write_pays_once(braket, write):
     def doomed():
         append, writes = journal._append, iter(range(1, 99))

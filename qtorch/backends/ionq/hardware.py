@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+from qtorch.backends.ionq.faults import ServiceError
 from qtorch.backends.ionq.journal import Folder, Journal
 from qtorch.backends.ionq.ledger import Call, Ledger
 from qtorch.backends.ionq.packing import Batch, measure_through
@@ -114,7 +115,12 @@ class IonQ(PlannedBackend):
 
         with self.call():
             call = _calls.get()[self._ledger, os.getpid()]
-            return Submission(self._connect(), self._ledger, call, tasks).run()
+            try:
+                return Submission(self._connect(), self._ledger, call, tasks).run()
+            except ServiceError:
+                # The next call must see credentials that are renewed in the meantime.
+                self._connections = {}
+                raise
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -139,9 +145,9 @@ class IonQ(PlannedBackend):
         from qtorch.backends.ionq.connection import Connection
 
         # A forked child must not write to its parent's sockets.
-        if os.getpid() not in self._connections:
-            self._connections[os.getpid()] = Connection(self._arn, self._s3_folder)
-        return self._connections[os.getpid()]
+        connection = self._connections.get(os.getpid()) or Connection(self._arn, self._s3_folder)
+        self._connections[os.getpid()] = connection
+        return connection
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_connections": {}}

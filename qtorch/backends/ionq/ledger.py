@@ -80,7 +80,8 @@ class Ledger:
         with self.journal.edit() as records:
             run = self._enrol(records)
             waiting = self._waiting(records, {key for key, _ in wanted})
-            claims, fresh = [], {}
+            claims: list[Claim] = []
+            fresh: dict[str, Entry] = {}
             for key, cost in wanted:
                 if waiting[key]:
                     claim = waiting[key].pop()

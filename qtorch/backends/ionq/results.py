@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 from braket.aws import AwsQuantumTask, AwsSession
 
 from qtorch.backends.ionq.faults import ServiceError, patiently
@@ -13,6 +15,11 @@ from qtorch.backends.ionq.program import Outcomes, Program, Task
 
 # Seconds of lost connection to sit out. A wait of hours should survive a router's restart.
 _PATIENCE = 300
+# The SDK meets a malformed document with whichever error its parser runs into.
+_PARSER_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
+# Two threads that make boto clients at once can raise a KeyError, which would look like a malformed
+# result and buy a retry. A forked child must not inherit a held lock, so each process has its own.
+_download_locks: dict[int, threading.Lock] = {}
 
 
 class Unusable(Exception):
@@ -60,14 +67,12 @@ def read_outcomes(session: AwsSession, arn: str, task: Task) -> list[Outcomes]:
             if error.response.get("Error", {}).get("Code") == "NoSuchKey":
                 raise Unusable("has no result in S3") from None
             raise
-        except BotoCoreError:
-            raise
-        except Exception as error:
-            # The SDK meets a malformed document with whichever error its parser runs into.
+        except _PARSER_ERRORS as error:
             detail = " ".join(str(error).split())[:200]
             raise Unusable(f"returned a malformed result ({detail})") from None
 
-    return patiently(f"download the result of {arn}", download, _PATIENCE)
+    with _download_locks.setdefault(os.getpid(), threading.Lock()):
+        return patiently(f"download the result of {arn}", download, _PATIENCE)
 
 
 def _outcomes(reading: Any, program: Program, shots: int) -> Outcomes:
