@@ -19,7 +19,10 @@ from tests.training.commands import refusal, succeed
         ("fit --trainer.max_epoch 3", "Did you mean --trainer.max_epochs?"),
         ("fit --max_epochs 3", "Did you mean --trainer.max_epochs?"),
         ("fit t.csv", "--data.path FILE"),
-        ("fit --trainer.max_epochs many", "max_epochs"),
+        (
+            "fit --trainer.max_epochs many",
+            "--trainer.max_epochs cannot be many. Give a whole number.",
+        ),
         ("fit --trainer.max_epochs -3", "max_epochs"),
         ("fit --trainer.accelerator abacus", "abacus"),
         ("fit --trainer.devices 2 --trainer.strategy ddp_spawn", "--trainer.strategy ddp"),

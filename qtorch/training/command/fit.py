@@ -101,13 +101,17 @@ def _train_and_close(
             return  # Every process stops for these, and the first one says why.
         if keeper.folder is not None and keeper.folder.checkpoints:
             keeper.save_best()
-            stop.add_note(_where_to_go_on(keeper, keeper.folder, request))
+            stop.add_note(_where_to_go_on(keeper, keeper.folder, request, stop))
         raise
 
 
-def _where_to_go_on(keeper: RunKeeper, folder: RunFolder, request: Request) -> str:
+def _where_to_go_on(
+    keeper: RunKeeper, folder: RunFolder, request: Request, stop: BaseException
+) -> str:
     values = {k: str(v).lower() if isinstance(v, bool) else v for k, v in request.backend.items()}
     options = [f" --backend.{name} {shlex.quote(str(value))}" for name, value in values.items()]
+    if isinstance(stop, Diverged):
+        options.append(f" --model.learning_rate {keeper.model.recipe.learning_rate / 10:g}")
     return (
         f"The best weights, from epoch {keeper.state.best_epoch:,}, are in "
         f"{folder.path / 'best.ckpt'}. To go on from the last checkpoint:\n"

@@ -5,8 +5,8 @@ import difflib
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args, get_origin
 
 import yaml
 from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
@@ -99,7 +99,7 @@ def add_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--seed_everything",
-        type=int | None,
+        type=int | bool | None,
         metavar="N",
         help="Decides the split, the first weights and the batches. 0 unless given.",
     )
@@ -148,6 +148,8 @@ def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
     """The options that the arguments and their configs set, leaving out nulls."""
     config = parse(parser, args, defaults=False)
     request = Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
+    if isinstance(request.seed_everything, bool):  # As in Lightning's own configs.
+        return replace(request, seed_everything=None)
     if not 0 <= (request.seed_everything or 0) < 2**32:
         raise UsageError(f"--seed_everything {request.seed_everything} must be from 0 to 2^32 - 1.")
     return request
@@ -170,4 +172,22 @@ def _explained(error: str, parser: ArgumentParser, args: list[str], configs: lis
             "quotes around a value with spaces."
         )
     where = f" (with --config {', '.join(configs)})" if configs else ""
+    wrong = re.match(r'Parser key "([\w.]+)"', error)
+    hints = (getattr(a, "_typehint", None) for a in parser._actions if wrong and a.dest == wrong[1])
+    if wrong and None not in (kinds := _in_words(next(hints, None))):
+        value = error.rpartition("value: ")[2][:80]
+        return f"--{wrong[1]} cannot be {value}{where}. Give {' or '.join(map(str, kinds))}."
     return textwrap.shorten(error, 400, placeholder=" ...") + where
+
+
+def _in_words(hint: Any) -> list[str | None]:
+    """What a type accepts. None stands for a class, which jsonargparse explains better."""
+    if get_origin(hint) is Literal:
+        return [str(choice) for choice in get_args(hint)]
+    if get_origin(hint) is list:
+        return ['a list such as "[2,5,1]"' if None not in _in_words(get_args(hint)[0]) else None]
+    if members := [member for member in get_args(hint) if member is not type(None)]:
+        return [words for member in members for words in _in_words(member)]
+    return [
+        {int: "a whole number", float: "a number", bool: "true or false", str: "text"}.get(hint)
+    ]

@@ -52,6 +52,8 @@ def start_fit(request: Request, measured: bool) -> Start:
     stored = read_checkpoint(request.ckpt_path)
     model = TrainedModel.from_checkpoint(stored)
     model.network.train()
+    if str(request.trainer.get("precision")).startswith("32") and model.options.solver != "lm":
+        model.network.float()  # Lightning converts a module to any precision but this one.
     if "run" in stored:
         return _resuming(request, model, stored, measured)
     return _fine_tuning(request, model, measured)
@@ -64,7 +66,8 @@ def _afresh(request: Request, measured: bool) -> Start:
         stray = [k for k, v in request.data.items() if k in (*FILE_OPTIONS.values(), "target")]
         if stray:
             raise UsageError(f"--data.{stray[0]} needs --data.path, the table to train on.")
-        kan = {"widths", "degree", "mixing", "dropout"} & set(asked) or asked.get("solver") == "lm"
+        kan = any(map(asked.get, ("widths", "degree", "mixing", "coherent")))
+        kan |= asked.get("solver") == "lm"
         if asked.get("architecture", "qsp-kan" if kan else "fourier-qnn") == "fourier-qnn":
             asked = {"architecture": "fourier-qnn", "bare": True} | asked
     options = ModelOptions(**asked)
