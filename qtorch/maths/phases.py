@@ -101,7 +101,7 @@ def _read(given: Tensor | ArrayLike) -> tuple[Array, torch.device]:
     return f.astype(np.float64), device
 
 
-def _name(index: int, f: Array) -> str:
+def _name(index: int | np.integer, f: Array) -> str:
     place = [int(i) for i in np.unravel_index(index, f.shape[:-1])]
     return f"The polynomial at index {place}" if place else "The polynomial"
 

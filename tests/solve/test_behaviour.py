@@ -143,8 +143,8 @@ def test_a_constant_target(level, x):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"x": np.where(X == X[5, 1], np.nan, X)}, ValueError, r"x\[5, 1\] is nan"),
-        ({"y": np.where(Y == Y[9], np.inf, Y)}, ValueError, r"y\[9\] is inf"),
+        ({"x": np.where(X[5, 1] == X, np.nan, X)}, ValueError, r"x\[5, 1\] is nan"),
+        ({"y": np.where(Y[9] == Y, np.inf, Y)}, ValueError, r"y\[9\] is inf"),
         ({"y": Y[1:]}, ValueError, r"shapes \(400, 2\) and \(399,\)"),
         ({"x": X.T}, ValueError, r"x of shape \(rows, 2\)"),
         ({"x": X[:0], "y": Y[:0]}, ValueError, "at least one"),

@@ -103,3 +103,12 @@ def test_a_faint_hadamard_slot_becomes_constant_and_the_widths_stay():
 def test_prune_refuses_bad_input(x, threshold, message):
     with pytest.raises(ValueError, match=message):
         prune(network([2, 2, 1]), torch.tensor(x), threshold=threshold)
+
+
+def test_solve_goes_on_from_a_model_with_dead_nodes():
+    x, y = sample(np.divide, [(1, 2)] * 2, 300)
+    model = network([2, 3, 2, 1])
+    training.solve(model, x, y, tolerance=1e-3)
+    report = training.solve(model, x, y)
+    assert report.converged
+    assert relative_error(model, x, y) < 1e-10

@@ -137,7 +137,8 @@ def solve(
         search = Search(scaled_x, scaled_y, len(seen), max_degree, tolerance, random, on_stage)
         trained = None
         if _mean_squares(model, inputs[seen], targets[seen], y_units[1]).mean() < 0.25:
-            trained = read_network(model, min(model.degree, max_degree), scaled_x, x_units, y_units)
+            degree = min(model.degree, max_degree, MOST_COEFFICIENTS // _slots(model) - 1)
+            trained = read_network(model, degree, scaled_x, x_units, y_units)
         search.run(read_layers(model), restarts, trained)
         best = search.best
         # A narrow dtype or a coherent network can lose more at a high degree than it gains.
@@ -148,13 +149,17 @@ def solve(
     return report(train, _mean_squares(model, held_x, held_y, y_units[1]), model.degree)
 
 
+def _slots(model: QSPKAN) -> int:
+    return sum(layer.slots for layer in model.layers)
+
+
 def _check_model(model: QSPKAN) -> None:
     if not isinstance(model, QSPKAN):
         raise TypeError(
             f"solve fits a qtorch.QSPKAN, but was given a {type(model).__name__}. "
             "Train other models with a torch optimiser."
         )
-    slots = sum(layer.slots for layer in model.layers)
+    slots = _slots(model)
     if 4 * slots > MOST_COEFFICIENTS:
         raise ValueError(
             f"Widths {model.widths} give {slots:,} activations, but a Levenberg-Marquardt step is "

@@ -57,6 +57,12 @@ def span(values: Array) -> tuple[Array, Array]:
     return high + low, high - low
 
 
+def node_ranges(values: Array) -> tuple[Array, Array]:
+    """As `span`, with a half-width of 1 for a node that is constant but for rounding."""
+    centre, radius = span(values)
+    return centre, np.where(radius > 1e-9, radius, 1)
+
+
 @dataclass(frozen=True, slots=True)
 class Layer:
     """Output j is `bias[j]` plus the sum over slots s of `mix[j, s]` times s's series at its input.
@@ -178,8 +184,7 @@ def refit_ranges(network: Network, x: Array, *, keep_function: bool = True) -> l
     for position in range(len(layers) - 1):
         layer = layers[position]
         x = apply(layer, x)
-        centre, radius = span(x)
-        radius = np.maximum(radius, 1e-6)
+        centre, radius = node_ranges(x)
         x = (x - centre[:, None]) / radius[:, None]
         layers[position] = layer.rescaled(centre, radius)
         if keep_function:

@@ -130,7 +130,8 @@ class Search:
             if best.error < self.tolerance:
                 return True
             restarts //= 8
-        return turn > restarts or (turn > 0 and self.work > (restarts + 1) * _WORK_PER_ROUND)
+        # The first round is owed to every part, unless the model is very large.
+        return turn > restarts or self.work > _WORK_PER_ROUND * (restarts + 1 if turn else 100)
 
     def _draw(self, part: Part, kind: _Round) -> Network:
         rows = min(self.training, _FEWEST_ROWS)

@@ -7,7 +7,15 @@ from torch import Tensor
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.maths.phases import find_angles
-from qtorch.training.solver.network import Layer, Network, apply, interpolate, nodes, span
+from qtorch.training.solver.network import (
+    Layer,
+    Network,
+    apply,
+    interpolate,
+    node_ranges,
+    nodes,
+    span,
+)
 from qtorch.training.solver.parts import row_gains
 
 #: Each node's series are scaled until the highest of them peaks here.
@@ -53,9 +61,8 @@ def read_network(
         series = interpolate(own.values(np.tanh(points) if tanh else points.clip(-1, 1)))
         if position + 1 < len(model.layers):
             x = apply(own.with_series(series), x)
-            centre, radius = span(x)
-            gain = 1 / np.maximum(radius, 1e-9)
-            shift = -centre * gain
+            centre, radius = node_ranges(x)
+            gain, shift = 1 / radius, -centre / radius
             x = x * gain[:, None] + shift[:, None]
         else:
             gain, shift = maps[-1][0] / outputs[1], (maps[-1][1] - outputs[0]) / outputs[1]
@@ -112,8 +119,7 @@ def write_network(
 
 def _domain(layer: Layer, x: Array, growth: float, reach: float) -> tuple[Array, Array]:
     """The centre and the half-width of the interval on which each input's series are kept."""
-    centre, radius = span(x)
-    radius = np.where(radius > 1e-9, radius, 1)
+    centre, radius = node_ranges(x)
     middles, heights = span(
         layer.values(centre[:, None] + radius[:, None] * nodes(4 * layer.count))
     )
