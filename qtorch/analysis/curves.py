@@ -133,15 +133,16 @@ def plot_activations(
     chosen = [activation_of(stage, int(index)) for index in kept]
     curves = [activation.curve() for activation in chosen]
     lows, highs = np.array([(along[0], along[-1]) for along, _ in curves]).T
-    together = np.median(highs - lows) * 5 >= highs.max() - lows.min()
+    together = np.median(highs - lows) * 2 >= highs.max() - lows.min()
 
-    ax = axes(ax)
+    beside = ax is None and 4 < len(chosen) <= _MOST_IN_LEGEND
+    ax = axes(ax, (5.5 + 1.8 * beside, 3.6))
     lines = []
     for along, values in curves:
         along = along if together else np.linspace(0, 1, len(along))
         lines += ax.plot(along, values, linewidth=1.5 if len(chosen) <= _MOST_IN_LEGEND else 0.8)
     if 1 < len(chosen) <= _MOST_IN_LEGEND:
-        legend(ax, lines, (_caption(activation, stage) for activation in chosen))
+        legend(ax, lines, (_caption(activation, stage) for activation in chosen), beside)
     if len(kept) < len(indices):
         ax.set_title(f"the {len(kept)} of {len(indices):,} that vary most", size="medium", **PLAIN)
     sources = {activation.name for activation in chosen}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qtorch.analysis.drawing import GUIDE, PLAIN, sheet, shortened
-from qtorch.analysis.graph import Band, bands
+from qtorch.analysis.graph import Band, graph_of
 from qtorch.analysis.models import Subject, names
 from qtorch.checks import check_count
 
@@ -33,8 +33,10 @@ def plot_kan(
 
     A box shows its curve over the range that the rows reach, stretched to fill it. Nodes add up
     their lines: blue ones add and red ones subtract. Faint curves and lines matter little. Of a
-    wide layer the parts that move the outputs most are shown, with their count below. Paths that
-    skip a QSP layer are not drawn.
+    wide layer the parts that move the outputs most are shown, with their count below.
+
+    Where features also pass around the first QSP layer, as in the default network of `qtorch fit`,
+    its boxes show all that each feature passes on. Other paths around a layer are not drawn.
 
     Args:
         model: A QSP layer, a model that holds some, or a loaded checkpoint.
@@ -49,7 +51,7 @@ def plot_kan(
         >>> ax = plot_kan(QSPKAN([2, 3, 1], mixing="edge"), feature_names=["dose", "age"])
     """
     subject = Subject.of(model, x, feature_names)
-    layers, outputs, count = bands(subject, check_count("max_nodes", max_nodes))
+    layers, outputs, count, bypassed = graph_of(subject, check_count("max_nodes", max_nodes))
     given = subject.outputs if output_names is None else output_names
     named = names("output_names", given, count, "y")
     left = [shortened(subject.features[source], 28) for source in layers[0].sources]
@@ -59,13 +61,16 @@ def plot_kan(
     height = _PITCH * max(2, *columns, *(len(band.curves) for band in layers))
     start, end = (0.25 + _LETTER * max(map(len, side)) for side in (left, right))
     width = _BAND * len(layers)
-    with sheet(ax, start + width + end, height + 0.5, least_font=7) as ax:
+    with sheet(ax, start + width + end, height + 0.6, least_font=7) as ax:
         heights = [_spaced(nodes, height) for nodes in columns]
         for k, band in enumerate(layers):
             _draw_band(ax, band, _BAND * k, heights[k], heights[k + 1], height)
             _count(ax, _BAND * (k + 0.5), len(band.curves), band.total, "curves")
             _count(ax, _BAND * k, len(band.sources), band.width, "nodes" if k else "inputs")
         _count(ax, width, len(outputs), count, "outputs")
+        if bypassed:
+            note = "A classical path to the outputs is not drawn."
+            ax.text(width / 2, -0.4, note, ha="center", color=GUIDE, size=8)
         for k, column in enumerate(heights):
             ax.scatter([_BAND * k] * len(column), column, s=45, color="0.15", zorder=4)
         for place, align, side, column in [
@@ -74,7 +79,7 @@ def plot_kan(
         ]:
             for name, level in zip(side, column, strict=True):
                 ax.text(place, level, name, ha=align, va="center", size=10, **PLAIN)
-        ax.set(xlim=(-start, width + end), ylim=(-0.3, height))
+        ax.set(xlim=(-start, width + end), ylim=(-0.45, height))
     return ax
 
 
@@ -98,7 +103,7 @@ def _draw_band(
     # Dense mixing would otherwise drown the curves in ink.
     ink = min(1, np.sqrt(20 / max(abs(feeds).sum(), 1)))
     for k, level in enumerate(_spaced(len(band.curves), height)):
-        values, onward = band.curves[k].curve()[1], feeds[k]
+        values, onward = band.curves[k], feeds[k]
         if np.count_nonzero(onward) == 1 and onward.sum() < 0:
             # A curve with one use is drawn as it acts there, so that a formula can be read off.
             values, onward = -values, -onward

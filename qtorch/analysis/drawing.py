@@ -71,9 +71,10 @@ def name_ticks(axis: Axis, names: Sequence[object], most: int = 40, **style: Any
     axis.set_ticks(list(places), [shortened(names[place]) for place in places], **PLAIN, **style)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object]) -> None:
+def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], beside: bool = False) -> None:
     """A legend that shows every name as it is, even one that starts with an underscore."""
-    box = ax.legend(handles, ["-"] * len(handles), fontsize="small", framealpha=0.7)
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+    box = ax.legend(handles, ["-"] * len(handles), fontsize="small", framealpha=0.7, **place)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=shortened(name), **PLAIN)
 

@@ -11,10 +11,11 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch.backends.simulator import Simulator
+from qtorch.backends.pennylane import PennyLane
 from qtorch.circuits.fourier import FourierCircuit
 from qtorch.layers.fourier import FourierQNN
 from qtorch.maths.encodings import Term, eigenvalues, wavenumbers
@@ -43,7 +44,8 @@ def expectations(circuit: FourierCircuit, inputs: Tensor, weights: Tensor) -> Te
     """`Backend.run` on the fast engine."""
     engine = engine_for(circuit, weights.dtype, weights.device)
     if engine is None:
-        return Simulator().run(circuit, inputs, weights)
+        # Without a seed of its own, a new device draws one from NumPy's global generator.
+        return PennyLane(qml.device("default.qubit", seed=0)).run(circuit, inputs, weights)
     return simulate(engine, inputs, weights, None)
 
 

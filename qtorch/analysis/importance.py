@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from qtorch.analysis.drawing import axes, label, name_ticks
+from qtorch.analysis.drawing import axes, label, name_ticks, shortened
 from qtorch.analysis.models import MOST_ROWS, Subject, exactly
 from qtorch.checks import check_count
 
@@ -44,24 +44,31 @@ def feature_importance(
         {'age': 1.0, 'noise': 0.0}
     """
     subject = Subject.of(model, x, feature_names)
-    table, random = subject.table(), np.random.default_rng(seed)
     columns: dict[str, list[int]] = {}
     for index, column in enumerate(subject.columns):
         columns.setdefault(column, []).append(index)
-    count = int(np.clip(_VALUES_IN_ALL // table.shape[1] // len(columns), _FEWEST_ROWS, MOST_ROWS))
+    changes = shuffle_changes(subject, list(columns.values()), seed)
+    total = sum(changes) or 1.0
+    return {column: change / total for column, change in zip(columns, changes, strict=True)}
+
+
+@torch.no_grad()
+def shuffle_changes(subject: Subject, groups: list[list[int]], seed: int) -> list[float]:
+    """The mean squared change in the outputs when each group of inputs comes from another row."""
+    table, random = subject.table(), np.random.default_rng(seed)
+    count = int(np.clip(_VALUES_IN_ALL // table.shape[1] // len(groups), _FEWEST_ROWS, MOST_ROWS))
     rows, donors = (
         table[random.permutation(np.resize(random.permutation(len(table)), count))]
         for _ in range(2)
     )
     changes = []
-    with exactly(subject.network), torch.no_grad():
+    with exactly(subject.network):
         before = subject.network(rows.clone()).double()
-        for indices in columns.values():
+        for indices in groups:
             mixed = rows.clone()
             mixed[:, indices] = donors[:, indices]
             changes.append(float((subject.network(mixed) - before).square().mean()))
-    total = sum(changes) or 1.0
-    return {column: change / total for column, change in zip(columns, changes, strict=True)}
+    return changes
 
 
 def plot_importance(
@@ -89,7 +96,9 @@ def plot_importance(
     if rest:
         bars.append((f"the other {len(rest):,}", sum(share for _, share in rest)))
         colours.append("0.7")
-    ax = axes(ax, (5.5, 1.1 + 0.24 * len(bars)))
+    ax = axes(
+        ax, (4.5 + 0.075 * max(len(shortened(name)) for name, _ in bars), 1.1 + 0.24 * len(bars))
+    )
     ax.barh(range(len(bars)), [share for _, share in bars], color=colours)
     name_ticks(ax.yaxis, [name for name, _ in bars], len(bars))
     ax.set_ylim(len(bars) - 0.4, -0.6)

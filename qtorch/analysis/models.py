@@ -78,6 +78,12 @@ def names(option: str, given: Sequence[object] | None, count: int, stem: str) ->
     return listed
 
 
+def angle_names(model: Any, given: Sequence[str] | None) -> Sequence[str] | None:
+    """The given names, or a checkpoint's columns if its circuit reads them as they are."""
+    stored = hasattr(model, "codec") and model.options.bare
+    return model.features if given is None and stored else given
+
+
 @dataclass(frozen=True)
 class Subject:
     """A network with rows to run it on.
@@ -171,6 +177,8 @@ def _sampled(x: Any, network: nn.Module) -> Tensor:
         )
     if not rows.isfinite().all():
         raise ValueError("x holds NaN or infinite values. Leave those rows out or fill them in.")
-    if len(rows) > MOST_ROWS:
-        rows = rows[np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False)]
+    # Shuffled even when all are kept, so that the first rows are a fair sample of a sorted table.
+    rows = rows[
+        np.random.default_rng(0).choice(len(rows), min(len(rows), MOST_ROWS), replace=False)
+    ]
     return rows.to(next(network.parameters(), rows))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.analysis.drawing import GUIDE, PLAIN, sheet, shortened
-from qtorch.analysis.models import names, network_of
+from qtorch.analysis.models import angle_names, names, network_of
 from qtorch.checks import check_count
 from qtorch.circuits.base import Circuit
 from qtorch.layers.base import QuantumLayer
@@ -94,7 +94,7 @@ def plot_circuit(
     for k, owner in enumerate(
         [model] if isinstance(model, Circuit) else _owners(network_of(model))
     ):
-        circuit, title, inputs = _describe(owner, None if k else feature_names)
+        circuit, title, inputs = _describe(owner, None if k else angle_names(model, feature_names))
         if circuit.num_wires > _MOST_WIRES:
             raise ValueError(f"{title} is too wide to draw: the limit is {_MOST_WIRES} qubits.")
         symbols = _symbols(circuit, inputs, expand, most)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from qtorch.analysis.drawing import axes, label, name_ticks, whole_ticks
 from qtorch.analysis.harmonics import MAX_COEFFICIENTS, SMALLER, Harmonics, check_size
-from qtorch.analysis.models import check_index, fourier_layer, names
+from qtorch.analysis.models import angle_names, check_index, fourier_layer, names
+from qtorch.layers.fourier import FourierQNN
 from qtorch.maths.encodings import wavenumbers
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ def spectrum(layer: Any, *, group: int | None = None) -> Spectrum:
     computed in float64 on the exact simulator, whatever the layer's dtype and backend.
 
     Args:
-        layer: The layer, or a model or loaded checkpoint that holds one.
+        layer: The layer, or a model or loaded checkpoint that holds one. The series is in the
+            layer's own inputs, after whatever precedes it.
         group: Only this circuit of a layer with `groups`.
 
     Raises:
@@ -85,7 +87,7 @@ def spectrum(layer: Any, *, group: int | None = None) -> Spectrum:
     return _spectrum(layer, groups)
 
 
-def _spectrum(layer: Any, groups: Sequence[int]) -> Spectrum:
+def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     circuit = layer.quantum_circuit
     width, measured = circuit.features, circuit.outputs
     harmonics = Harmonics(layer, groups, len(groups), "This spectrum")
@@ -157,7 +159,7 @@ def plot_spectrum(
         feature_names: A name for each of the layer's inputs.
         ax: Where to draw. By default, on a new figure.
     """
-    layer = fourier_layer(layer)
+    layer, feature_names = fourier_layer(layer), angle_names(layer, feature_names)
     output = check_index("output", output, layer.out_features)
     named = names("feature_names", feature_names, layer.in_features, "x")
     first = output * layer.groups // layer.out_features
@@ -168,7 +170,9 @@ def plot_spectrum(
     frequencies, half = result.frequencies.numpy(), len(result.frequencies) // 2
 
     ax = axes(ax)
-    whole_ticks(ax.xaxis)
+    whole = not result.frequencies.is_floating_point()
+    if whole:
+        whole_ticks(ax.xaxis)
     if len(shown) == 1:
         stems = ax.stem(frequencies[half:], sizes[0][half:], basefmt=" ")
         stems.markerline.set_markersize(5 if half < 40 else 2)
@@ -176,7 +180,8 @@ def plot_spectrum(
         return label(ax, f"frequency in {shown[0]}", "|coefficient|")
     if len(shown) == sizes[0].ndim == 2:
         mesh = ax.pcolormesh(frequencies, frequencies, sizes[0].T, vmin=0, rasterized=True)
-        whole_ticks(ax.yaxis)
+        if whole:
+            whole_ticks(ax.yaxis)
         label(ax, *(f"frequency in {name}" for name in shown))
     else:
         rows = [

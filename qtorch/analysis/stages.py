@@ -24,7 +24,8 @@ class Stage:
     Attributes:
         series: Each circuit's Chebyshev coefficients, in float64.
         inputs: `(rows, width)`, what the layer was given.
-        features: `(rows, n)` in the user's units, if input i depends on feature i mod n alone.
+        origins: If each input depends on one of the model's features alone, which one.
+        along: `(rows, width)`: those features in the user's units, or else the inputs.
         names: A name for each input.
         given: The layer's input and output tensors, if the model was run.
     """
@@ -34,7 +35,8 @@ class Stage:
     squash: str
     series: np.ndarray
     inputs: np.ndarray
-    features: np.ndarray | None
+    origins: np.ndarray | None
+    along: np.ndarray
     names: list[str]
     given: tuple[Tensor, ...]
 
@@ -50,10 +52,7 @@ class Stage:
 
     def sweep(self, source: int, points: int) -> tuple[np.ndarray, np.ndarray]:
         """Even steps along one input or the feature behind it, and the input's value at each."""
-        inputs = self.inputs[:, source]
-        along = (
-            inputs if self.features is None else self.features[:, source % self.features.shape[1]]
-        )
+        inputs, along = self.inputs[:, source], self.along[:, source]
         steps, order = np.linspace(along.min(), along.max(), points), np.argsort(along)
         return steps, np.interp(steps, along[order], inputs[order])
 
@@ -68,15 +67,16 @@ def stages(subject: Subject, gradients: bool = False) -> tuple[list[Stage], Any]
         )
     seen: dict[Any, tuple[Tensor, ...]] = {}
 
-    def record(layer: Any, args: Any, kwargs: Any, output: Tensor) -> None:
+    def record(layer: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor:
         seen.setdefault(layer, ([*args, *kwargs.values()][0], output))
+        return output.clone()  # What follows may work in place.
 
     output = None
     if subject.x is not None:
         hooks = [layer.register_forward_hook(record, with_kwargs=True) for layer in layers]
         try:
             with exactly(subject.network), torch.set_grad_enabled(gradients):
-                output = subject.network(subject.x)
+                output = subject.network(subject.x.clone())
         finally:
             for hook in hooks:
                 hook.remove()
@@ -95,20 +95,36 @@ def _stage(position: int, layer: QSPLayer, given: tuple[Tensor, ...], subject: S
         inputs = np.array(inputs.reshape(-1, inputs.shape[-1]))
     else:
         inputs = np.outer([-1, 1], np.full(layer.in_features, _DOMAINS[layer.squash]))
-    width = inputs.shape[1]
-    features = subject.shown if given and not position and _follows(inputs, subject.shown) else None
-    if features is not None:
-        names = [subject.features[i % len(subject.features)] for i in range(width)]
+    origins, along, features = None, inputs, subject.shown
+    if given and not position and features is not None:
+        origins = _origins(inputs, features)
+    if origins is not None and features is not None:
+        along, names = features[:, origins], [subject.features[origin] for origin in origins]
     else:
-        names = [f"x{i}" if layer is subject.network else f"h{position}.{i}" for i in range(width)]
-    return Stage(position, layer, layer.squash, series.numpy(), inputs, features, names, given)
+        stem = "x" if layer is subject.network else f"h{position}."
+        names = [f"{stem}{index}" for index in range(inputs.shape[1])]
+    return Stage(
+        position, layer, layer.squash, series.numpy(), inputs, origins, along, names, given
+    )
 
 
-def _follows(inputs: np.ndarray, features: np.ndarray | None) -> bool:
-    """Whether input i only rises, or only falls, with feature i mod n, as after any scaling."""
-    if features is None or len(features) != len(inputs) or inputs.shape[1] % features.shape[1]:
-        return False
-    order = np.tile(features.argsort(0), inputs.shape[1] // features.shape[1])
-    steps = np.diff(np.take_along_axis(inputs, order, 0), axis=0)
+def _origins(inputs: np.ndarray, features: np.ndarray) -> np.ndarray | None:
+    """For each input the feature with which it only rises or only falls, if all have one."""
+    if len(features) != len(inputs):
+        return None
+    in_turn = np.arange(inputs.shape[1]) % features.shape[1]
+    if _monotonic(inputs, features[:, in_turn]):
+        return in_turn
+    from scipy.stats import rankdata
+
+    own, theirs = (rankdata(v, axis=0) - (len(v) + 1) / 2 for v in (inputs, features))
+    nearest = (abs(own.T @ theirs) / np.linalg.norm(theirs, axis=0).clip(1e-9)).argmax(1)
+    return nearest if _monotonic(inputs, features[:, nearest]) else None
+
+
+def _monotonic(inputs: np.ndarray, features: np.ndarray) -> bool:
+    order = features.argsort(0)
+    steps, runs = (np.diff(np.take_along_axis(v, order, 0), axis=0) for v in (inputs, features))
     slack = 1e-5 * abs(inputs).max(0)
-    return bool(((steps >= -slack).all(0) | (steps <= slack).all(0)).all())
+    one_way = (steps >= -slack).all(0) | (steps <= slack).all(0)
+    return bool(one_way.all() and ((runs > 0) | (abs(steps) <= slack)).all())
