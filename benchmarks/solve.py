@@ -35,6 +35,7 @@ def ours(rows):
 def pykan(rows):
     import contextlib
     import io
+    from tempfile import TemporaryDirectory
 
     import torch
     from kan import KAN
@@ -44,8 +45,9 @@ def pykan(rows):
     dataset = {"train_input": x, "train_label": y, "test_input": test_x, "test_label": test_y}
 
     def fit():
-        model = KAN([2, 1, 1], grid=3, k=3, auto_save=False)
-        with contextlib.redirect_stderr(io.StringIO()):
+        # `refine` writes a checkpoint whatever `auto_save` says.
+        with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            model = KAN([2, 1, 1], grid=3, k=3, ckpt_path=folder)
             model.fit(dataset, opt="LBFGS", steps=20)
             for grid in (5, 10, 20):
                 model = model.refine(grid)
