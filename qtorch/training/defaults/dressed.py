@@ -18,6 +18,8 @@ from qtorch.training.defaults.warp import Warp
 
 #: Turns a polynomial bounded by 1 into a change of up to this many standard deviations.
 _CURVE_GAIN = 2.0
+#: The noise of 400 shots. Training with it keeps the network from relying on finer readings.
+_SHOT_VARIANCE = 1 / 400
 #: The first three angles of each hidden activation: a slope with a bend, as a softened ReLU has.
 _FIRST_ANGLES = (0.125, 0.5, 0.25)
 
@@ -38,13 +40,14 @@ class ColumnCurves(nn.Module):
         nn.init.zeros_(self.activation.angles)
         self.log_variance = new_log_variance(self.activation.angles)
         self.register_buffer("columns", torch.tensor(columns))
-        self.register_buffer("spectrum", torch.arange(degree + 1).clamp_min(1) ** -0.5)
+        self.register_buffer("spectrum", torch.arange(degree + 1).clamp_min(1) ** -0.75)
 
     def forward(self, ranks: Tensor, values: Tensor) -> Tensor:
         curves = self.activation(ranks.index_select(-1, self.columns))
         if self.training:
             # A small angle is a Chebyshev coefficient, and each polynomial's mean square is 1/2.
-            curves = perturbed(curves, self.log_variance.exp() @ self.spectrum.square() / 2)
+            variance = self.log_variance.exp() @ self.spectrum.square() / 2
+            curves = perturbed(curves, variance + _SHOT_VARIANCE)
         return values.index_add(-1, self.columns, curves, alpha=_CURVE_GAIN)
 
     def divergence(self) -> Tensor:
@@ -83,7 +86,7 @@ class DressedNetwork(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
-        periodic = isinstance(core, qtorch.FourierQNN)
+        periodic = not isinstance(core, qtorch.QSPKAN)
         self.warp = Warp(features)
         self.curves = curves
         self.gate = nn.Parameter(torch.ones(features))

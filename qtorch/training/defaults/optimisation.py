@@ -25,7 +25,7 @@ def training_loss(network: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> T
         errors = (outputs - y).square().mean(0)
         loss = errors.mean()
     else:
-        loss = functional.cross_entropy(outputs, y)
+        loss = functional.cross_entropy(outputs, y, label_smoothing=recipe.label_smoothing)
     if not isinstance(network, DressedNetwork):
         return loss
     misfit = (errors + _NOISE_FLOOR).log().sum() / 2 if y.is_floating_point() else loss

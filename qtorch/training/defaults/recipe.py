@@ -12,7 +12,7 @@ from qtorch.training.model_options import ModelOptions
 
 _LARGEST_BATCH = 1024
 #: The weight of the divergence. At 1 the loss is the Bayesian bound, which underfits.
-_COMPLEXITY_WEIGHT = {"regression": 0.7, "classification": 0.3}
+_COMPLEXITY_WEIGHT = {"regression": 0.7, "classification": 0.25}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Recipe:
         warm_up: The share of the run over which the learning rate rises.
         complexity_cost: What one nat of the network's divergence adds to the loss of a row.
         complexity_steps: The steps over which that cost rises from zero.
+        label_smoothing: The share of each label that is spread over all classes.
     """
 
     network: dict[str, Any]
@@ -40,6 +41,7 @@ class Recipe:
     warm_up: float
     complexity_cost: float
     complexity_steps: int
+    label_smoothing: float = 0.0
 
 
 def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Recipe:
@@ -68,7 +70,7 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
     if options.bare:
         batch_size, steps, rate, decay = min(rows, _LARGEST_BATCH), 400, 0.1, 0.0
     else:
-        batch_size, steps, rate = _batch_size(rows), _steps(rows), 0.02
+        batch_size, steps, rate = _batch_size(rows), _steps(rows), _learning_rate(rows, classes)
         decay = min(0.3, 50 / rows) if network["form"] == "plain" else 0.0
     batch_size = min(options.batch_size or batch_size, rows)
     weight = _COMPLEXITY_WEIGHT["classification" if classes else "regression"]
@@ -82,6 +84,8 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
         warm_up=0.0 if options.bare else 0.05,
         complexity_cost=weight / rows if network["form"] == "dressed" else 0.0,
         complexity_steps=round(0.3 * steps),
+        # Few rows cannot justify certainty, and certain mistakes would spoil the validation loss.
+        label_smoothing=min(0.1, 20 / rows) if classes and not options.bare else 0.0,
     )
 
 
@@ -89,6 +93,11 @@ def _batch_size(rows: int) -> int:
     """About 128 rows, more on large tables, and such that the last batch is not a small one."""
     largest = min(max(128, 2.5 * math.sqrt(rows)), _LARGEST_BATCH)
     return math.ceil(rows / math.ceil(rows / largest))
+
+
+def _learning_rate(rows: int, classes: int | None) -> float:
+    """Lower for a few labels, which long steps memorise before the priors take hold."""
+    return round(min(max(0.0005 * math.sqrt(rows), 0.008), 0.02), 4) if classes else 0.02
 
 
 def _steps(rows: int) -> int:
