@@ -52,8 +52,8 @@ def plot_learning_curves(history: Any, metric: str = "loss", *, ax: Axes | None 
             values = as_array(table[f"{part}_{metric}"]).astype(float)
             epochs = as_array(table["epoch"]) if "epoch" in table else np.arange(len(values)) + 1
             known = np.isfinite(values)
-            style = {"color": f"C{colour}", "marker": "o" if known.sum() < 20 else "", "ms": 4}
-            lines += ax.plot(epochs[known], values[known], label=name, **style)
+            style = f"C{colour}{'o' if known.sum() < 20 else ''}-"
+            lines += ax.plot(epochs[known], values[known], style, label=name, markersize=4)
             drawn += values[known].tolist()
     if metric not in ("r2", "accuracy") and drawn and 0 < 10 * min(drawn) < max(drawn):
         ax.set_yscale("log")

@@ -32,7 +32,8 @@ def plot_kan(
     """Draw a model with QSP layers from left to right, with each activation in a box.
 
     A box shows its curve over the range that the rows reach, stretched to fill it. Nodes add up
-    their lines: blue ones add and red ones subtract. Faint curves and lines matter little. Of a
+    their lines: blue ones add and red ones subtract. Faint curves and lines matter little. In a
+    per-edge network, hidden nodes are drawn with the sign that makes their curves rise. Of a
     wide layer the parts that move the outputs most are shown, with their count below.
 
     Where features also pass around the first QSP layer, as in the default network of `qtorch fit`,

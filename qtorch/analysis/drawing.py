@@ -33,15 +33,13 @@ def axes(
 @contextmanager
 def sheet(ax: Axes | None, width: float, height: float, least_font: float = 1) -> Iterator[Axes]:
     """Blank axes for a drawing laid out in inches. In less room, its lettering shrinks with it."""
-    room = (
-        np.array([min(width, _WIDEST_FIGURE), height])
-        if ax is None
-        else ax.bbox.size / ax.figure.dpi
-    )
-    ax = axes(ax, (room[0], room[1]))
+    room = (min(width, _WIDEST_FIGURE), height)
+    if ax is not None:
+        room = (ax.bbox.width / ax.figure.dpi, ax.bbox.height / ax.figure.dpi)
+    ax = axes(ax, room)
     earlier = {*ax.texts, *ax.lines}
     yield ax
-    zoom = min(1, *(room / (width, height)))
+    zoom = min(1, room[0] / width, room[1] / height)
     for text in set(ax.texts) - earlier:
         text.set_fontsize(max(zoom * float(text.get_fontsize()), least_font))
     for line in set(ax.lines) - earlier:

@@ -5,6 +5,7 @@ mean slope over the rows, so one picture serves a `QSPKAN` and a user's own mode
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +83,9 @@ def graph_of(subject: Subject, max_nodes: int) -> Graph:
         else:
             bands.append(_layer_band(stage, x, after, outputs, max_nodes))
         after = _Nodes(stage.given[0], bands[-1].sources)
+    if all(stage.per_edge for stage in found):
+        for later, earlier in pairwise(bands):
+            _turn_nodes_upwards(later, earlier)
     return Graph(bands[::-1], outputs.shown, y.shape[1], _skips(outputs, found[-1], x))
 
 
@@ -141,6 +145,15 @@ def _feature_band(subject: Subject, shown: list[int], max_nodes: int) -> Band:
         feeds.append(sign * right[0] * spread[0] / np.sqrt(len(levels)))
     relative = sizes[sources] / (sizes.max() or 1)
     return Band(sources, width, curves, width, relative, np.eye(len(sources)), np.array(feeds))
+
+
+def _turn_nodes_upwards(later: Band, earlier: Band) -> None:
+    """A hidden node's sign is arbitrary. Draw the one that shows exp(a), rather than exp(-(-a))."""
+    rises = np.array([curve[-1] - curve[0] for curve in later.curves]) * later.feeds.sum(1)
+    for node in np.flatnonzero(rises @ later.reads < 0):
+        earlier.feeds[:, node] *= -1
+        for index in np.flatnonzero(later.reads[:, node]):
+            later.curves[index] = later.curves[index][::-1]
 
 
 def _skips(nodes: _Nodes, stage: Stage, x: Tensor) -> bool:

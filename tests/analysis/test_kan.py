@@ -148,6 +148,19 @@ def test_a_curve_rises_if_the_model_does_whatever_the_maps_signs(signs):
     assert (curve[-1] > curve[0]) == bool(high > low)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_hidden_nodes_sign_does_not_change_the_picture(sign):
+    model = QSPKAN([1, 1, 1], mixing="edge", squash="clamp", degree=2)
+    for affine, layer in zip(model.maps[1:], model.layers, strict=True):
+        affine.bias.data.zero_()
+        affine.weight.data.fill_(1)
+        layer.angles.data = torch.tensor([[0, sign * 0.5, 0]])
+    model.layers[1].angles.data[0, 2] = 0.05
+    inner, outer = drawn_curves(analysis.plot_kan(model))
+    assert (np.diff(inner) > 0).all()
+    assert (np.diff(outer) > 0).all()
+
+
 def test_a_wide_network_shows_the_inputs_that_matter():
     rows = [(1, 0.01)] * 300
     rows[17], rows[250] = (2, 1.0), (3, 0.8)
