@@ -202,7 +202,7 @@ class RunKeeper(Checkpoint):
     def _save_progress(self, trainer: Trainer) -> None:
         # Divergence stops every process at the next loss; until then the older file is the better.
         if self._finite():
-            self._optimizer = trainer.optimizers[0].state_dict()
+            self._optimizer = self.module.named_state(trainer.optimizers[0])
             self.state.random_state = torch.get_rng_state()
             self.save()
 

@@ -32,8 +32,8 @@ class TableModule(LightningModule):
         self.network, self.recipe = network, recipe
         self.figures: dict[str, float] = {}
         self.outputs = self.targets = torch.empty(0)
-        #: The moments that the optimiser starts from when a run resumes.
-        self.optimizer_state: dict[int, Any] = {}
+        #: By parameter name, the moments that the optimiser starts from when a run resumes.
+        self.optimizer_state: dict[str, Any] = {}
         #: The batches of this epoch that an interrupted run had finished.
         self.skipped = 0
         self._losses: list[Tensor] = []
@@ -54,10 +54,17 @@ class TableModule(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = make_optimizer(self.network, self.recipe)
+        names = enumerate(self._parameter_names(optimizer))
+        state = {k: self.optimizer_state[name] for k, name in names if name in self.optimizer_state}
         # The groups stay as the recipe made them, so a rate given on resuming takes effect.
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": self.optimizer_state})
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         self._peaks = [(group, group["lr"]) for group in optimizer.param_groups]
         return optimizer
+
+    def named_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        """The optimiser's state dict by parameter name, which outlasts a change of its groups."""
+        stored, names = optimizer.state_dict(), self._parameter_names(optimizer)
+        return stored | {"state": {names[k]: moments for k, moments in stored["state"].items()}}
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -100,6 +107,10 @@ class TableModule(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._score("test")
+
+    def _parameter_names(self, optimizer: torch.optim.Optimizer) -> list[str]:
+        names = {parameter: name for name, parameter in self.network.named_parameters()}
+        return [names[p] for group in optimizer.param_groups for p in group["params"]]
 
     def _progress(self, batch_idx: int) -> float:
         """How much of the run is done in the middle of this step, from 0 to 1."""

@@ -13,7 +13,7 @@ import qtorch
 from qtorch.layers.switching import quantum_layers
 from qtorch.training import UsageError, load
 from qtorch.training.checkpoint import write_checkpoint
-from tests.training.commands import refusal, stored, succeed, train
+from tests.training.commands import assert_same_weights, refusal, stored, succeed, train
 from tests.training.make_fixtures import RUNS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
@@ -82,6 +82,19 @@ def test_damaged_foreign_and_future_files_are_named_as_such(regression):
     for name, message in messages.items():
         with pytest.raises(UsageError, match=message):
             load(f"{name}.ckpt")
+
+
+def test_moments_are_matched_by_name_and_refused_if_they_do_not_fit(regression):
+    contents = stored(regression.last)
+    optimizer, longer = contents["optimizer_states"][0], "--trainer.max_epochs 61"
+    moments = optimizer["state"]
+    optimizer["state"] = dict(reversed(moments.items()))
+    torch.save(contents, "reordered.ckpt")
+    runs = [train("runs", "--ckpt_path", f, longer) for f in ("reordered.ckpt", regression.last)]
+    assert_same_weights(runs[0].last, runs[1].last)
+    optimizer["state"] = dict(zip(moments, reversed(moments.values()), strict=True))
+    torch.save(contents, "swapped.ckpt")
+    assert "does not fit" in refusal("fit --ckpt_path swapped.ckpt", longer)
 
 
 def test_a_write_that_fails_leaves_the_older_file():

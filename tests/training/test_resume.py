@@ -14,6 +14,7 @@ from tests.training.commands import (
     newest_run,
     refusal,
     stored,
+    succeed,
     train,
     words,
 )
@@ -37,9 +38,8 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(houses):
 def test_ctrl_c_says_how_to_go_on(houses, step):
     options = ("--data.path", houses, SHORT, "--model.dropout 0.1")
     stopped = train("runs", *options, breaking(step, "interrupt"), status=130)
-    assert "qtorch fit --ckpt_path runs/run_1/last.ckpt" in stopped.err
-    resumed = train("runs", "--ckpt_path", stopped.last)
-    assert_same_weights(resumed.last, train("runs", *options).last)
+    succeed(stopped.err.splitlines()[-1].removeprefix("  qtorch "))
+    assert_same_weights("runs/run_2/last.ckpt", train("runs", *options).last)
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_best_weights(houses):

@@ -23,6 +23,8 @@ from qtorch.training.module import TableModule
 from qtorch.training.run_folder import RunFolder
 from qtorch.training.tables.names import counted
 
+_MACHINE = ("default_root_dir", "accelerator", "devices", "num_nodes", "strategy")
+
 
 def fit(request: Request, make_trainer: MakeTrainer) -> None:
     """Train, keep the best weights, test them, and print the summary."""
@@ -46,7 +48,7 @@ def fit(request: Request, make_trainer: MakeTrainer) -> None:
     if model.options.solver == "lm":
         check_solvable(request, trainer)
     data.batches("train", 0, trainer.world_size)  # Refuses batches too small to share.
-    introduce(start, scored)
+    introduce(start)
     if budget is not None:
         cost, steps = budget.fit_cost(trainer)
         work = f"{counted(steps, 'training step')} with validation and the closing test"
@@ -108,14 +110,21 @@ def _train_and_close(
 def _where_to_go_on(
     keeper: RunKeeper, folder: RunFolder, request: Request, stop: BaseException
 ) -> str:
-    values = {k: str(v).lower() if isinstance(v, bool) else v for k, v in request.backend.items()}
-    options = [f" --backend.{name} {shlex.quote(str(value))}" for name, value in values.items()]
+    """Where the weights are, and a command with the options that a checkpoint does not keep."""
+    again: dict[str, Any] = {"ckpt_path": folder.path / "last.ckpt"}
+    again |= {f"backend.{name}": value for name, value in request.backend.items()}
+    again |= {f"trainer.{k}": request.trainer[k] for k in _MACHINE if k in request.trainer}
     if isinstance(stop, Diverged):
-        options.append(f" --model.learning_rate {keeper.model.recipe.learning_rate / 10:g}")
+        again["model.learning_rate"] = f"{keeper.model.recipe.learning_rate / 10:g}"
+    words = [
+        w
+        for k, v in again.items()
+        for w in (f"--{k}", str(v).lower() if isinstance(v, bool) else str(v))
+    ]
     return (
         f"The best weights, from epoch {keeper.state.best_epoch:,}, are in "
         f"{folder.path / 'best.ckpt'}. To go on from the last checkpoint:\n"
-        f"  qtorch fit --ckpt_path {shlex.quote(str(folder.path / 'last.ckpt'))}{''.join(options)}"
+        f"  qtorch fit {shlex.join(words)}"
     )
 
 

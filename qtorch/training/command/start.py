@@ -37,7 +37,8 @@ class Start:
     parts: dict[str, tuple[Tensor, ...]]
     state: RunState
     notes: list[str] = field(default_factory=list)
-    optimizer_state: dict[int, Any] = field(default_factory=dict)
+    optimizer_state: dict[str, Any] = field(default_factory=dict)
+    origin: str | None = None
 
 
 def start_fit(request: Request, measured: bool) -> Start:
@@ -91,11 +92,11 @@ def _fine_tuning(request: Request, model: TrainedModel, measured: bool) -> Start
     rate = model.recipe.learning_rate * _FINE_TUNING_RATE
     _tune(model, {"learning_rate": rate} | request.model)
     model.figures = {}
-    notes = [f"Fine-tuning {request.ckpt_path}, with epochs counted from 0."]
+    origin = f"fine-tuning {request.ckpt_path}, with epochs counted from 0"
     files = {k: v for k, v in request.data.items() if k in FILE_OPTIONS.values()}
     if all(model.source.holds(option, path) for option, path in files.items()):
         refuse_changes(request, model)
-        return Start(model, _same_rows(model, files), state, notes)
+        return Start(model, _same_rows(model, files), state, origin=origin)
     refuse_changes(request, model, free=("val_fraction", "test_fraction"))
     options = model.source.options
     if "path" in files and not model.source.holds("path", files["path"]):
@@ -106,7 +107,7 @@ def _fine_tuning(request: Request, model: TrainedModel, measured: bool) -> Start
     options = replace(options, **request.data)
     model.source, splits = Source.read(options, state.seed, model.dtype, model.codec)
     parts = _tensors(named_parts(splits), model.codec, model.options)
-    return Start(model, parts, state, notes + splits.notes)
+    return Start(model, parts, state, splits.notes, origin=origin)
 
 
 def _resuming(
@@ -141,9 +142,10 @@ def _resuming(
     if model.options.solver != "lm":
         _check_work_left(state, model, must_train=changed or elsewhere)
     seed_everything(seed, verbose=False)
-    notes = [f"Resuming {request.ckpt_path} after epoch {state.epoch:,}."]
+    origin = f"resuming {request.ckpt_path} after epoch {state.epoch:,}"
     moments = stored["optimizer_states"][0]["state"]
-    return Start(model, _same_rows(model, files), state, notes, moments)
+    _check_moments(moments, model)
+    return Start(model, _same_rows(model, files), state, [], moments, origin)
 
 
 def epoch_limit(state: RunState, model: TrainedModel) -> int:
@@ -160,6 +162,20 @@ def _check_work_left(state: RunState, model: TrainedModel, must_train: bool) -> 
                 f"This run has done {done:,} {unit} and its limit is {limit:,}, so the options "
                 f"would change nothing. Give --trainer.max_{unit} above {done}, or fine-tune by "
                 "giving the run's best.ckpt as --ckpt_path."
+            )
+
+
+def _check_moments(moments: dict[str, dict[str, Tensor]], model: TrainedModel) -> None:
+    """A fused optimiser checks no shapes, and would write past the end of a smaller tensor."""
+    parameters = dict(model.network.named_parameters())
+    for name, found in moments.items():
+        layouts = {(v.shape, v.stride()) for key, v in found.items() if key != "step"}
+        if name not in parameters or layouts - {
+            (parameters[name].shape, parameters[name].stride())
+        }:
+            raise UsageError(
+                f"The checkpoint's optimiser state does not fit its weights ({name}), so the run "
+                "cannot resume. Give its best.ckpt as --ckpt_path to go on from the weights."
             )
 
 

@@ -20,7 +20,7 @@ Scores = dict[str, dict[str, float]]
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "log_loss": "log loss"}
 
 
-def introduce(start: Start, scored: str) -> None:
+def introduce(start: Start) -> None:
     """Say what is about to be trained, on what."""
     model = start.model
     sizes = ", ".join(f"{len(tensors[0]):,} {part}" for part, tensors in start.parts.items())
@@ -34,6 +34,8 @@ def introduce(start: Start, scored: str) -> None:
     say(f"Data:   {table}")
     say(f"Target: {', '.join(model.targets)} ({task}), from {counted(features, 'feature')}")
     say(f"Model:  {model.options.architecture}, {parameters:,} parameters: {', '.join(layers)}")
+    if start.origin:
+        say(f"Start:  {start.origin}")
 
 
 def model_scores(model: TrainedModel, outputs: Tensor, y: Tensor, name: str = "model") -> Scores:
