@@ -49,8 +49,7 @@ class WholeCall:
             forward(*spare_args, **spare_kwargs)
         with ExitStack() as stack:
             for backend, cost in rehearsal.forward_costs.items():
-                backend.check_budget(cost)
-                stack.enter_context(backend.call())
+                stack.enter_context(backend.call(cost))
             stack.callback(_inside_call.reset, _inside_call.set(True))
             return forward(*args, **kwargs)
 

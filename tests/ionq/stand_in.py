@@ -74,9 +74,9 @@ class Braket:
         hold: While true, tasks stay in the queue.
         fates: What becomes of the next tasks: None, "FAILED", "CANCELLED", a string to serve as
             the result, or a function that edits the last program's reading.
-        errors: By operation (device, create, created, get, cancel, object, bucket, identity), the
-            error codes of its next requests; None lets one through. "created" loses the reply of
-            a task that now exists.
+        errors: By operation (device, create, created, get, search, cancel, object, bucket,
+            identity), the error codes of its next requests; None lets one through. "created" loses
+            the reply of a task that now exists.
         hooks: By operation, a function to call first.
         requests: How often each operation was asked for.
         authorization: The signature of the last request.
@@ -112,6 +112,8 @@ class Braket:
         _, kind, rest = [*path.split("/", 2), ""][:3]
         if kind == "device":
             return self.get_device(rest)
+        if kind == "quantum-tasks":
+            return self.search()
         if kind == "quantum-task":
             if method == "POST":
                 return self.create(json.loads(body))
@@ -190,6 +192,14 @@ class Braket:
         if arn not in self.tasks:
             raise Refusal("ResourceNotFoundException", f"{arn} not found")
         return self.tasks[arn]
+
+    def search(self):
+        self.enter("search")
+        found = [
+            {"quantumTaskArn": arn, "outputS3Directory": task.directory}
+            for arn, task in self.tasks.items()
+        ]
+        return {"quantumTasks": found}
 
     def get(self, arn):
         self.enter("get")

@@ -134,7 +134,9 @@ def test_a_task_that_may_exist_stays_charged_and_is_found_again(braket):
     with pytest.raises(ServiceError, match="not answering"):
         readings(backend)
     assert backend.spent.dollars == braket.bill == 8.30
-    assert "UNCONFIRMED" in str(list_tasks()[0])
+    assert [each.arn for each in list_tasks()] == list(braket.tasks)
+    braket.errors["search"] = ["AccessDeniedException"]
+    assert "UNCONFIRMED" in str(cancel_tasks()[0])
     braket.errors.clear()
     readings(backend)
     assert len(braket.tasks) == 1
@@ -216,6 +218,19 @@ def test_a_running_task_is_reported_as_not_cancelled(braket):
     assert [each.status.state for each in cancel_tasks()] == ["RUNNING"]
 
 
+def test_cancelling_takes_finished_tasks_off_the_list_and_keeps_their_results(braket):
+    interrupt(braket, lambda: readings(IonQ(10)))
+    assert [each.status.state for each in cancel_tasks()] == ["COMPLETED"]
+    assert list_tasks() == []
+    readings(IonQ(10))
+    assert len(braket.tasks) == 1
+
+
+def test_shots_in_order_are_read_like_probabilities(braket):
+    braket.fates = [edit(measurements=[[1] + [0] * 7] * 25 + [[0] * 8] * 75)]
+    assert readings(IonQ(10)) == [([[1] + [0] * 7, [0] * 8], [0.25, 0.75])]
+
+
 def test_missing_credentials_get_a_plain_message(braket):
     for name in KEYS:
         del os.environ[name]
@@ -263,14 +278,17 @@ def test_a_refusal_is_explained_and_mending_it_costs_nothing_more(braket, operat
     assert backend.spent.dollars == braket.bill == 8.30
 
 
-def test_credentials_renewed_after_they_expired_are_used(braket):
-    braket.errors["get"], backend = ["ExpiredTokenException"], IonQ(10)
-    with pytest.raises(ServiceError, match="expired"):
-        readings(backend)
-    os.environ["AWS_ACCESS_KEY_ID"] = "RENEWED"
-    readings(backend)
-    assert "RENEWED" in braket.authorization
-    assert len(braket.tasks) == 1
+@pytest.mark.parametrize("programs", [1, 2])
+def test_credentials_renewed_after_they_expired_are_used(programs):
+    with stand_in(program_sets=True) as braket:
+        readings(backend := IonQ(40), task(programs=programs))
+        braket.errors["get"] = ["ExpiredTokenException"]
+        with pytest.raises(ServiceError, match="expired"):
+            readings(backend, task(programs=programs))
+        os.environ["AWS_ACCESS_KEY_ID"] = "RENEWED"
+        readings(backend, task(programs=programs))
+        assert "RENEWED" in braket.authorization
+        assert len(braket.tasks) == 2
 
 
 def test_no_credential_is_written_pickled_or_printed(braket, capsys):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import qtorch
 from qtorch.backends import BudgetExceeded, Cost, IonQ, ServiceError
 from qtorch.backends.ionq import journal
 from qtorch.backends.ionq.journal import Journal
+from qtorch.backends.ionq.queued import cancel_tasks, list_tasks
 from tests.ionq import service
 from tests.ionq.service import exit_code, fork, interrupt, readings, signal_at, task
 
@@ -88,22 +90,59 @@ def test_a_run_that_resumed_from_the_middle_and_finished_leaves_nothing_to_repla
     assert len(braket.tasks) == 4
 
 
-def test_a_resumed_run_inherits_what_it_does_not_ask_for_again(braket):
+def test_a_resumed_run_inherits_what_it_does_not_ask_for_again(braket, capsys):
     kill(braket, "created", 3)
     backend = IonQ(33)
-    readings(backend)
+    readings(backend, task(2))
     assert backend.spent.dollars == 24.90
+    assert "other spending, $16.60" in capsys.readouterr().err
     with pytest.raises(BudgetExceeded) as refusal:
         readings(backend, task(3))
-    assert "continues" in refusal.value.__notes__[0]
+    assert "resume=False" in refusal.value.__notes__[0]
 
 
-def test_other_work_neither_takes_nor_pays_for_an_interrupted_run(braket):
+def test_replaying_a_finished_call_counts_its_price_and_nothing_else(braket, capsys):
+    kill(braket, "created", 3)
+    readings(backend := IonQ(16.60))
+    assert (backend.spent.dollars, len(braket.tasks)) == (8.30, 3)
+    assert time.strftime("paid for on %Y-") in capsys.readouterr().err
+    readings(backend, task(3))
+
+
+def test_other_work_neither_takes_nor_pays_for_an_interrupted_run_but_tells_of_it(braket, capsys):
     kill(braket, "get", 1)
-    for backend, work in [(IonQ(10), task(3)), (IonQ(10, resume=False), task())]:
-        readings(backend, work)
-        assert backend.spent.dollars == 8.30
-    assert len(braket.tasks) == 3
+    for backend, work in [(IonQ(20), task(3)), (IonQ(20, resume=False), task())]:
+        readings(backend, work), readings(backend, work)
+        assert backend.spent.dollars == 16.60
+        assert capsys.readouterr().err.count("left tasks of $8.30") == 1
+    assert len(braket.tasks) == 5
+
+
+def test_tasks_whose_arns_a_kill_lost_are_found_and_cancelled(braket):
+    braket.hold = True
+    kill(braket, "created", 1, lambda: readings(IonQ(20), task(1), task(2)))
+    assert [each.status.state for each in cancel_tasks()] == ["CANCELLED", "NEVER CREATED"]
+    assert [each.status for each in braket.tasks.values()] == ["CANCELLED"]
+    assert list_tasks() == []
+
+
+def test_tasks_left_by_other_work_do_not_let_half_a_call_past_the_budget(braket):
+    model = nn.Sequential(qtorch.FourierQNN(1), qtorch.FourierQNN(1))
+    backend = qtorch.set_backend(model, IonQ(20))
+    interrupt(braket, lambda: readings(backend))
+    with pytest.raises(BudgetExceeded, match=r"\$16.60"):
+        model(torch.randn(3, 1))
+    assert len(braket.tasks) == 1
+
+
+def test_a_block_that_is_tried_again_draws_the_same_spsa_directions(braket):
+    layer, x = qtorch.FourierQNN(1, depth=1), torch.randn(1, 1)
+    backend = qtorch.set_backend(layer, IonQ(16.60, gradient="spsa"))
+    for _ in range(2):
+        with pytest.raises(SystemExit), backend.call():  # noqa: PT012
+            layer(x).sum().backward()
+            raise SystemExit
+    assert braket.bill == 16.60
 
 
 def test_a_finished_call_takes_fresh_shots_and_an_interrupted_one_does_not(braket):
@@ -116,7 +155,7 @@ def test_a_finished_call_takes_fresh_shots_and_an_interrupted_one_does_not(brake
 
 
 def test_a_new_backend_in_the_same_process_resumes_a_whole_command(braket):
-    interrupt(braket, command, at_poll=5)
+    interrupt(braket, command, at_poll=3)
     assert command().spent.dollars == braket.bill == 33.20
 
 
@@ -124,7 +163,7 @@ def test_ctrl_c_in_the_second_layer_does_not_pay_for_the_first_again(braket):
     model = nn.Sequential(qtorch.FourierQNN(1), qtorch.FourierQNN(1))
     qtorch.set_backend(model, IonQ(16.60))
     x = torch.randn(3, 1)
-    interrupt(braket, lambda: model(x), at_poll=4)
+    interrupt(braket, lambda: model(x), at_poll=2)
     assert len(braket.tasks) == 2
     model(x)
     assert len(braket.tasks) == 2

@@ -79,10 +79,11 @@ class Exact(PlannedBackend):
             raise BudgetExceeded.refusing(cost, self.spent.dollars, self.max_cost)
 
     @contextmanager
-    def call(self):
+    def call(self, cost=None):
         self.depth += 1
         try:
-            yield
+            with super().call(cost):
+                yield
             self.finished_calls += self.depth == 1
         finally:
             self.depth -= 1

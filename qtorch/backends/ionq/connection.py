@@ -63,6 +63,8 @@ class Connection:
         self.arn, self.name = arn, arn.rsplit("/")[-1]
         self._s3_folder = s3_folder or os.getenv("AMZN_BRAKET_TASK_RESULTS_S3_URI")
         self.session = Session.for_arn(arn)
+        # Made before threads share the session: two that make boto clients at once can fail.
+        patiently("connect to S3", lambda: self.session.s3_client)
         try:
             self._device = patiently(f"look up {self.name}", lambda: AwsDevice(arn, self.session))
         except ValueError as error:
@@ -101,11 +103,12 @@ class Connection:
         circuits = [self._translate(program) for program in task.programs]
         work = circuits[0] if len(circuits) == 1 else ProgramSet(circuits, task.shots)
         _client_token.set(token)
+        bucket, folder = self._folder
         return patiently(
             f"create a task on {self.name}",
             lambda: self._device.run(
                 work,
-                self._folder,
+                (bucket, f"{folder}/{token}"),  # Braket can be searched by folder, not by token.
                 shots=task.shots * len(circuits),
                 device_parameters={"errorMitigation": Debias()} if task.debias else None,
             ),

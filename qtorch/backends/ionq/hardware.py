@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+from qtorch.backends.ionq.cost import Cost
 from qtorch.backends.ionq.faults import ServiceError
 from qtorch.backends.ionq.journal import Folder, Journal
 from qtorch.backends.ionq.ledger import Call, Ledger
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     import numpy as np
 
     from qtorch.backends.ionq.connection import Connection
-    from qtorch.backends.ionq.cost import Cost
     from qtorch.backends.ionq.device import DeviceSpec
     from qtorch.backends.ionq.program import Outcomes, Task
 
@@ -45,8 +45,8 @@ class IonQ(PlannedBackend):
         gradient: `"parameter-shift"`, `"spsa"` or `"simulated"`.
         journal: The folder of the task journal. By default `$QTORCH_JOURNAL`, or else the user's
             state folder.
-        resume: Pick up the tasks, and with them the spending, of an interrupted run that asked
-            for the same circuits.
+        resume: Pick up the tasks of an interrupted run that asked for the same circuits. They
+            count against `max_cost`, and so does the rest of a run that this one continues.
         s3_folder: Where Braket writes results, as `s3://bucket/folder`. By default the account's
             own Braket bucket, which is created if it is missing.
         **planning: `pack`, `interpolate`, `program_sets` and `debias`; see `PlannedBackend`.
@@ -113,8 +113,7 @@ class IonQ(PlannedBackend):
         """Pay for all of these tasks or none, and give the outcomes of each of their programs."""
         from qtorch.backends.ionq.submission import Submission
 
-        with self.call():
-            call = _calls.get()[self._ledger, os.getpid()]
+        with self._open_call() as call:
             try:
                 return Submission(self._connect(), self._ledger, call, tasks).run()
             except ServiceError:
@@ -123,19 +122,31 @@ class IonQ(PlannedBackend):
                 raise
 
     @contextmanager
-    def call(self) -> Iterator[None]:
+    def call(self, cost: Cost | None = None) -> Iterator[None]:
         """Make a block finish as one: if an exception ends it, a second try replays its tasks."""
+        with super().call(cost), self._open_call() as call:
+            if cost is not None:
+                call.ahead = cost
+            try:
+                yield
+            finally:
+                if cost is not None:
+                    call.ahead = Cost()
+
+    @contextmanager
+    def _open_call(self) -> Iterator[Call]:
         # A forked child inherits the open calls, but only their own process can finish them.
         key, calls = (self._ledger, os.getpid()), _calls.get({})
         if key in calls:
-            yield
+            yield calls[key]
             return
-        call, failure = Call(), None
+        call, failure, directions = Call(), None, self.spsa_history.copy()
         outside = _calls.set(calls | {key: call})
         try:
-            yield
+            yield call
         except BaseException as error:
-            failure = error
+            # A second try must draw the same SPSA directions to find its tasks.
+            failure, self.spsa_history = error, directions
             raise
         finally:
             _calls.reset(outside)

@@ -69,6 +69,9 @@ class Entry:
         downloaded: Whether its result has been read.
         call: The call that is using it.
         holder: The process of that call.
+        device: The ARN of its device.
+        reserved: When it was first recorded, in seconds since 1970.
+        dismissed: Whether it is left out of lists. It can still be picked up.
     """
 
     key: str
@@ -83,6 +86,9 @@ class Entry:
     downloaded: bool = False
     call: str | None = None
     holder: Process | None = None
+    device: str = ""
+    reserved: float = 0.0
+    dismissed: bool = False
 
     def __post_init__(self) -> None:
         self.holder = None if self.holder is None else Process(*self.holder)
@@ -92,6 +98,11 @@ class Entry:
         """What it counts for in a budget."""
         charged = self.state != "withdrawn"
         return Cost(self.dollars, 1, self.circuits, self.shots) * charged
+
+    @property
+    def is_outstanding(self) -> bool:
+        """Whether it is paid for, and nobody has read its result or given it up."""
+        return self.state == "open" and not self.downloaded and not self.dismissed
 
 
 @dataclass

@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 from qtorch.backends.ionq import runs
 from qtorch.backends.ionq.cost import BudgetExceeded, Cost
@@ -20,13 +21,22 @@ def _new_id() -> str:
     return str(uuid.uuid4())
 
 
+def _price(entries: Iterable[Entry]) -> Cost:
+    return sum((entry.cost for entry in entries), Cost())
+
+
 @dataclass
 class Call:
-    """Tasks that count as delivered together, or else are all picked up again."""
+    """Tasks that count as delivered together, or else are all picked up again.
+
+    Attributes:
+        ahead: The price of the tasks that it is known to ask for next.
+    """
 
     name: str = field(default_factory=_new_id)
     process: Process = field(default_factory=Process.current)
     has_reserved: bool = False
+    ahead: Cost = field(default_factory=Cost)
 
 
 @dataclass
@@ -38,6 +48,19 @@ class Claim:
     resumed: bool = False
 
 
+class Reservation(NamedTuple):
+    """The claims of one submission, and what their owner should know.
+
+    Attributes:
+        inherited: Other spending of an interrupted run, which counts against this budget now.
+        abandoned: Tasks that interrupted calls left and this one has no use for. Each is told once.
+    """
+
+    claims: list[Claim]
+    inherited: Cost
+    abandoned: Cost
+
+
 class Ledger:
     """Reserves money before tasks are created, and finds the tasks that are already paid for."""
 
@@ -47,6 +70,7 @@ class Ledger:
         self._origin = self._run
         # Remembered here too, so that losing the journal does not refill the budget.
         self._charges: dict[str, Cost] = {}
+        self._told: set[str] = set()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -63,14 +87,10 @@ class Ledger:
         records = self.journal.read()
         run = self._enrol(records)
         waiting = filter(self._is_free, runs.charged_to(records, run.budget).values())
-        credit = sum((entry.cost for entry in waiting), Cost())
-        self._require(records, run, cost, credit.dollars)
+        self._require(records, run, cost, credit=_price(waiting).dollars)
 
-    def reserve(self, call: Call, wanted: Sequence[tuple[str, Cost]]) -> list[Claim]:
-        """Claim an entry for every key, or raise `BudgetExceeded` and claim none.
-
-        A key that an interrupted run left behind is picked up, along with that run's spending.
-        """
+    def reserve(self, call: Call, wanted: Sequence[tuple[str, Cost]]) -> Reservation:
+        """Claim an entry for every key, or raise `BudgetExceeded` and claim none."""
         if on_further_node() and self.journal.is_default:
             raise ServiceError(
                 "The machines of a DDP job share max_cost through the task journal. Pass journal= "
@@ -79,24 +99,18 @@ class Ledger:
         call.has_reserved = True
         with self.journal.edit() as records:
             run = self._enrol(records)
-            waiting = self._waiting(records, {key for key, _ in wanted})
-            claims: list[Claim] = []
-            fresh: dict[str, Entry] = {}
-            for key, cost in wanted:
-                if waiting[key]:
-                    claim = waiting[key].pop()
-                    runs.merge(records, run, records.runs.get(claim.entry.run, run))
-                else:
-                    order = len(records.entries) + len(fresh)
-                    entry = Entry(key, order, self._run, cost.dollars, cost.circuits, cost.shots)
-                    claim = Claim(_new_id(), entry)
-                    fresh[claim.token] = entry
-                claim.entry.run, claim.entry.state = self._run, "open"
-                claim.entry.call, claim.entry.holder = call.name, call.process
-                claims.append(claim)
-            self._require(records, run, sum((entry.cost for entry in fresh.values()), Cost()))
+            own = runs.charged_to(records, run.budget)
+            claims = self._claim(records, run, call, wanted)
+            fresh = {claim.token: claim.entry for claim in claims if not claim.resumed}
+            rest = call.ahead - _price(claim.entry for claim in claims)
+            call.ahead = rest if rest.dollars > 0 else Cost()
+            # `check` hoped that waiting tasks would serve. Once one does not, later ones will not.
+            self._require(records, run, _price(fresh.values()) + call.ahead * bool(fresh))
+            joined = runs.charged_to(records, run.budget).keys() - own.keys()
+            inherited = joined - {claim.token for claim in claims}
+            abandoned = self._abandoned(records) if fresh else []
             records.entries |= fresh
-        return claims
+        return Reservation(claims, _price(records.entries[t] for t in inherited), _price(abandoned))
 
     def replace(self, failed: Claim) -> Claim:
         """Give up a task and reserve its retry in one step, or raise `BudgetExceeded`."""
@@ -146,6 +160,36 @@ class Ledger:
         runs.notice_kills(records, run)
         return run
 
+    def _claim(
+        self, records: Records, run: Run, call: Call, wanted: Sequence[tuple[str, Cost]]
+    ) -> list[Claim]:
+        waiting = self._waiting(records, {key for key, _ in wanted})
+        claims, orders = [], count(len(records.entries))
+        for key, cost in wanted:
+            if waiting[key]:
+                claim = waiting[key].pop()
+                # Only a task that a run still waited for shows that this one continues it. Equal
+                # circuits do not: testing a checkpoint repeats those of its fit's validation.
+                if not claim.entry.downloaded:
+                    runs.merge(records, run, records.runs.get(claim.entry.run, run))
+            else:
+                entry = Entry(key, next(orders), self._run, cost.dollars, cost.circuits, cost.shots)
+                entry.device, entry.reserved = self.device, time.time()
+                claim = Claim(_new_id(), entry)
+            claim.entry.run, claim.entry.state, claim.entry.dismissed = self._run, "open", False
+            claim.entry.call, claim.entry.holder = call.name, call.process
+            claims.append(claim)
+        return claims
+
+    def _abandoned(self, records: Records) -> list[Entry]:
+        found = {
+            token: entry
+            for token, entry in records.entries.items()
+            if entry.is_outstanding and token not in self._told and self._is_free(entry)
+        }
+        self._told |= found.keys()
+        return list(found.values())
+
     def _waiting(self, records: Records, keys: set[str]) -> dict[str, list[Claim]]:
         """The entries that can be picked up for each key, the earliest last."""
         waiting = defaultdict(list)
@@ -173,6 +217,10 @@ class Ledger:
             # A refused call resumes nothing, so it inherits no spending.
             self._charges = remembered
             refusal = BudgetExceeded.refusing(cost, spent.dollars, self.max_cost)
-            if any(r.budget == run.budget and r.ended is not None for r in records.runs.values()):
-                refusal.add_note("That includes the spending of the run that this one continues.")
+            others = (r for r in records.runs.values() if r.origin != self._origin)
+            if any(r.budget == run.budget and (r.ended is not None or not run.job) for r in others):
+                refusal.add_note(
+                    "That includes the spending of the interrupted run that this one continues. "
+                    "resume=False leaves its tasks alone and starts a new budget."
+                )
             raise refusal

@@ -84,8 +84,14 @@ class PlannedBackend(Backend):
         return self.gradient == "simulated"
 
     @contextmanager
-    def call(self) -> Iterator[None]:
-        """Enclose measurements that finish or fail as one, such as a model's layers. Nests."""
+    def call(self, cost: Cost | None = None) -> Iterator[None]:
+        """Enclose measurements that finish or fail as one, such as a model's layers. Nests.
+
+        Args:
+            cost: Their price, if it is known. None is submitted unless the rest fit the budget too.
+        """
+        if cost is not None:
+            self.check_budget(cost)
         yield
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:

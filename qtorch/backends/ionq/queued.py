@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 
 from qtorch.backends.ionq.connection import Session
 from qtorch.backends.ionq.cost import Cost
 from qtorch.backends.ionq.faults import Refused, ServiceError, patiently
-from qtorch.backends.ionq.journal import Folder, Journal
+from qtorch.backends.ionq.journal import Entry, Folder, Journal
 from qtorch.backends.ionq.results import Status, read_status
+
+_ADVICE = {
+    "COMPLETED": "  (run its command again to collect it)",
+    "UNCONFIRMED": "  (run its command again, or look in the Braket console)",
+}
 
 
 @dataclass(frozen=True)
@@ -18,8 +24,9 @@ class QueuedTask:
     """A task whose result has not been read.
 
     Attributes:
-        arn: Its ARN, or None if the process ended before Braket confirmed it.
-        status: Braket's `state` for it, and its `position` in the queue.
+        arn: Its ARN, or None if its process ended too soon to learn it and no search finds it.
+        status: Braket's `state` for it, and its `position` in the queue. Without an ARN the state
+            is NEVER CREATED, or UNCONFIRMED if Braket could not be searched.
         cost: Its price.
     """
 
@@ -28,53 +35,83 @@ class QueuedTask:
     cost: Cost
 
     def __str__(self) -> str:
-        name = self.arn or "(no ARN: run its command again, or look in the Braket console)"
         place = f" at position {self.status.position}" if self.status.position else ""
-        return f"{name}  {self.status.state}{place}  ${self.cost.dollars:,.2f}"
+        line = f"{self.arn or '(no ARN)'}  {self.status.state}{place}  ${self.cost.dollars:,.2f}"
+        return line + _ADVICE.get(self.status.state, "")
 
 
 def list_tasks(journal: Folder | None = None) -> list[QueuedTask]:
     """The tasks that are queued, running, or done and waiting to be picked up, oldest first."""
-    entries = Journal(journal).read().entries.values()
-    sessions = cache(Session.for_arn)
-    tasks = []
-    for entry in entries:
-        if entry.state == "open" and not entry.downloaded:
-            status = Status("UNCONFIRMED")
-            if entry.arn:
-                status = read_status(sessions(_region_prefix(entry.arn)), entry.arn, patience=3)
-            tasks.append(QueuedTask(entry.arn, status, entry.cost))
-    return tasks
+    return list(_Queue(journal).tasks.values())
 
 
 def cancel_tasks(
     arns: Iterable[str] | None = None, journal: Folder | None = None
 ) -> list[QueuedTask]:
-    """Cancel tasks of the journal, by default all that have not ended.
+    """Cancel tasks of the journal, by default all. Those that have ended only leave the list.
 
     Returns:
         Those tasks as they now stand. One that is already running cannot be cancelled.
     """
-    tasks = list_tasks(journal)
-    if arns is None:
-        tasks = [task for task in tasks if task.status.is_waiting]
-    else:
+    queue = _Queue(journal)
+    chosen = queue.tasks
+    if arns is not None:
         wanted = {arns} if isinstance(arns, str) else set(arns)
-        if unknown := wanted - {task.arn for task in tasks}:
+        if unknown := wanted - {task.arn for task in chosen.values()}:
             raise ServiceError(
                 f"The journal has no unfinished task {', '.join(sorted(unknown))}, so nothing "
                 "was cancelled. `qtorch tasks list` shows those that it has."
             )
-        tasks = [task for task in tasks if task.arn in wanted]
-    sessions = cache(Session.for_arn)
-    for index, task in enumerate(tasks):
-        if task.arn and cancel_task(sessions(_region_prefix(task.arn)), task.arn):
-            tasks[index] = replace(task, status=Status("CANCELLED"))
-            with Journal(journal).edit() as records:
-                for entry in records.entries.values():
-                    if entry.arn == task.arn:
-                        entry.state = "failed"
-    return tasks
+        chosen = {token: task for token, task in chosen.items() if task.arn in wanted}
+    return [queue.cancel(token) for token in chosen]
+
+
+class _Queue:
+    """The journal's outstanding tasks as Braket sees them, by client token."""
+
+    def __init__(self, folder: Folder | None) -> None:
+        self._journal = Journal(folder)
+        self._region_session = cache(Session.for_arn)
+        self._search = cache(self._arns_by_folder)
+        entries = self._journal.read().entries.items()
+        self.tasks = {token: self._look_up(token, e) for token, e in entries if e.is_outstanding}
+
+    def cancel(self, token: str) -> QueuedTask:
+        task = self.tasks[token]
+        if not task.status.is_waiting:
+            self._record(token, dismissed=True)
+        elif task.arn and cancel_task(self._session(task.arn), task.arn):
+            self._record(token, state="failed", arn=task.arn)
+            return QueuedTask(task.arn, Status("CANCELLED"), task.cost)
+        return task
+
+    def _look_up(self, token: str, entry: Entry) -> QueuedTask:
+        arn, status = entry.arn, Status("UNCONFIRMED")
+        if arn is None and entry.device:
+            with suppress(ServiceError):
+                arn, status = self._search(entry.device).get(token), Status("NEVER CREATED")
+        if arn is not None:
+            status = read_status(self._session(arn), arn, patience=3)
+        return QueuedTask(arn, status, entry.cost)
+
+    def _arns_by_folder(self, device: str) -> dict[str, str]:
+        """The account's tasks on a device, under each folder of their S3 path: one is the token."""
+        search = self._session(device).braket_client.get_paginator("search_quantum_tasks")
+        filters = [{"name": "deviceArn", "operator": "EQUAL", "values": [device]}]
+        pages = patiently("search for tasks", lambda: list(search.paginate(filters=filters)))
+        return {
+            folder: task["quantumTaskArn"]
+            for page in pages
+            for task in page.get("quantumTasks", [])
+            for folder in task["outputS3Directory"].split("/")
+        }
+
+    def _session(self, arn: str) -> Session:
+        return self._region_session(":".join(arn.split(":")[:4]))
+
+    def _record(self, token: str, **changes: object) -> None:
+        with self._journal.edit() as records:
+            vars(records.entries[token]).update(changes)
 
 
 def cancel_task(session: Session, arn: str) -> bool:
@@ -86,7 +123,3 @@ def cancel_task(session: Session, arn: str) -> bool:
             return False
         raise
     return True
-
-
-def _region_prefix(arn: str) -> str:
-    return ":".join(arn.split(":")[:4])

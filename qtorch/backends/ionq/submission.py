@@ -29,7 +29,7 @@ class Submission:
         self.connection, self.ledger, self.tasks = connection, ledger, tasks
         connection.refresh()
         wanted = [(connection.key(task), Cost.of([task], connection.spec)) for task in tasks]
-        self.claims = ledger.reserve(call, wanted)
+        self.claims, self._inherited, self._abandoned = ledger.reserve(call, wanted)
         self.outcomes: dict[int, list[Outcomes]] = {}
         # A token that has ever been sent may have created a task, even if no ARN came back.
         self._sent = {claim.token for claim in self.claims if claim.resumed}
@@ -38,6 +38,7 @@ class Submission:
     def run(self) -> list[Outcomes]:
         """The outcomes of every program, in order."""
         try:
+            self._tell_of_earlier_runs()
             self._create_all()
             self._wait()
         except BaseException as error:
@@ -45,9 +46,24 @@ class Submission:
             raise
         return [each for index in range(len(self.tasks)) for each in self.outcomes[index]]
 
+    def _tell_of_earlier_runs(self) -> None:
+        if resumed := [claim.entry for claim in self.claims if claim.resumed]:
+            oldest = time.localtime(min(entry.reserved for entry in resumed))
+            self._say(
+                f"picking up {len(resumed)} of {len(self.claims)} tasks that an interrupted run "
+                f"paid for on {time.strftime('%Y-%m-%d at %H:%M', oldest)}; resume=False would "
+                "take fresh shots"
+            )
+        if self._inherited.tasks:
+            self._say(f"that run's other spending, {self._inherited}, counts against max_cost too")
+        if self._abandoned.tasks:
+            self._say(
+                f"an interrupted run left tasks of {self._abandoned} that this call does not use. "
+                "They may still be queued, and are billed if they run: see `qtorch tasks list` "
+                "and `qtorch tasks cancel`. To resume a script, give it the same seed and weights"
+            )
+
     def _create_all(self) -> None:
-        if resumed := sum(claim.resumed for claim in self.claims):
-            self._say(f"picking up {resumed} of {len(self.claims)} tasks from the journal")
         try:
             for index, claim in enumerate(self.claims):
                 if claim.entry.arn is None:
@@ -92,7 +108,7 @@ class Submission:
         status = read_status(session, arn)
         if status.state == "COMPLETED":
             try:
-                self.outcomes[index] = read_outcomes(session, arn, self.tasks[index])
+                self.outcomes[index] = read_outcomes(session, arn, status, self.tasks[index])
             except Unusable as fault:
                 self._retry(index, str(fault))
             else:
