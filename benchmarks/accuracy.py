@@ -32,7 +32,7 @@ def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, str]]:
     airfoil = pd.read_csv(folder / "airfoil_self_noise.dat", sep="\t", header=None)
     yield "airfoil*", airfoil, "regression"
     yield "red wine*", pd.read_csv(folder / "winequality-red.csv", sep=";"), "regression"
-    yield "concrete", pd.read_csv(folder / "Concrete_Data.csv"), "regression"
+    yield "concrete*", pd.read_csv(folder / "Concrete_Data.csv"), "regression"
     yield "penguins", pd.read_csv(folder / "penguins.csv").iloc[:, ::-1], "classification"
     generated = {
         "Friedman 2": datasets.make_friedman2(200, noise=125, random_state=0),
@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--architecture", default="qsp-kan")
-    parser.add_argument("--seeds", type=int, default=2, help="each draws a split of its own")
+    parser.add_argument("--seeds", type=int, default=1, help="each draws a split of its own")
     parser.add_argument("--only", nargs="+", help="the names of the tables to run")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)

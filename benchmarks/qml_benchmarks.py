@@ -34,7 +34,7 @@ def accuracy(folder: Path, name: str, architecture: str, seed: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=1)
     arguments = parser.parse_args()
     published = pd.read_csv(arguments.folder / "published_accuracy.csv")
     print_header("Set", *ARCHITECTURES, *PUBLISHED.values(), "best quantum")

@@ -18,8 +18,8 @@ from qtorch.training.defaults.warp import Warp
 
 #: Turns a polynomial bounded by 1 into a change of up to this many standard deviations.
 _CURVE_GAIN = 2.0
-#: The noise of 400 shots. Training with it keeps the network from relying on finer readings.
-_SHOT_VARIANCE = 1 / 400
+#: The noise of 2,500 shots. Training with it keeps the network from relying on finer readings.
+_SHOT_VARIANCE = 1 / 2500
 #: The first three angles of each hidden activation: a slope with a bend, as a softened ReLU has.
 _FIRST_ANGLES = (0.125, 0.5, 0.25)
 

@@ -11,8 +11,6 @@ from qtorch.training.errors import UsageError
 from qtorch.training.model_options import ModelOptions
 
 _LARGEST_BATCH = 1024
-#: The weight of the divergence. At 1 the loss is the Bayesian bound, which underfits.
-_COMPLEXITY_WEIGHT = {"regression": 0.7, "classification": 0.25}
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,8 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
         batch_size, steps, rate = _batch_size(rows), _steps(rows), _learning_rate(rows, classes)
         decay = min(0.3, 50 / rows) if network["form"] == "plain" else 0.0
     batch_size = min(options.batch_size or batch_size, rows)
-    weight = _COMPLEXITY_WEIGHT["classification" if classes else "regression"]
+    # A weight of 1 would make the objective the Bayesian bound, which underfits.
+    weight = 0.25 if classes else min(max(200 / rows, 0.3), 0.7)
     return Recipe(
         network=network,
         learning_rate=options.learning_rate or rate,
@@ -97,7 +96,7 @@ def _batch_size(rows: int) -> int:
 
 def _learning_rate(rows: int, classes: int | None) -> float:
     """Lower for a few labels, which long steps memorise before the priors take hold."""
-    return round(min(max(0.0005 * math.sqrt(rows), 0.008), 0.02), 4) if classes else 0.02
+    return round(min(max(0.0005 * math.sqrt(rows), 0.008), 0.02), 4) if classes else 0.012
 
 
 def _steps(rows: int) -> int:
