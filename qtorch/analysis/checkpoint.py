@@ -188,10 +188,12 @@ def _paired(true: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray]:
 def _confusion(
     truth: np.ndarray, guess: np.ndarray, classes: Sequence[Any] | None
 ) -> tuple[list[Any], np.ndarray]:
+    from pandas import isna
+
     values = [*truth.tolist(), *guess.tolist()]
     seen, labels = set(values), [] if classes is None else list(classes)
-    if any(value != value for value in seen):
-        raise ValueError("Some labels are missing (NaN). Leave those rows out.")
+    if any(map(isna, seen)):
+        raise ValueError("Some labels are missing. Leave those rows out.")
     if not seen <= set(labels) and seen <= set(range(len(labels))):
         values = [labels[int(position)] for position in values]
     else:

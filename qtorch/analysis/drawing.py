@@ -87,4 +87,6 @@ def as_array(values: Any) -> np.ndarray:
     """A tensor on any device, a column or a list, as a NumPy array."""
     if isinstance(values, torch.Tensor):
         return (values.double() if values.is_floating_point() else values).numpy(force=True)
+    if isinstance(values, list) and values and isinstance(values[0], torch.Tensor):
+        return np.array([as_array(value) for value in values])
     return np.asarray(values)

@@ -20,6 +20,7 @@ from qtorch.analysis.stages import Stage, stages
 from qtorch.layers.qsp_kan_layer import QSPKANLayer
 from qtorch.maths import chebyshev, kan
 
+_INPUTS_AT_ONCE = 2**18
 _VALUES_AT_ONCE = 2**22
 _POINTS = 101
 
@@ -67,8 +68,11 @@ class _Nodes(NamedTuple):
 @torch.enable_grad()
 def graph_of(subject: Subject, max_nodes: int) -> Graph:
     """Choose what to show from the outputs backwards, so that every shown part leads to one."""
-    x = subject.table().clone().requires_grad_()
-    found, y = stages(replace(subject, x=x), gradients=True)
+    table = subject.table()
+    x = table[: max(128, _INPUTS_AT_ONCE // table.shape[1])].clone().requires_grad_()
+    shown = None if subject.shown is None else subject.shown[: len(x)]
+    found, y = stages(replace(subject, x=x, shown=shown), gradients=True)
+    y = y[:, None] if y.dim() == 1 else y
     found = [stage for stage in found if stage.given]
     if not found or any(t.dim() != 2 for t in [y, *(stage.given[0] for stage in found)]):
         raise ValueError(

@@ -53,14 +53,13 @@ def expectations(circuit: FourierCircuit, inputs: Tensor, weights: Tensor) -> Te
 @torch.enable_grad()
 def gradients(circuit: FourierCircuit, inputs: Tensor, weights: Tensor, output: int) -> Tensor:
     """An output's gradient for each row of `inputs`, at that row of `weights`."""
-    rows = []
-    step = _copies_at_once(circuit, 1)
-    for points, part in zip(inputs.split(step), weights.split(step), strict=True):
+    slopes, step = weights.new_empty(weights.shape), _copies_at_once(circuit, 1)
+    for points, part, rows in zip(*(t.split(step) for t in (inputs, weights, slopes)), strict=True):
         # Each row has a copy of the weights to itself, so one backward pass keeps the rows apart.
         own = part.clone().requires_grad_()
         values = expectations(circuit, points.clone()[None], own)
-        rows.append(torch.autograd.grad(values[..., output].sum(), own)[0])
-    return torch.cat(rows)
+        rows.copy_(torch.autograd.grad(values[..., output].sum(), own)[0])
+    return slopes
 
 
 def _copies_at_once(circuit: FourierCircuit, rows: int) -> int:
@@ -118,12 +117,16 @@ class Harmonics:
     @torch.no_grad()
     def values(self, weights: Tensor) -> Tensor:
         """`(nodes, copies, outputs)` for `(copies, weights)` in float64."""
-        nodes = self.grid.nodes().split(max(1, _AMPLITUDES_AT_ONCE >> self.circuit.num_wires))
-        columns = []
-        for part in weights.split(_copies_at_once(self.circuit, len(nodes[0]))):
-            inputs = (rows[:, None].expand(-1, len(part), -1) for rows in nodes)
-            columns.append(torch.cat([expectations(self.circuit, rows, part) for rows in inputs]))
-        return torch.cat(columns, 1)
+        nodes, step = self.grid.nodes(), max(1, _AMPLITUDES_AT_ONCE >> self.circuit.num_wires)
+        copies = _copies_at_once(self.circuit, min(step, len(nodes)))
+        # Filled in place: small results kept between large temporaries would fragment the heap.
+        values = weights.new_empty(len(nodes), len(weights), self.circuit.outputs)
+        for part, columns in zip(weights.split(copies), values.split(copies, 1), strict=True):
+            for rows, block in zip(nodes.split(step), columns.split(step), strict=True):
+                block.copy_(
+                    expectations(self.circuit, rows[:, None].expand(-1, len(part), -1), part)
+                )
+        return values
 
     def coefficients(self, values: Tensor, position: int = 0) -> Tensor:
         """From `(nodes, *)` to one axis a feature and then `*`, for the group at this position."""

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from qtorch.analysis.drawing import as_array
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.qsp_base import QSPLayer
 from qtorch.layers.qsp_kan import QSPKAN
-from qtorch.layers.qsp_kan_layer import QSPKANLayer
 from qtorch.layers.switching import use_backend
 
 MOST_ROWS = 2048
@@ -117,6 +117,8 @@ class Subject:
             feature_names = getattr(x, "columns", None)
         rows = None if x is None else _sampled(x, network)
         if rows is None or rows.dim() != 2:
+            if feature_names is not None:
+                raise ValueError("feature_names needs example inputs x of shape (rows, features).")
             return cls(network, rows, None, [], [], None)
         shown = as_array(rows)
         features = names("feature_names", feature_names, rows.shape[1], "x")
@@ -151,7 +153,7 @@ def _checkpoint_rows(model: Any, x: Any) -> Any:
 
 def _made_up_rows(network: nn.Module) -> Tensor | None:
     """Uniform over a period, over what a clamp lets through, or over ±2 before a tanh."""
-    if not isinstance(network, FourierQNN | QSPKAN | QSPKANLayer):
+    if not isinstance(network, FourierQNN | QSPKAN | QSPLayer) or network.dim not in (-1, 1):
         return None
     shape = (MOST_ROWS, network.in_features)
     rows = torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, shape))
@@ -160,7 +162,7 @@ def _made_up_rows(network: nn.Module) -> Tensor | None:
         return math.pi * rows
     if network.squash == "tanh":
         return 2 * rows
-    if isinstance(network, QSPKANLayer):
+    if isinstance(network, QSPLayer):
         return rows
     weight, bias = (
         value.detach().cpu() for value in (network.maps[0].weight, network.maps[0].bias)
@@ -169,7 +171,13 @@ def _made_up_rows(network: nn.Module) -> Tensor | None:
 
 
 def _sampled(x: Any, network: nn.Module) -> Tensor:
-    rows = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=float))
+    try:
+        rows = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=float))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"x must hold the numbers that the model takes, but does not ({error}). "
+            "Only a loaded checkpoint can encode a table with text."
+        ) from error
     if rows.dim() < 2 or len(rows) < 2:
         raise ValueError(
             f"x has shape {tuple(rows.shape)}, but must hold at least two rows of features. "

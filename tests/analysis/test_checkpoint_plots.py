@@ -83,6 +83,20 @@ def test_the_confusion_matrix_is_scikit_learns(labels):
         np.testing.assert_array_equal(ax.images[0].get_array(), expected)
 
 
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_missing_labels_are_refused(dtype):
+    with pytest.raises(ValueError, match="labels are missing"):
+        analysis.plot_confusion(pd.Series(["a", None], dtype=dtype), ["a", "a"])
+
+
+def test_losses_may_be_the_tensors_of_a_training_loop():
+    losses = [torch.tensor(value, requires_grad=True) for value in (3.0, 2.0)]
+    assert list(analysis.plot_learning_curves({"train_loss": losses}).lines[0].get_ydata()) == [
+        3,
+        2,
+    ]
+
+
 def test_positions_are_named_by_classes_and_unknown_labels_get_a_row():
     ax = analysis.plot_confusion([0, 1, 1], [0, 1, 0], classes=["no", "yes"])
     assert ax.images[0].get_array().tolist() == [[1, 0], [1, 1]]

@@ -81,6 +81,11 @@ def test_curves_are_in_the_features_own_units_and_range():
     assert analysis.plot_activations(model, table).get_xlabel() == "price"
 
 
+def test_a_bare_activation_takes_names_without_rows():
+    (found,) = analysis.activations(QSPActivation(2), feature_names=["a", "b"])
+    assert [activation.name for activation in found] == ["a", "b"]
+
+
 def test_channels_of_images_and_a_shared_activation():
     model = nn.Sequential(nn.Conv2d(1, 3, 1), QSPActivation(1, dim=1), nn.ReLU(inplace=True))
     images = torch.randn(4, 1, 5, 5)
@@ -178,7 +183,8 @@ def test_a_wide_diagram_stays_small_and_its_boxes_stay_apart(mixing):
 
 
 def test_a_users_own_model_is_drawn_through_its_linear_layers():
-    model = nn.Sequential(nn.Linear(20, 3), QSPActivation(3), nn.Linear(3, 1)).requires_grad_(False)
+    model = nn.Sequential(nn.Linear(20, 3), QSPActivation(3), nn.Linear(3, 1), nn.Flatten(0))
+    model.requires_grad_(False)
     model[0].weight[:, 5] = 10
     with torch.inference_mode():
         ax = analysis.plot_kan(model, torch.randn(50, 20) / 10, max_nodes=3)
@@ -221,6 +227,10 @@ def test_bad_arguments_are_named():
         analysis.plot_kan(model, torch.full((5, 2), torch.nan))
     with pytest.raises(ValueError, match="at least two rows"):
         analysis.feature_importance(model, torch.zeros(2))
+    with pytest.raises(ValueError, match="must hold the numbers"):
+        analysis.plot_kan(model, pd.DataFrame({"a": [1, 2], "b": ["x", "y"]}))
+    with pytest.raises(ValueError, match="feature_names needs example inputs"):
+        analysis.activations(nn.Sequential(model), feature_names=["a", "b"])
     with pytest.raises(ValueError, match="no x was given"):
         analysis.plot_kan(nn.Sequential(model))
     with pytest.raises(TypeError, match="use spectrum"):
