@@ -111,7 +111,17 @@ def test_a_fit_that_runs_out_stops_with_its_checkpoint_saved(braket):
     run = train("runs", "--trainer.max_epochs 9", CHEAP, IONQ, 40, status=1)
     assert braket.bill == dollars(bills(run.out)[-1]) == 4 * 8.30
     assert stored(run.last)["epoch"] == len(run.history) == 2
-    assert "last.ckpt" in run.err
+    out = succeed("test --ckpt_path", run.best, IONQ, 10).out
+    assert braket.bill - 4 * 8.30 == pytest.approx(dollars(bills(out)[-1])) == 8.30
+    onward = train("runs", run.err.splitlines()[-1].removeprefix("  qtorch fit"), status=1)
+    assert braket.bill - 5 * 8.30 == pytest.approx(dollars(bills(onward.out)[-1])) == 4 * 8.30
+    assert stored(onward.last)["epoch"] == 4
+
+
+def test_a_cap_below_one_step_is_named_as_such(braket):
+    run = train("runs", "--trainer.max_epochs 1", CHEAP, IONQ, 5, status=1)
+    assert "raise the cap to at least $8.30" in run.err
+    assert not braket.tasks
 
 
 @pytest.mark.parametrize("resume", [False, True], ids=["same command", "from last.ckpt"])

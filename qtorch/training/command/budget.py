@@ -10,6 +10,7 @@ from torch import nn
 import qtorch
 from qtorch.backends.ionq.cost import BudgetExceeded, Cost
 from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.training.command.spending import OutOfBudget
 from qtorch.training.data import TableData
 from qtorch.training.errors import UsageError
 
@@ -103,4 +104,8 @@ class Budget(Callback):
         except BudgetExceeded as error:
             refusal = error
         if trainer.strategy.reduce_boolean_decision(refusal is not None, all=False):
-            raise refusal or BudgetExceeded(f"Another process cannot afford {cost}.")
+            stop = OutOfBudget(str(refusal or f"Another process cannot afford {cost}."))
+            stop.dollars = cost.dollars
+            for note in getattr(refusal, "__notes__", []):
+                stop.add_note(note)
+            raise stop

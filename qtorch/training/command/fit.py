@@ -14,7 +14,7 @@ from qtorch.training.command.budget import Budget
 from qtorch.training.command.evaluate import MakeTrainer
 from qtorch.training.command.options import Request
 from qtorch.training.command.solving import check_solvable, run_solver
-from qtorch.training.command.spending import FREE, announce, billed, make_backend
+from qtorch.training.command.spending import FREE, OutOfBudget, announce, billed, make_backend
 from qtorch.training.command.start import Start, epoch_limit, start_fit
 from qtorch.training.command.summary import close_run, introduce
 from qtorch.training.data import TableData
@@ -116,6 +116,12 @@ def _where_to_go_on(
     again |= {f"trainer.{k}": request.trainer[k] for k in _MACHINE if k in request.trainer}
     if isinstance(stop, Diverged):
         again["model.learning_rate"] = f"{keeper.model.recipe.learning_rate / 10:g}"
+    condition = ""
+    if isinstance(stop, OutOfBudget):
+        condition = ", with a new budget"
+        if stop.dollars > request.backend["max_cost"]:
+            again["backend.max_cost"] = "USD"
+            condition = f", raise the cap to at least ${stop.dollars:,.2f}"
     words = [
         w
         for k, v in again.items()
@@ -123,7 +129,7 @@ def _where_to_go_on(
     ]
     return (
         f"The best weights, from epoch {keeper.state.best_epoch:,}, are in "
-        f"{folder.path / 'best.ckpt'}. To go on from the last checkpoint:\n"
+        f"{folder.path / 'best.ckpt'}. To go on from the last checkpoint{condition}:\n"
         f"  qtorch fit {shlex.join(words)}"
     )
 

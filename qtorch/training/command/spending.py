@@ -9,7 +9,7 @@ from torch import distributed
 
 import qtorch
 from qtorch.backends.base import Backend
-from qtorch.backends.ionq.cost import Cost
+from qtorch.backends.ionq.cost import BudgetExceeded, Cost
 from qtorch.backends.ionq.planned import PlannedBackend
 from qtorch.checks import check_choice
 from qtorch.training.command.options import Request
@@ -17,6 +17,16 @@ from qtorch.training.errors import UsageError
 
 #: The backends that a saved config may name, because they are known to be free.
 FREE = ("simulator", "ionq-emulator")
+
+
+class OutOfBudget(BudgetExceeded):
+    """A whole step or evaluation was refused before it began, so nothing is left in the queue.
+
+    Attributes:
+        dollars: What it would have cost.
+    """
+
+    dollars = 0.0
 
 
 def say(text: str) -> None:
@@ -84,8 +94,14 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
         return
     elsewhere = Cost()
     try:
+        refusal = None
         with backend.call():
-            yield
+            try:
+                yield
+            except OutOfBudget as error:  # An orderly end: no later command may replay its shots.
+                refusal = error
+        if refusal is not None:
+            raise refusal
         # IonQ's processes share one bill, but each emulator keeps its own.
         if request.backend["name"] != "ionq" and distributed.is_initialized():
             bills: list[Any] = [None] * distributed.get_world_size()
