@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -17,13 +18,20 @@ from qtorch.checks import check_choice, check_count
 from qtorch.circuits.base import Circuit
 from qtorch.maths.pullback import JointPullback, apply_differentiated
 from qtorch.simulator.limits import check_memory
-from qtorch.simulator.trace import elementary_gates
+from qtorch.simulator.trace import UntraceableCircuit, elementary_gates
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
-STATE_VECTOR_DEVICES = ("default.qubit", "lightning.qubit", "braket.local.qubit")
+#: The devices that hold a whole state here, and the factor by which each qubit enlarges it.
+STATE_GROWTH = {
+    "default.qubit": 2,
+    "default.mixed": 4,
+    "lightning.qubit": 2,
+    "braket.local.qubit": 2,
+}
 SEEDABLE_DEVICES = ("default.qubit", "default.mixed", "lightning.qubit")
-# PennyLane gets these wrong without saying so: zero gradients or finite differences.
-UNRELIABLE_GATES = ("Select", "SelectPauliRot")
+# PennyLane gives zero gradients or finite differences for the first two without saying so, and a
+# MultiRZ keeps its batch size when a batch is split into rows.
+UNRELIABLE_GATES = ("Select", "SelectPauliRot", "MultiRZ")
 # Derivatives past a QNode's max_diff are silently zero. Orders that nobody asks for cost nothing.
 HIGHEST_DERIVATIVE = 8
 
@@ -60,6 +68,11 @@ class PennyLane(Backend):
                 f"{device!r} is not a backend. Give None, a PennyLane device or its name, "
                 "or an instance of a class in qtorch.backends."
             )
+        elif len(list(qml.measurements.Shots(device.shots))) > 1 and shots is None:
+            raise ValueError(
+                f"The device has several shot counts, {list(device.shots)}, but a layer has one "
+                "output. Give it one number of shots."
+            )
         check_choice("diff_method", diff_method, DIFF_METHODS)
         self.device = device
         self.shots = None if shots is None else check_count("shots", shots)
@@ -80,10 +93,12 @@ class PennyLane(Backend):
 
     def qnode(self, circuit: Circuit) -> qml.QNode:
         """`circuit` on this backend's device, as a QNode of `(inputs, weights)`."""
-        if isinstance(self.device, str) and self.shots and self.device in SEEDABLE_DEVICES:
+        seedable = isinstance(self.device, str) and self.device in SEEDABLE_DEVICES
+        if seedable and self.shots:
             return self._new_qnode(circuit, seed=int(torch.randint(2**31, (), device="cpu")))
         if circuit not in self._qnodes:
-            self._qnodes[circuit] = self._new_qnode(circuit)
+            # Without a seed, building the device would move NumPy's global generator on.
+            self._qnodes[circuit] = self._new_qnode(circuit, **({"seed": 0} if seedable else {}))
         return self._qnodes[circuit]
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
@@ -94,9 +109,14 @@ class PennyLane(Backend):
         qnode = self.qnode(circuit)
         if qnode.diff_method == "backprop":
             return _through_torch_layer(qnode, inputs, weights)
+        # From a state of NaNs, samplers draw ordinary-looking shots or drop the batch's other rows.
+        finite = inputs.isfinite().all(-1) & weights.isfinite().all(-1)
+        inputs, weights = inputs.nan_to_num(0, 0, 0), weights.nan_to_num(0, 0, 0)
         if torch.is_grad_enabled():
-            return apply_differentiated(partial(_with_device_gradients, qnode), inputs, weights)
-        return _through_torch_layer(qnode, inputs.detach(), weights.detach())
+            values = apply_differentiated(partial(_with_device_gradients, qnode), inputs, weights)
+        else:
+            values = _through_torch_layer(qnode, inputs.detach(), weights.detach())
+        return values * torch.where(finite, 1.0, torch.nan).to(values.dtype).unsqueeze(-1)
 
     @property
     def _sampled(self) -> bool:
@@ -118,8 +138,11 @@ class PennyLane(Backend):
             return circuit(inputs, weights)
 
         shots = {"shots": self.shots} if self.shots else {}
-        qnode = qml.QNode(quantum_function, device, "torch", self._method(device), **shots)
-        return _decompose_unreliable(qnode)
+        method = self._method(device)
+        qnode = qml.QNode(quantum_function, device, "torch", method, **shots)
+        # At an untrained gate of several angles, such as a frozen Rot, the adjoint method goes on
+        # to differentiate the wrong gates on default.qubit, and may fail on lightning.qubit.
+        return _decompose_unreliable(qnode, every_gate=method == "adjoint")
 
     def _method(self, device: qml.devices.Device) -> str:
         if self.diff_method != "best":
@@ -131,17 +154,19 @@ class PennyLane(Backend):
         return "parameter-shift"
 
     def _check_memory(self, circuit: Circuit, inputs: Tensor) -> None:
-        if self.name not in STATE_VECTOR_DEVICES:
+        if self.name not in STATE_GROWTH:
             return
-        who, state = (
-            f"A circuit of {circuit.num_wires} qubits on {self.name}",
-            16 << circuit.num_wires,
-        )
+        who = f"A circuit of {circuit.num_wires} qubits on {self.name}"
+        state = 16 * STATE_GROWTH[self.name] ** circuit.num_wires
         check_memory(who, 1, state)
-        if self.name == "default.qubit":
-            # It holds all rows at once, and backpropagation a state for about every third weight.
-            kept = torch.is_grad_enabled() and not self._sampled and self.diff_method != "adjoint"
-            check_memory(who, len(inputs), state * (1 + kept * circuit.num_weights // 3))
+        if self.name.startswith("default."):
+            # These hold all rows at once, and backpropagation keeps the states of every copy.
+            backprop = not self._sampled and self.diff_method in ("best", "backprop")
+            rows, copies, _ = inputs.shape
+            if backprop and torch.is_grad_enabled():
+                who += ", with backpropagation,"
+                state *= 1 + copies * circuit.kept_states
+            check_memory(who, rows, state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "PennyLane":
         """A copy runs on the same device: most devices cannot be copied."""
@@ -194,11 +219,20 @@ def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> T
 
 
 @qml.transform
-def _decompose_unreliable(tape: qml.tape.QuantumScript) -> tuple[Any, Callable[..., Any]]:
+def _decompose_unreliable(
+    tape: qml.tape.QuantumScript, every_gate: bool
+) -> tuple[Any, Callable[..., Any]]:
     operations: list[qml.operation.Operator] = []
     for operation in tape.operations:
-        unreliable = operation.name in UNRELIABLE_GATES
-        operations += elementary_gates([operation]) if unreliable else [operation]
+        parts = [operation]
+        if operation.name == "Exp":
+            # The devices' own methods get the derivative by a complex coefficient wrong.
+            with qml.QueuingManager.stop_recording():
+                parts = [qml.evolve(operation.base, (1j * operation.coeff).real)]
+        if every_gate or operation.name in UNRELIABLE_GATES:
+            with suppress(UntraceableCircuit):
+                parts = list(elementary_gates(parts))
+        operations += parts
     return [tape.copy(operations=operations)], lambda results: results[0]
 
 

@@ -44,8 +44,24 @@ class Ansatz:
                         f"The ansatz's shape() does not take (depth, wires): {error}. "
                         "Give the shape of its weights as ansatz_shape."
                     ) from error
-        several = isinstance(found[0], Sequence)
-        return cls(template, tuple(map(tuple, found if several else [found])), num_wires)
+        found = found if isinstance(found, Sequence) else [found]
+        shapes = found if found and isinstance(found[0], Sequence) else [found]
+        return cls(template, tuple(map(tuple, shapes)), num_wires)
+
+    def check(self) -> None:
+        """Run the template once, and refuse wires or trainable tensors that are not its own."""
+        with torch.device("cpu"), torch.enable_grad():
+            gates = self._gates()
+        if stray := {wire for gate in gates for wire in gate.wires} - set(range(self.num_wires)):
+            raise ValueError(
+                f"The ansatz acts on wires {sorted(stray, key=str)}, but the circuit has only 0 to "
+                f"{self.num_wires - 1}. Use the `wires` that it is given."
+            )
+        if any(isinstance(a, Tensor) and a.requires_grad for gate in gates for a in gate.data):
+            raise ValueError(
+                "The ansatz uses a trainable tensor besides its `weights`, which the layer would "
+                "neither train nor save. Take all angles from `weights`, sized by ansatz_shape."
+            )
 
     @property
     def num_weights(self) -> int:
@@ -65,8 +81,7 @@ class Ansatz:
 
         It is empty for an ansatz that entangles and then ends on a CNOT layer of its own.
         """
-        weights = torch.ones(self.num_weights, dtype=torch.float64, device="cpu")
-        gates = _without_templates(qml.tape.make_qscript(self)(weights).operations)
+        gates = self._gates()
         ending = list(takewhile(lambda gate: gate.name == "CNOT", reversed(gates)))
         if ending and any(len(gate.wires) > 1 for gate in gates[: -len(ending)]):
             return ()
@@ -78,11 +93,17 @@ class Ansatz:
         cancel_wire_0 = [] if 0 in parity else [(0, min(parity))]
         return (*cancel_wire_0, *((wire, 0) for wire in sorted(parity - {0})))
 
+    def _gates(self) -> list[qml.operation.Operator]:
+        weights = torch.ones(self.num_weights, dtype=torch.float64, device="cpu")
+        return _without_templates(qml.tape.make_qscript(self)(weights).operations)
+
 
 def _without_templates(operations: list[qml.operation.Operator]) -> list[qml.operation.Operator]:
     gates = []
     for operation in operations:
-        if operation.name == "CNOT" or len(operation.wires) < 2 or not operation.has_decomposition:
+        # PennyLane cannot decompose an exponential whose angle is a torch tensor.
+        whole = isinstance(operation, qml.CNOT | qml.ops.Exp) or len(operation.wires) < 2
+        if whole or not operation.has_decomposition:
             gates.append(operation)
         else:
             with qml.QueuingManager.stop_recording():

@@ -52,6 +52,11 @@ class Circuit(ABC):
     def num_weights(self) -> int:
         """The length of the weight vector."""
 
+    @property
+    def kept_states(self) -> int:
+        """About how many states backpropagation keeps: one for each gate that has parameters."""
+        return self.num_weights // 3
+
     @abstractmethod
     def apply(self, inputs: Tensor, weights: Tensor) -> None:
         """Queue the gates, for `inputs` of shape `(num_inputs,)` or `(rows, num_inputs)`."""

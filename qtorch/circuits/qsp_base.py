@@ -14,7 +14,7 @@ from qtorch.circuits.gates import Rotation, Step, Steps, when_set
 from qtorch.maths.qsp import eq2_phases
 
 #: Past these, a simulation takes gigabytes or minutes a row, and a device returns only noise.
-MAX_QUBITS = 21
+MAX_QUBITS = 24
 MAX_GATES = 100_000
 
 
@@ -67,6 +67,11 @@ class QSPCircuit(Circuit):
     def variance(self) -> Fraction:
         """A bound on the variance of what one shot says about a value."""
         return Fraction(1)
+
+    @property
+    def kept_states(self) -> int:
+        gates, cnots = _count(self)
+        return gates - cnots
 
     def apply(self, inputs: Tensor, weights: Tensor) -> None:
         self.check_size()

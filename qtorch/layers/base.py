@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from qtorch.backends.base import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
@@ -70,10 +73,14 @@ class QuantumLayer(nn.Module, ABC):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map `(*, in_features)` to `(*, out_features)`."""
-        return self.run_on(self._backend, x)
+        return self._compute(self._backend, x)
 
     def run_on(self, backend: Backend, x: Tensor) -> Tensor:
         """The layer's output on another backend than its own."""
+        refresh_weights(self)
+        return self._compute(backend, x)
+
+    def _compute(self, backend: Backend, x: Tensor) -> Tensor:
         self._check_input(x)
         dtype = self.dtype
         working = torch.float64 if dtype == torch.float64 else torch.float32
@@ -106,6 +113,8 @@ class QuantumLayer(nn.Module, ABC):
             with torch.no_grad():
                 measured = QuantumLayer._dispatch(self, backend, x)
             return measured + (exact - exact.detach())
+        if not x.dim():
+            return QuantumLayer._dispatch(self, backend, x[None])[0]
         x = x.movedim(self.dim, -1)
         y = self._measure(x.reshape(x.shape[:-1].numel(), x.shape[-1]), backend)
         return y.reshape(*x.shape[:-1], y.shape[-1]).movedim(-1, self.dim)
@@ -117,7 +126,8 @@ class QuantumLayer(nn.Module, ABC):
                 f"{type(self).__name__} takes a real tensor, but was given {given}. "
                 "Convert it with torch.as_tensor, or take its real part."
             )
-        has_dim = -x.dim() <= self.dim < x.dim()
+        dims = x.dim() or int(self.any_width)
+        has_dim = -dims <= self.dim < dims
         if not has_dim or not (self.any_width or x.shape[self.dim] == self.in_features):
             cure = "Add it with x.unsqueeze(-1)" if self.in_features == 1 else "Reshape the input"
             raise ValueError(
@@ -125,6 +135,14 @@ class QuantumLayer(nn.Module, ABC):
                 f"{self.in_features}, but the input has shape {tuple(x.shape)}. "
                 f"{cure}, or build the layer for that width."
             )
+
+
+def refresh_weights(model: nn.Module) -> None:
+    """Recompute pruned and normalised weights, which torch does only when a module is called."""
+    for module in model.modules():
+        for hook in module._forward_pre_hooks.values():
+            if isinstance(hook, BasePruningMethod | SpectralNorm | WeightNorm):
+                hook(module, ())
 
 
 def _needs_gradient(*tensors: Tensor) -> bool:

@@ -25,6 +25,8 @@ from qtorch.simulator.shots import ShotNoise
 
 LAYOUTS = ("parallel", "sequential")
 DEFAULT_REPEATS = 2
+#: Layers of the ansatz times qubits. Past this, tracing the circuit takes many minutes.
+MAX_VOLUME = 2**15
 
 
 class FourierQNN(QuantumLayer):
@@ -104,6 +106,13 @@ class FourierQNN(QuantumLayer):
         self.num_qubits = max(features * (self.repeats if layout == "parallel" else 1), outputs)
         if isinstance(self.backend, Simulator):
             self._check_qubits()
+        blocks = 2 if layout == "parallel" else self.repeats + 1
+        if blocks * self.depth * self.num_qubits > MAX_VOLUME:
+            raise ValueError(
+                f"The circuit has {blocks:,} blocks of depth {self.depth:,} on {self.num_qubits:,} "
+                f"qubits; the limit for their product is {MAX_VOLUME:,}. Use a lower depth, fewer "
+                "repeats or more groups."
+            )
 
         terms = encoding_terms(self.encoding, self.repeats)
         whole = self.encoding == "golomb" or all(term.scale.is_integer() for term in terms)
@@ -115,7 +124,9 @@ class FourierQNN(QuantumLayer):
             prescaled=trainable_scales or not whole,
             ansatz=Ansatz.of(ansatz, self.depth, self.num_qubits, ansatz_shape),
         )
-        shape = (self.groups, self._circuit.blocks, self._circuit.ansatz.num_weights)
+        if ansatz is not qml.StronglyEntanglingLayers or ansatz_shape is not None:
+            self._circuit.ansatz.check()
+        shape = (self.groups, blocks, self._circuit.ansatz.num_weights)
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         scales = torch.empty(self.in_features, len(terms), device=device, dtype=dtype)
         self.register_parameter("scales", nn.Parameter(scales) if trainable_scales else None)
@@ -145,7 +156,10 @@ class FourierQNN(QuantumLayer):
         """
         features = range(1 if self.scales is None else self.in_features)
         reached = np.unique(np.concatenate([wavenumbers(self.terms(f))[0] for f in features]))
-        positive = torch.from_numpy(reached[reached > 0])
+        # Rounding 0.1, 0.2 and 0.3 to float32 parameters must not split their frequencies.
+        blur = 0 if self.scales is None else min(1e-4, torch.finfo(self.dtype).eps * reached[-1])
+        reached = reached[reached >= 0]
+        positive = torch.from_numpy(reached[1:][np.diff(reached) > blur])
         return positive if self._circuit.prescaled else positive.round().long()
 
     def terms(self, feature: int = 0) -> tuple[Term, ...]:
@@ -228,7 +242,10 @@ def _checked_encoding(
                 "layout='parallel'. For a sequential circuit use encoding='ternary'."
             )
         return encoding, repeats
-    scales = tuple(map(float, encoding)) if isinstance(encoding, Iterable) else ()
+    try:
+        scales = tuple(map(float, encoding))
+    except (TypeError, ValueError):
+        scales = ()
     if not scales:
         raise ValueError(f"encoding={encoding!r} must be a name or a list of scales, like [1, 3].")
     if repeats not in (DEFAULT_REPEATS, len(scales)):

@@ -104,10 +104,11 @@ class QSPActivation(QSPLayer):
         A function that exceeds 0.999 is shrunk to fit the circuit, and `scale` restores it.
 
         Args:
-            fn: An elementwise function. It is called once, on a float64 tensor.
+            fn: An elementwise function. It is called once, on a float64 tensor; one that takes
+                only numbers, such as `math.erf`, is called on each.
             degree: Where its Chebyshev series is cut.
             num_features: How many trainable copies to make.
-            signal: With `"direct"`, `fn` must be even or odd.
+            signal: With `"direct"`, `fn` must be even or odd, as `degree` is.
             squash: With `"tanh"`, the result is `fn(tanh(x))`.
             **options: `dim`, `backend`, `device` and `dtype`, as for the constructor.
 
@@ -123,7 +124,13 @@ class QSPActivation(QSPLayer):
         check_choice("readout", options.get("readout", "real"), ["real"])
         series = truncated_series(fn, check_degree(degree))
         dtype = options.get("dtype") or torch.get_default_dtype()
-        scale = torch.tensor(max(1.0, peak(series) / _PEAK), dtype=dtype, device="cpu")
+        height = peak(series.numpy())
+        scale = torch.tensor(max(1.0, height / _PEAK), dtype=dtype, device="cpu")
+        if not scale.isfinite():
+            raise ValueError(
+                f"fn reaches {height:.3g}, which {dtype} cannot hold. "
+                "Pass dtype=torch.float64, or shrink fn."
+            )
         series = series / scale.double()
         angles = find_phases(series, signal=signal) if signal == "direct" else find_angles(series)
         layer = cls(num_features, len(angles) - 1, signal=signal, squash=squash, **options)
@@ -162,8 +169,11 @@ class QSPActivation(QSPLayer):
         )
 
     def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
+        dims = x.dim()
+        if not dims:
+            return self._simulate(x[None], noise)[0]
         from_angles, parameters = self._polynomials()
-        trailing = x.dim() - 1 - self.dim % x.dim()
+        trailing = dims - 1 - self.dim % dims
         scale = None if noise else self.scale
         function = partial(kan.activations, self.squash, from_angles, trailing, scale)
         y = apply_differentiated(function, x, parameters)

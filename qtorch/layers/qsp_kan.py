@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +14,7 @@ from qtorch.backends.base import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice, check_count
+from qtorch.layers.base import refresh_weights
 from qtorch.layers.qsp_base import SignalLayer, working
 from qtorch.layers.qsp_kan_layer import QSPKANLayer
 from qtorch.layers.whole_call import guard_whole_calls
@@ -97,7 +98,7 @@ class QSPKAN(SignalLayer):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        if not isinstance(widths, Iterable) or len(widths) < 2:
+        if not isinstance(widths, Collection) or len(widths) < 2:
             raise ValueError(
                 f"widths={widths!r} must list at least the inputs and the outputs, as in [2, 5, 1]."
             )
@@ -281,14 +282,20 @@ class QSPKAN(SignalLayer):
 
     def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
         for layer in self.layers:
-            exact = isinstance(layer.backend, Simulator) and not layer.backend.noise
-            x = layer(x, stacked=True) if exact else layer._exact(x)
-        return noise.expectation(x) if noise else x
+            # The one circuit is measured as the last layer's direct sum would be.
+            measured = noise if noise and layer is self.layers[-1] else None
+            if isinstance(layer.backend, Simulator) and not (layer.backend.noise or measured):
+                x = layer(x, stacked=True)
+            else:
+                refresh_weights(layer)
+                x = layer._simulate(x, measured, "direct-sum")
+        return x
 
     def _measure(self, rows: Tensor, backend: Backend) -> Tensor:
         return super()._measure(rows, backend) if self.coherent else self._dispatch(backend, rows)
 
     def _run(self, theta: Tensor, backend: Backend) -> Tensor:
+        refresh_weights(self)
         *inner, last = (layer.circuit_weights() for layer in self.layers)
         shared = [weights.reshape(1, -1).expand(len(last), -1) for weights in inner]
         return self._run_copies(theta, torch.cat([*shared, last], 1), backend)

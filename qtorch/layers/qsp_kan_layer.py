@@ -240,11 +240,12 @@ class QSPKANLayer(QSPLayer):
         inputs = kan.spread(theta, self.slots, 1).unsqueeze(2)
         return self.mix(circuit.values(backend.run(circuit, inputs, working(self.angles))))
 
-    def _simulate(self, x: Tensor, noise: ShotNoise | None) -> Tensor:
+    def _simulate(self, x: Tensor, noise: ShotNoise | None, circuit: str | None = None) -> Tensor:
         rows = x if x.dim() == 2 else x.reshape(-1, self.in_features)
         y = self._evaluate(rows)
         if noise:
-            y = self._sample(rows.detach(), y.detach(), noise) + (y - y.detach())
+            measured = self._sample(circuit or self.circuit, rows.detach(), y.detach(), noise)
+            y = measured + (y - y.detach())
         return y if x.dim() == 2 else y.reshape(*x.shape[:-1], self.out_features)
 
     def _evaluate(self, rows: Tensor) -> Tensor:
@@ -272,18 +273,18 @@ class QSPKANLayer(QSPLayer):
         return mixed.view(self.out_features, self.in_features, -1)
 
     @torch.no_grad()
-    def _sample(self, rows: Tensor, exact: Tensor, noise: ShotNoise) -> Tensor:
-        """What the layer's circuit form would measure."""
-        if self.circuit == "direct-sum" and self.mixing != "hadamard":
+    def _sample(self, circuit: str, rows: Tensor, exact: Tensor, noise: ShotNoise) -> Tensor:
+        """What this circuit form would measure."""
+        if circuit == "direct-sum" and self.mixing != "hadamard":
             return noise.expectation(exact)
         series, gain = self.chebyshev_coefficients(), 1.0
-        if self.circuit == "qubitized":
+        if circuit == "qubitized":
             self.quantum_circuit.check_size()
             gain = math.sqrt(self.quantum_circuit.variance)
         outputs = []
         for part in kan.squashed(rows, self.squash)[0].split(1 + _SAMPLES_AT_ONCE // self.slots):
             values = chebyshev.series(kan.spread(part, self.slots, 1), series)
-            if self.circuit == "direct-sum":
+            if circuit == "direct-sum":
                 # Each shot finds one slot and one sign, and counts towards every output.
                 chances = torch.cat([1 + values, 1 - values], 1).clamp_min(0) / (2 * self.slots)
                 plus, minus = noise.distribution(chances).chunk(2, 1)

@@ -9,7 +9,7 @@ from qtorch.backends.base import Backend
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike
 from qtorch.circuits.base import Circuit
-from qtorch.layers.base import QuantumLayer
+from qtorch.layers.base import QuantumLayer, refresh_weights
 
 
 # qml.draw and qml.specs recognise a TorchLayer by the name of its class.
@@ -23,6 +23,11 @@ class TorchLayer(qml.qnn.TorchLayer):
     def __init__(self, layer: QuantumLayer, device: BackendLike) -> None:
         nn.Module.__init__(self)
         self.layer = layer
+        if device is None or (isinstance(device, Backend) and not isinstance(device, PennyLane)):
+            raise TypeError(
+                f"torch_layer needs a PennyLane device or its name, such as 'default.qubit', but "
+                f"was given {device!r}. To run the layer there, use qtorch.set_backend."
+            )
         self.backend = device if isinstance(device, PennyLane) else PennyLane(device)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -36,6 +41,7 @@ class TorchLayer(qml.qnn.TorchLayer):
     @property
     def qnode_weights(self) -> dict[str, Tensor]:
         """The weights of the first of the layer's circuits."""
+        refresh_weights(self.layer)
         recorder = _WeightRecorder()
         no_rows = next(self.parameters()).new_empty(0, self.layer.in_features)
         self.layer._measure(no_rows, recorder)

@@ -1,13 +1,15 @@
-"""Chebyshev approximation of a user's function."""
+"""Chebyshev approximation of a user's function, and the height of a series."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from scipy import fft
 from torch import Tensor
 
 from qtorch.maths.chebyshev import node_angles
+from qtorch.maths.factorisation import Array
 
 
 def truncated_series(fn: Callable[[Tensor], Any], degree: int) -> Tensor:
@@ -19,7 +21,7 @@ def truncated_series(fn: Callable[[Tensor], Any], degree: int) -> Tensor:
     # So many more nodes than coefficients that even a kink's higher orders barely alias.
     half = node_angles(max(8192, 16 * degree)).cos().chunk(2)[0]
     x = torch.cat([half, -half.flip(0)])
-    values = torch.as_tensor(fn(x.clone()), device="cpu").detach()
+    values = _values(fn, x)
     if values.shape not in (x.shape, ()) or values.is_complex():
         raise ValueError(
             f"fn must give one real number for each input, but for {len(x)} inputs it gave "
@@ -36,7 +38,38 @@ def truncated_series(fn: Callable[[Tensor], Any], degree: int) -> Tensor:
     return torch.from_numpy(series)
 
 
-def peak(series: Tensor) -> float:
-    """The largest magnitude of a Chebyshev series on [-1, 1], to within 1e-4 of it."""
-    doubled = torch.cat([2 * series[:1], series[1:]]).numpy()
-    return float(abs(fft.dct(doubled, type=1, n=128 * len(series) + 1)).max() / 2)
+def _values(fn: Callable[[Any], Any], x: Tensor) -> Tensor:
+    try:
+        values = fn(x.clone())
+    except (TypeError, ValueError, RuntimeError) as on_tensor:
+        # As `math.sin` and `max(x, 0)` do, which take one number at a time.
+        try:
+            values = [float(fn(number)) for number in x.tolist()]
+        except (TypeError, AttributeError):
+            raise on_tensor from None
+    # Through NumPy, because torch would round Python's floats to float32.
+    return (
+        values.detach().cpu() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    )
+
+
+def peak(f: Array) -> float:
+    """The largest |f| of a Chebyshev series on [-1, 1], to rounding error.
+
+    This is Newton's method on a Taylor series at each high point of a grid.
+    """
+    length = fft.next_fast_len(32 * len(f), real=True)
+    orders = np.arange(10)[:, None]
+    rates = -2j * np.pi * np.arange(len(f)) / length
+    taylor = fft.fft(f * rates**orders / np.maximum(orders, 1).cumprod(0), length).real
+    taylor = taylor[:, np.abs(taylor[0]) >= 0.99 * np.abs(taylor[0]).max()]
+    polynomial = np.polynomial.polynomial
+    slope, bend = polynomial.polyder(taylor), polynomial.polyder(taylor, 2)
+    offset = np.zeros(taylor.shape[1])
+    for _ in range(8):
+        with np.errstate(all="ignore"):
+            step = polynomial.polyval(offset, slope, False) / polynomial.polyval(
+                offset, bend, False
+            )
+        offset = np.clip(offset - np.nan_to_num(step), -1, 1)
+    return float(np.abs([taylor[0], polynomial.polyval(offset, taylor, False)]).max())

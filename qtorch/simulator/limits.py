@@ -19,11 +19,14 @@ def check_memory(who: str, rows: int, bytes_per_row: int) -> None:
     if rows * bytes_per_row > MAX_STATE_BYTES:
         fitting = MAX_STATE_BYTES // bytes_per_row
         cure = f"Pass at most {fitting:,} rows at a time" if fitting else "Use a smaller circuit"
+        states = "one row" if rows == 1 else f"{rows:,} rows"
         raise ValueError(
-            f"{who} needs {_gibibytes(rows * bytes_per_row)} of memory for the states of {rows:,} "
-            f"rows; the limit is {_gibibytes(MAX_STATE_BYTES)}. {cure}, or use fewer qubits."
+            f"{who} needs {_gibibytes(rows * bytes_per_row)} of memory for the states of "
+            f"{states}; the limit is {_gibibytes(MAX_STATE_BYTES)}. {cure}, or use fewer qubits."
         )
 
 
 def _gibibytes(size: int) -> str:
+    if size >> 80:
+        return f"over 2^{size.bit_length() - 31} GiB"
     return f"{size / 2**30:,.2f}".rstrip("0").rstrip(".") + " GiB"

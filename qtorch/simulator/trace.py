@@ -15,6 +15,9 @@ from qtorch.maths.constants import constant
 
 ELEMENTARY = frozenset({"RX", "RY", "RZ", "CNOT"})
 WITHOUT_EFFECT = frozenset({"Barrier", "GlobalPhase", "Identity", "Snapshot", "WireCut"})
+# A state preparation's decomposition is only right on |0>, whatever precedes it, and that of an
+# exponential fails on a torch tensor.
+KEPT_WHOLE = (qml.operation.StatePrepBase, qml.ops.Exp)
 
 # Both signs and far apart, so that a kink, a clamp or a wrap-around shows.
 PROBE_SCALES = (-1.0, 1e3, -1e3)
@@ -72,8 +75,7 @@ def elementary_gates(
             yield operation
         elif operation.name in WITHOUT_EFFECT:
             continue
-        # A state preparation's decomposition is only right on |0>, whatever precedes it.
-        elif operation.has_decomposition and not isinstance(operation, qml.operation.StatePrepBase):
+        elif not isinstance(operation, KEPT_WHOLE) and operation.has_decomposition:
             with qml.QueuingManager.stop_recording():
                 parts = operation.decomposition()
             yield from elementary_gates(parts)

@@ -1,5 +1,7 @@
 """QSPActivation as a part of a network, and built from a function."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -137,3 +139,17 @@ def test_from_function_makes_trainable_copies_for_any_backend():
 def test_from_function_refuses_with_the_reason(fn, options, message):
     with pytest.raises(ValueError, match=message):
         QSPActivation.from_function(fn, 5, **options)
+
+
+@pytest.mark.parametrize(
+    "sine", [math.sin, lambda x: math.sin(x) if x else 0, lambda x: [math.sin(v) for v in x]]
+)
+def test_from_function_takes_functions_of_python_numbers(sine):
+    x = torch.linspace(-1, 1, 9, dtype=torch.float64)
+    activation = QSPActivation.from_function(sine, 15, dtype=torch.float64)
+    assert (activation(x) - x.sin()).abs().max() < 1e-12
+
+
+def test_from_function_refuses_what_the_dtype_cannot_hold():
+    with pytest.raises(ValueError, match="cannot hold"):
+        QSPActivation.from_function(lambda x: 1e50 * x, 3)
