@@ -141,6 +141,7 @@ def test_a_circuit_too_wide_to_emulate_is_refused():
         ({"gradient": "parameter_shift"}, "Did you mean 'parameter-shift'"),
         ({"shots": 50}, "from 100 to 5,000"),
         ({"shots": None}, "whole number"),
+        ({"pack": "false"}, "True or False"),
         ({"max_cost": math.nan}, "number of dollars"),
         ({"debias": True}, "2,500 shots"),
     ],

@@ -2,6 +2,7 @@ import copy
 import inspect
 import pickle
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -73,6 +74,14 @@ def test_a_call_whose_last_layer_does_not_fit_the_device_creates_nothing():
     set_backend(model, device)
     with pytest.raises(DeviceLimitError):
         model(torch.rand(2, 1))
+    assert not device.tasks
+
+
+def test_a_call_whose_last_layer_has_diverged_creates_nothing():
+    device = set_backend(model := two_layers(), Exact())
+    nn.init.constant_(model[2].weight, torch.nan)
+    with pytest.raises(DeviceLimitError, match="weights hold NaN"):
+        model(torch.rand(3, 1))
     assert not device.tasks
 
 
@@ -243,3 +252,32 @@ def test_the_rehearsal_passes_a_models_own_checks_on_its_values():
     expected = model(x)
     set_backend(model, Exact())
     torch.testing.assert_close(model(x), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("features", [1, 9])
+def test_the_sanity_check_of_a_users_own_trainer_spends_nothing(features):
+    from lightning import LightningModule, Trainer
+
+    class Own(LightningModule):
+        def validation_step(self, x, _):
+            seen.append((network(x), device.spent.tasks))
+
+        def training_step(self, x, _):
+            return None
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(network.parameters())
+
+    seen, x = [], torch.rand(1, features)
+    network = nn.Sequential(FourierQNN(features, depth=1))
+    exact = network(x) if features == 1 else None
+    # The wide circuit is too slow to emulate, so its budget stops the real validation.
+    device = set_backend(network, Exact(max_cost=10 if features == 1 else 0))
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
+    trainer = Trainer(max_epochs=1, accelerator="cpu", enable_checkpointing=False, **quiet)
+    with nullcontext() if features == 1 else pytest.raises(BudgetExceeded):
+        trainer.fit(Own(), [x], torch.utils.data.DataLoader(x))
+    assert [tasks for _, tasks in seen] == ([0, 1] if features == 1 else [0])
+    if exact is not None:
+        torch.testing.assert_close(seen[0][0], exact)

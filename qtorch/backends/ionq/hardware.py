@@ -16,7 +16,7 @@ from qtorch.backends.ionq.faults import ServiceError
 from qtorch.backends.ionq.journal import Folder, Journal
 from qtorch.backends.ionq.ledger import Call, Ledger
 from qtorch.backends.ionq.packing import Batch, measure_through
-from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.backends.ionq.planned import PlannedBackend, check_switch
 
 if TYPE_CHECKING:
     import numpy as np
@@ -79,6 +79,7 @@ class IonQ(PlannedBackend):
         self.device = parts[2]
         self._arn = (parts[1] or _DEFAULT_PREFIX) + self.device
         self._s3_folder = s3_folder
+        resume = check_switch("resume", resume)
         self._ledger = Ledger(Journal(journal), self._arn, _check_cap(max_cost), resume)
         self._connections: dict[int, Connection] = {}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from qtorch.circuits.base import Circuit
 
 GRADIENTS = ("parameter-shift", "spsa", "simulated")
+_WIDEST_SANITY_CHECK = 16
 
 
 class PlannedBackend(Backend):
@@ -54,10 +57,10 @@ class PlannedBackend(Backend):
         check_choice("gradient", gradient, GRADIENTS)
         self.shots = check_count("shots", shots)
         self.gradient = gradient
-        self.pack = pack
-        self.interpolate = interpolate
-        self.program_sets = program_sets
-        self.debias = debias
+        self.pack = check_switch("pack", pack)
+        self.interpolate = check_switch("interpolate", interpolate)
+        self.program_sets = check_switch("program_sets", program_sets)
+        self.debias = check_switch("debias", debias)
         self.spsa_history: Counter[bytes] = Counter()
 
     @property
@@ -107,6 +110,10 @@ class PlannedBackend(Backend):
         rows, copies, _ = inputs.shape
         if not rows * copies:
             return connected_zeros(inputs, weights, packing.circuit.num_outputs)
+        if _in_sanity_check():
+            if circuit.num_wires <= _WIDEST_SANITY_CHECK:
+                return Simulator().run(circuit, inputs, weights)
+            return Rehearsal().note(Measurement(self, packing, rows * copies), inputs, weights)
         if self.simulates_gradients and torch.is_grad_enabled():
             # Only direct callers come here: a layer has a faster simulation of its own.
             exact = Simulator().run(circuit, inputs, weights)
@@ -148,3 +155,19 @@ class PlannedBackend(Backend):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Copies of a model share its backend, and with it one budget and one bill."""
         return self
+
+
+def check_switch(name: str, given: object) -> bool:
+    """Refuse anything but a truth value: the text "false" would switch an option on."""
+    if given not in (True, False):
+        raise ValueError(f"{name}={given!r} must be True or False.")
+    return bool(given)
+
+
+def _in_sanity_check() -> bool:
+    """Whether a Lightning Trainer is trying out its validation loop, and will discard the figures.
+
+    Only the stack tells: a layer knows neither the LightningModule around it nor its Trainer.
+    """
+    names = (frame.f_code.co_qualname for frame, _ in walk_stack(sys._getframe()))
+    return "Trainer._run_sanity_check" in names

@@ -46,6 +46,8 @@ class Rehearsal:
 
     def note(self, measurement: Measurement, inputs: Tensor, weights: Tensor) -> Tensor:
         """Add a measurement to the bill, and give placeholders for its values."""
+        if not weights.is_meta:  # Refuses diverged weights before an earlier layer is paid for.
+            measurement.packing.circuit.angles(inputs[:0], weights)
         self.forward_costs[measurement.backend] += measurement.forward_cost
         zeros = connected_zeros(inputs, weights, measurement.packing.circuit.num_outputs)
         # Positive and unequal, so that the model may divide by them or by their spread.
