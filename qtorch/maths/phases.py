@@ -13,6 +13,7 @@ from scipy import fft
 from torch import Tensor
 
 from qtorch.checks import check_choice
+from qtorch.maths.approximation import peak
 from qtorch.maths.factorisation import Array, newton_factor, weiss_factor
 
 #: The error that the phases may have, in the polynomial that they produce.
@@ -146,38 +147,19 @@ def _angles(f: Array, odd: bool) -> Array:
 
 def _shrink(f: Array, name: str) -> float:
     """The multiplier that brings a peak of about 1 just below it. A higher peak is refused."""
-    peak = _peak(f)
-    if not peak <= 1 + 2 * MARGIN:
+    height = peak(f)
+    if not height <= 1 + 2 * MARGIN:
         raise ValueError(
-            f"{name} exceeds 1: its magnitude reaches {peak:.13g} on [-1, 1], and a QSP response "
+            f"{name} exceeds 1: its magnitude reaches {height:.13g} on [-1, 1], and a QSP response "
             "is an amplitude, at most 1. Divide the coefficients by more than that, or use "
             "QSPActivation.from_function, which rescales."
         )
     if len(f) > MOST_NEWTON_COEFFICIENTS:
         raise ValueError(
-            f"{name} reaches {peak:.13g}, and so high a peak is supported up to degree "
+            f"{name} reaches {height:.13g}, and so high a peak is supported up to degree "
             f"{MOST_NEWTON_COEFFICIENTS - 1}, not {len(f) - 1}. Multiply it by 0.99."
         )
-    return min(1.0, (1 - MARGIN) / peak)
-
-
-def _peak(f: Array) -> float:
-    """The largest |f| on [-1, 1]: Newton's method on a Taylor series at each point of a grid."""
-    length = fft.next_fast_len(32 * len(f), real=True)
-    orders = np.arange(10)[:, None]
-    rates = -2j * np.pi * np.arange(len(f)) / length
-    taylor = fft.fft(f * rates**orders / np.maximum(orders, 1).cumprod(0), length).real
-    taylor = taylor[:, np.abs(taylor[0]) >= 0.99 * np.abs(taylor[0]).max()]
-    polynomial = np.polynomial.polynomial
-    slope, bend = polynomial.polyder(taylor), polynomial.polyder(taylor, 2)
-    offset = np.zeros(taylor.shape[1])
-    for _ in range(8):
-        with np.errstate(all="ignore"):
-            step = polynomial.polyval(offset, slope, False) / polynomial.polyval(
-                offset, bend, False
-            )
-        offset = np.clip(offset - np.nan_to_num(step), -1, 1)
-    return float(np.abs([taylor[0], polynomial.polyval(offset, taylor, False)]).max())
+    return min(1.0, (1 - MARGIN) / height)
 
 
 def _strip_layers(first: Array, second: Array) -> tuple[Array, Array]:
