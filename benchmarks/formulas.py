@@ -8,11 +8,12 @@ import sys
 import numpy as np
 import torch
 from numpy import arcsin, cos, exp, log, pi, sin, sqrt
+from scipy.special import j0
 
 from qtorch import QSPKAN
 from qtorch.training import solve
 
-UNIT, WIDE = (-1, 1), (1, 5)
+UNIT, NEAR, WIDE, DECADE = (-1, 1), (0.5, 2), (1, 5), (1, 10)
 FORMULAS = {
     "exp(sin(πx) + y²)": (lambda x, y: exp(sin(pi * x) + y**2), [UNIT] * 2, [2, 1, 1]),
     "x / y": (lambda x, y: x / y, [WIDE] * 2, [2, 1, 1]),
@@ -32,6 +33,37 @@ FORMULAS = {
     ),
     "xy / (x + y)": (lambda x, y: x * y / (x + y), [(1, 10)] * 2, [2, 1, 1]),
     "sin xy": (lambda x, y: sin(x * y), [WIDE] * 2, [2, 1, 1]),
+    "xy, two decades": (lambda x, y: x * y, [(0.1, 10)] * 2, [2, 1, 1]),
+    "exp(J₀(20x) + y²)": (lambda x, y: exp(j0(20 * x) + y**2), [UNIT] * 2, [2, 1, 1]),
+    "ln(x + y)": (lambda x, y: log(x + y), [(0.1, 10)] * 2, [2, 1, 1]),
+    "xy, from zero": (lambda x, y: x * y, [(0, 1)] * 2, [2, 1, 1]),
+}
+#: Formulas that played no part in choosing the solver's methods or constants.
+UNSEEN = {
+    "√(l / g)": (lambda s, g: sqrt(s / g), [(0.1, 10), DECADE], [2, 1, 1]),
+    "q² / 2C": (lambda q, c: q**2 / (2 * c), [DECADE] * 2, [2, 1, 1]),
+    "ln(1 + s / n)": (lambda s, n: log(1 + s / n), [DECADE] * 2, [2, 1, 1]),
+    "1 / √(1 + ω²τ²)": (lambda w, t: 1 / sqrt(1 + (w * t) ** 2), [WIDE] * 2, [2, 1, 1]),
+    "arctan(y / x)": (lambda x, y: np.arctan(y / x), [DECADE] * 2, [2, 1, 1]),
+    "x / (x² + y²)^1.5": (lambda x, y: x / (x**2 + y**2) ** 1.5, [NEAR] * 2, [2, 2, 1, 1]),
+    "√(γp / ρ)": (lambda g, p, r: sqrt(g * p / r), [(0.1, 10)] * 3, [3, 1, 1]),
+    "pV / (γ - 1)": (lambda g, p, v: p * v / (g - 1), [(2, 5), WIDE, WIDE], [3, 1, 1]),
+    "exp(-E / kT)": (lambda e, k, t: exp(-e / (k * t)), [NEAR] * 3, [3, 1, 1]),
+    "1 / (1/a + 1/b + 1/c)": (lambda a, b, c: 1 / (1 / a + 1 / b + 1 / c), [DECADE] * 3, [3, 1, 1]),
+    "μB cos θ": (lambda m, b, t: m * b * cos(t), [WIDE] * 3, [3, 2, 1]),
+    "q (1/a - 1/b)": (lambda q, a, b: q * (1 / a - 1 / b), [DECADE] * 3, [3, 2, 1]),
+    "m (u² + v²) / 2": (lambda m, u, v: m * (u**2 + v**2) / 2, [WIDE] * 3, [3, 2, 1]),
+    "√(ω²/c² - π²/d²)": (
+        lambda w, c, d: sqrt(w**2 / c**2 - pi**2 / d**2),
+        [(4, 6), (1, 2), (2, 4)],
+        [3, 2, 1, 1],
+    ),
+    "n (exp(V / T) - 1)": (
+        lambda n, v, t: n * (exp(v / t) - 1),
+        [WIDE, NEAR, (1, 2)],
+        [3, 2, 2, 1],
+    ),
+    "Vs / (K + s)": (lambda v, k, s: v * s / (k + s), [DECADE] * 3, [3, 2, 2, 1]),
 }
 
 
@@ -46,10 +78,10 @@ def relative_error(formula, ranges, widths, seed):
 
 
 def main(seeds=5):
-    for name, case in FORMULAS.items():
+    for name, case in (UNSEEN | FORMULAS).items():
         errors = [relative_error(*case, seed) for seed in range(seeds)]
         print(
-            f"{name:20} {case[2]!s:13} median {np.median(errors):.0e}  worst {max(errors):.0e}  |",
+            f"{name:22} {case[2]!s:13} median {np.median(errors):.0e}  worst {max(errors):.0e}  |",
             *(f"{error:.0e}" for error in errors),
             flush=True,
         )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import j0
 
 from qtorch.training import solve
 from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
@@ -47,6 +48,57 @@ def test_formulas_at_their_natural_widths(widths, mixing, formula, limits):
     model = network(widths, mixing)
     assert solved_error(model, formula, [limits] * widths[0]) < 1e-6
     assert model.widths == widths
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("formula", "limits"),
+    [
+        (np.multiply, (0.1, 10)),
+        (lambda x, y: x * y / (x + y), (1, 10)),
+        (lambda x, y: np.sin(x * y), (1, 5)),
+    ],
+)
+def test_the_corners_of_the_box_where_no_row_fell(formula, limits, seed):
+    model = network([2, 1, 1])
+    x, y = sample(formula, [limits] * 2, seed=seed)
+    solve(model, x, y)
+    grid = np.stack(np.meshgrid(*np.linspace(x.min(0), x.max(0), 40).T), -1).reshape(-1, 2)
+    assert relative_error(model, grid, formula(*grid.T)) < 1e-6
+
+
+def test_between_the_values_of_a_coarse_grid():
+    def formula(x, y, z):
+        return x * y / z
+
+    grid = np.stack(np.meshgrid(*[np.linspace(1, 5, 10)] * 3), -1).reshape(-1, 3)
+    model = network([3, 1, 1])
+    solve(model, grid, formula(*grid.T))
+    assert relative_error(model, *sample(formula, [(1, 5)] * 3)) < 1e-8
+
+
+def test_an_inner_function_that_oscillates():
+    assert solved_error(network([2, 1, 1]), lambda x, y: np.exp(j0(20 * x) + y**2), SQUARE) < 1e-8
+
+
+def test_negative_inputs_are_as_easy_as_positive_ones():
+    assert solved_error(network([2, 1, 1]), np.divide, [(-10, -0.1)] * 2) < 1e-6
+
+
+def test_inputs_that_keep_to_one_side_of_a_singularity_in_their_box():
+    def formula(v, c):
+        return 1 / np.sqrt(1 - (v / c) ** 2)
+
+    x, _ = sample(np.divide, [(1, 5), (1, 5)], 6000)
+    fitted, fresh = np.array_split(x[x[:, 0] < 0.8 * x[:, 1]], 2)
+    model = network([2, 1, 1])
+    solve(model, fitted, formula(*fitted.T))
+    assert relative_error(model, fresh, formula(*fresh.T)) < 1e-6
+
+
+def test_the_degree_is_no_higher_than_the_formula_needs():
+    model = network([2, 1, 1])
+    assert solve(model, *sample(bump, SQUARE)).degree < 25
 
 
 @settings(max_examples=10)

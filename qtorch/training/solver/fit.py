@@ -14,7 +14,9 @@ from qtorch.checks import check_count
 from qtorch.layers.qsp_base import check_degree
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
-from qtorch.training.solver.network import span, trimmed
+from qtorch.training.solver.charts import charts, input_box
+from qtorch.training.solver.continuation import tolerated
+from qtorch.training.solver.network import Network, span
 from qtorch.training.solver.search import MOST_COEFFICIENTS, Fit, Search
 from qtorch.training.solver.transfer import read_layers, read_network, to_numpy, write_network
 
@@ -54,7 +56,7 @@ def solve(
     y: Data,
     *,
     validation: tuple[Data, Data] | None = None,
-    max_degree: int = 128,
+    max_degree: int = 512,
     tolerance: float | None = None,
     restarts: int = 48,
     seed: int = 0,
@@ -72,7 +74,7 @@ def solve(
         x: Inputs of any range, `(*, in_features)`.
         y: Targets of any range, `(*, out_features)`, or `(*)` for one output.
         validation: Inputs and targets to validate on. By default, a tenth of the rows.
-        max_degree: The highest degree to try.
+        max_degree: The highest degree that the model may end with. It gets no more than it needs.
         tolerance: The relative error that ends the search. By default 1e-11, or what the dtypes of
             the model and the data allow.
         restarts: How many more rounds of starts a stuck search may take. Large models take fewer.
@@ -108,7 +110,7 @@ def solve(
     else:
         raise ValueError("solve needs a row to fit and one to validate on, but was given one row.")
 
-    x_units, y_units = span(inputs.T), _standard_units(targets)
+    x_units, y_units = input_box(inputs, max_degree), _standard_units(targets)
     seen, checked = order[:_MOST_ROWS], random.permutation(len(held_x))[: _MOST_ROWS // 4]
     scaled_x = _in_units(np.concatenate([inputs[seen], held_x[checked]]), x_units)
     scaled_y = _in_units(np.concatenate([targets[seen], held_y[checked]]), y_units)
@@ -124,27 +126,45 @@ def solve(
         if callback:
             callback(report(search.best.train, search.best.validation, search.best.degree))
 
-    def write(fit: Fit) -> float:
-        # Following a series far is safe only if it is exact, and there are digits to spare.
-        growth = 16 if fit.score < 1e-4 and model.dtype == torch.float64 else 1.25
-        network = fit.part.embed(trimmed(fit.network, max(fit.error / 1000, 1e-16)))
+    def write(fit: Fit, network: Network) -> float:
+        network = fit.part.embed(network)
         fitted = scaled_x[:, : len(seen)]
-        write_network(model, network, fitted, x_units, y_units, growth, least_degrees)
+        write_network(
+            model, network, fitted, x_units, y_units, fit.score + fit.chart.loss, least_degrees
+        )
         return _mean_squares(model, held_x[checked], held_y[checked], y_units[1]).mean()
 
     # Matrices this small gain nothing from threads, whose number would also change the rounding.
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
-        search = Search(scaled_x, scaled_y, len(seen), max_degree, tolerance, random, on_stage)
+        search = Search(
+            scaled_x,
+            scaled_y,
+            len(seen),
+            charts(*x_units, max_degree),
+            max_degree,
+            tolerance,
+            random,
+            on_stage,
+        )
         trained = None
         if _mean_squares(model, inputs[seen], targets[seen], y_units[1]).mean() < 0.25:
-            degree = min(model.degree, max_degree, MOST_COEFFICIENTS // _slots(model) - 1)
+            degree = min(model.degree, search.top_degree, MOST_COEFFICIENTS // _slots(model) - 1)
             trained = read_network(model, degree, scaled_x, x_units, y_units)
         search.run(read_layers(model), restarts, trained)
         best = search.best
         # A narrow dtype or a coherent network can lose more at a high degree than it gains.
-        if not write(best) <= max(4 * best.validation.mean(), tolerance**2):
-            lower = [fit for fit in search.best_by_degree.values() if fit.degree <= best.degree]
-            write(min(lower, key=lambda fit: max(write(fit), fit.score**2)))
+        lower = [fit for fit in search.best_by_degree.values() if fit.degree < best.degree]
+        expected = best.validation.mean() ** 0.5 + 50 * best.chart.loss
+        enough = max(2 * expected, 10 * min(tolerated(best.score), 1e-7), tolerance) ** 2
+        written = []
+        forms = ((fit, form) for fit in [best, *lower] for form in search.forms(fit))
+        for fit, network in forms:
+            error = write(fit, network)
+            if fit is best and error <= enough:
+                break
+            written.append((max(error, fit.score**2), fit, network))
+        else:
+            write(*min(written, key=lambda entry: entry[0])[1:])
     train = _mean_squares(model, inputs[order], targets[order], y_units[1])
     return report(train, _mean_squares(model, held_x, held_y, y_units[1]), model.degree)
 

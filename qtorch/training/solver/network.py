@@ -20,6 +20,8 @@ from qtorch.maths.factorisation import Array
 _CPU = torch.device("cpu")
 #: Long tables are evaluated in pieces whose bases hold about this many numbers.
 _PIECE = 1 << 20
+#: Interpolation leaves coefficients of this size, relative to the largest, at every order.
+_NOISE = 1e-14
 
 
 def basis(x: Array, count: int) -> Array:
@@ -57,6 +59,11 @@ def span(values: Array) -> tuple[Array, Array]:
     return high + low, high - low
 
 
+def box_probes(inputs: int, count: int) -> Array:
+    """`(inputs, count)` fixed points in [-1, 1], many of them on its faces and at its corners."""
+    return np.random.default_rng(0).uniform(-2, 2, (inputs, count)).clip(-1, 1)
+
+
 def node_ranges(values: Array) -> tuple[Array, Array]:
     """As `span`, with a half-width of 1 for a node that is constant but for rounding."""
     centre, radius = span(values)
@@ -87,6 +94,10 @@ class Layer:
     def with_series(self, series: Array) -> "Layer":
         """The same wiring with other series."""
         return Layer(series, self.reads, self.mix, self.bias)
+
+    def with_degree(self, degree: int) -> "Layer":
+        """The series cut off at `degree`, or with zeros appended up to it."""
+        return self.with_series(np.pad(self.series, ((0, 0), (0, degree)))[:, : degree + 1])
 
     def outputs(self, terms: Array) -> Array:
         """`(outputs, rows)` from the `(count, inputs, rows)` basis of the inputs."""
@@ -156,19 +167,21 @@ def size(network: Network) -> int:
     return sum(layer.series.size for layer in network)
 
 
-def with_degree(network: Network, degree: int) -> Network:
-    """The same function, with zeros appended to every series."""
-    return [a.with_series(np.pad(a.series, ((0, 0), (0, degree + 1 - a.count)))) for a in network]
-
-
 def trimmed(network: Network, negligible: float) -> Network:
     """The network without the highest orders of each layer, as far as they are all negligible."""
     layers = []
     for layer in network:
         sizes = (np.abs(layer.mix) @ np.abs(layer.series)).max(0)
-        count = 1 + np.flatnonzero(sizes > negligible).max(initial=1)
+        count = 1 + np.flatnonzero(sizes > max(negligible, _NOISE * sizes.max())).max(initial=1)
         layers.append(layer.with_series(layer.series[:, :count]))
     return layers
+
+
+def refitted(layer: Layer, old: Array, new: Array, degree: int) -> Layer:
+    """The nearest layer of `degree`, on rows whose inputs are `new` where they were `old`."""
+    terms = basis(new, degree + 1)
+    slots = zip(layer.reads, layer.values(old), strict=True)
+    return layer.with_series(np.array([np.linalg.lstsq(terms[:, n].T, v)[0] for n, v in slots]))
 
 
 def apply(layer: Layer, x: Array) -> Array:

@@ -1,16 +1,25 @@
 """The search: each start climbs through rising degrees for as long as that pays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
+from qtorch.training.solver.charts import Chart
+from qtorch.training.solver.continuation import continued, uncharted
 from qtorch.training.solver.marquardt import descend, first_error
-from qtorch.training.solver.network import Network, apply, refit_ranges, size, with_degree
+from qtorch.training.solver.network import (
+    Network,
+    apply,
+    refit_ranges,
+    refitted,
+    size,
+    trimmed,
+)
 from qtorch.training.solver.parts import Part, parts
 
 #: The normal equations of this many coefficients take 128 MiB.
@@ -18,22 +27,32 @@ MOST_COEFFICIENTS = 4096
 #: A Jacobian has at most this many entries, or twice as many rows as coefficients.
 _MOST_ENTRIES = 1 << 22
 _FEWEST_ROWS = 256
-_DEGREES = (3, 5, 8, 12, 16, 22, 32, 45, 64, 90, 128, 180, 256)
+_DEGREES = (3, 5, 8, 12, 16, 22, 32, 45, 64, 90, 128)
 #: The multiplications that each allowed round adds to the budget, and those that a step's overhead
 #: is worth. Work is counted, not timed, so that results do not depend on the machine's load.
 _WORK_PER_ROUND, _STEP_OVERHEAD = 4e9, 1e7
 #: Below this score a fit has the right form, or one as good, and few more starts are worth making.
 _EXACT = 1e-8
+#: Below this score the activations are known well enough to be continued, from this many rows.
+_CONTINUED_BELOW, _CONTINUED_ROWS = 1e-4, 1536
+#: A fit above the first degree is tried in the other charts, starting from the second.
+_LOW_DEGREE, _RECHARTED_DEGREE = 22, 8
+#: The error that the arithmetic on a series of unit size leaves.
+_ROUNDING = 1e-14
 
 
 class _Round(NamedTuple):
-    """How one start is made for each part: the best of `draws` networks from `Part.draw`."""
+    """How one start is made for each part: the best of `draws` networks from `Part.draw`.
+
+    With `additive`, the first hidden node starts as the best sum of functions of one input each.
+    """
 
     degree: int
     smoothing: float
     bend: float = 0.3
     sparse: bool = False
     draws: int = 1
+    additive: bool = False
 
 
 #: Low degrees have the fewest false minima, but see nothing of a function that oscillates. No one
@@ -42,6 +61,7 @@ _ROUNDS = (
     _Round(3, 1e-4),
     _Round(5, 1e-2, sparse=True),
     _Round(3, 1e-4, bend=0.8),
+    _Round(32, 1e-10, additive=True),
     _Round(5, 1e-4),
     _Round(12, 1e-6, bend=0.05, draws=32),
     _Round(3, 1e-4, sparse=True),
@@ -63,6 +83,7 @@ class Fit:
     """
 
     part: Part
+    chart: Chart
     network: Network
     smoothing: float
     error: float
@@ -72,8 +93,8 @@ class Fit:
 
     @property
     def degree(self) -> int:
-        """The degree of every series."""
-        return self.network[0].count - 1
+        """The highest degree of a series."""
+        return max(layer.count for layer in self.network) - 1
 
     @property
     def rank(self) -> float:
@@ -81,7 +102,8 @@ class Fit:
 
         What is then left to go wrong is a new row past the fitted ones, where high degrees stray.
         """
-        return min(self.score * max(1, self.degree / 16) ** 4, max(self.score, 1e-6))
+        raised = min(self.score * max(1, self.degree / 16) ** 4, max(self.score, 1e-6))
+        return raised + self.chart.loss
 
 
 @dataclass
@@ -91,6 +113,7 @@ class Search:
     x: Array
     y: Array
     training: int
+    charts: list[Chart]
     max_degree: int
     tolerance: float
     random: np.random.Generator
@@ -101,58 +124,77 @@ class Search:
         self.best_by_degree: dict[int, Fit] = {}
         self.steps = self.starts = 0
         self.work = 0.0
+        self.sample = min(self.training, _CONTINUED_ROWS)
+        self.top_degree = min(self.max_degree, _DEGREES[-1])
 
     def run(self, whole: Network, restarts: int, trained: Network | None) -> None:
         """Search the parts of `whole`, beginning with the `trained` network if there is one."""
         if trained:
             part = Part(whole, tuple(len(layer.mix) for layer in whole))
-            self._climb(part, part.cut(trained), _ROUNDS[0].smoothing)
+            self.starts += 1
+            self._climb(part, Chart(np.zeros(len(self.x))), part.cut(trained), _ROUNDS[0].smoothing)
         candidates = parts(whole)
-        # Without a hidden layer the problem is linear, so one start is enough.
+        # Without a hidden layer the problem is linear, so one start in each chart is enough.
+        rounds = zip(range(restarts + 1), cycle(product(_ROUNDS, self.charts)))
         starts = (
-            (turn, kind, part)
-            for turn, kind in zip(range(restarts + 1), cycle(_ROUNDS))
+            (turn, kind, chart, part)
+            for turn, (kind, chart) in rounds
             for part in candidates
-            if turn == 0 or len(part.widths) > 1
+            if turn < len(self.charts) or len(part.widths) > 1
         )
-        for turn, kind, part in starts:
+        for turn, kind, chart, part in starts:
             if self.best_by_degree and self._has_done_enough(turn, restarts):
                 break
-            network = self._draw(part, kind)
+            network = self._draw(part, chart, kind)
             if size(network) <= MOST_COEFFICIENTS:
-                self._climb(part, network, kind.smoothing)
+                self.starts += 1
+                self._climb(part, chart, network, kind.smoothing)
+        self._rechart()
         self._polish()
-        self._finish()
+        self._shorten()
+
+    def forms(self, fit: Fit) -> Iterator[Network]:
+        """The fit as networks of the plain inputs, the one likeliest to suit new rows first."""
+        error = max(fit.error, _ROUNDING)
+        if fit.score < _CONTINUED_BELOW:
+            wanted = min(_CONTINUED_ROWS, _MOST_ENTRIES // (size(fit.network) * len(self.y)))
+            rows = self._rows(fit.network, fit.chart(self.x), max(wanted, _FEWEST_ROWS))
+            yield continued(fit.network, self.x[:, rows], fit.chart, self.max_degree, error)
+        yield uncharted(trimmed(fit.network, error / 100), fit.chart, self.max_degree, error)
 
     def _has_done_enough(self, turn: int, restarts: int) -> bool:
         best = self.best
         if best.score < max(_EXACT, 10 * self.tolerance):
-            if best.error < self.tolerance:
+            if best.error + best.chart.loss < self.tolerance:
                 return True
             restarts //= 8
         # The first round is owed to every part, unless the model is very large.
         return turn > restarts or self.work > _WORK_PER_ROUND * (restarts + 1 if turn else 100)
 
-    def _draw(self, part: Part, kind: _Round) -> Network:
+    def _draw(self, part: Part, chart: Chart, kind: _Round) -> Network:
         rows = min(self.training, _FEWEST_ROWS)
-        x, y = self.x[:, :rows], self.y[:, :rows]
-        degree = min(kind.degree, self.max_degree)
+        x, y = chart(self.x[:, :rows]), self.y[:, :rows]
+        degree = min(kind.degree, self.top_degree)
         drawn = [part.draw(degree, kind.bend, kind.sparse, self.random) for _ in range(kind.draws)]
         drawn = [refit_ranges(network, x, keep_function=False) for network in drawn]
+        if kind.additive and size(drawn[0]) <= rows:
+            first, *rest = drawn[0]
+            targets = np.r_[y[:1], apply(first, x)[1:]]
+            start = [*descend([first], x, targets, 1, kind.smoothing).network, *rest]
+            return refit_ranges(start, x, keep_function=False)
         if len(drawn) == 1 or size(drawn[0]) > rows:
             return drawn[0]
         return min(drawn, key=lambda network: first_error(network, x, y, kind.smoothing))
 
-    def _climb(self, part: Part, network: Network, smoothing: float) -> None:
+    def _climb(self, part: Part, chart: Chart, network: Network, smoothing: float) -> None:
         """Raise the degree while errors fall as fast as they do on the way to an exact fit."""
-        self.starts += 1
-        fit = self._stage(part, network, smoothing, 30)
+        fit = self._stage(part, chart, network, smoothing, 30)
         first = True
         while fit.score > self.tolerance / 100 and fit.error > 5e-14:
             higher = self._raised(fit.network)
             if higher is None:
                 return
-            previous, fit = fit, self._stage(part, higher, smoothing, 30)
+            previous, fit = fit, self._stage(part, chart, higher, smoothing, 30)
             high = fit.degree > 16
             if high and fit.score > 30 * previous.score:
                 return
@@ -160,66 +202,97 @@ class Search:
                 return
             first = False
 
+    def _rechart(self) -> None:
+        """Carry a fit of high degree to the other charts, where a lower one may do."""
+        best = self.best
+        if best.degree <= _LOW_DEGREE and not self.tolerance < best.score < _CONTINUED_BELOW:
+            return
+        x = self.x[:, : self.sample]
+        degree = min(_RECHARTED_DEGREE, self.top_degree)
+        first, *rest = best.network
+        rest = [layer.with_degree(degree) for layer in rest]
+        for chart in self.charts:
+            if not np.array_equal(chart.bends, best.chart.bends):
+                network = [refitted(first, best.chart(x), chart(x), degree), *rest]
+                self._climb(best.part, chart, network, _ROUNDS[0].smoothing)
+
     def _polish(self) -> None:
         """Give the best fit more rows and steps, and higher degrees until they stop helping."""
         fit = self.best
         network: Network | None = fit.network
         failures = 0
-        while network and failures < 3 and self.best.error > self.tolerance:
+        while network and failures < 3 and self.best.error > self.tolerance / 10:
             record = self.best.rank
             steps = int(np.clip(_WORK_PER_ROUND / (size(network) ** 2 * 200), 10, 300))
-            fit = self._stage(fit.part, network, fit.smoothing, steps, every_row=True)
+            fit = self._stage(fit.part, fit.chart, network, fit.smoothing, steps, every_row=True)
             failures = 0 if fit.rank < 0.99 * record else failures + 1
             network = self._raised(fit.network)
 
-    def _finish(self) -> None:
-        """Give an exact fit spare degrees, which only the space beyond the rows needs."""
+    def _shorten(self) -> None:
+        """Lower the first layer's degree as far as an exact fit allows.
+
+        Where both are free, an inner and an outer series can be wrong at a lone row and cancel.
+        """
         best = self.best
-        network = self._raised(best.network)
-        if network and best.score < _EXACT:
-            network = self._raised(network) or network
-            fit = self._stage(best.part, network, best.smoothing, 0, every_row=True)
-            harmless = fit.validation.sum() < max(100 * best.validation.sum(), 1e-24)
-            self.best = fit if harmless else best
+        if not self.tolerance / 10 < best.score < _CONTINUED_BELOW:
+            return
+        x, y = best.chart(self.x[:, : self.sample]), self.y[:, : self.sample]
+        for degree in (d for d in _DEGREES if d < best.degree):
+            network = [refitted(best.network[0], x, x, degree), *best.network[1:]]
+            if first_error(network, x, y, 1e-8) ** 0.5 < 10 * _CONTINUED_BELOW:
+                fit = self._stage(best.part, best.chart, network, best.smoothing, 15, True)
+                if fit.score < best.score or fit.error < 2 * best.error:
+                    self.best = fit
+                    self._polish()
+                    return
+        self.best = best
 
     def _raised(self, network: Network) -> Network | None:
-        degree = network[0].count - 1
-        if degree >= self.max_degree:
+        if network[-1].count > self.top_degree:
             return None
-        network = with_degree(network, min([d for d in _DEGREES if d > degree] + [self.max_degree]))
+        ladder = [*(degree for degree in _DEGREES if degree < self.top_degree), self.top_degree]
+        network = [a.with_degree(next(d for d in ladder if d >= a.count)) for a in network]
         fits = size(network) <= min(MOST_COEFFICIENTS, len(self.y) * self.training)
         return network if fits else None
 
     def _stage(
-        self, part: Part, network: Network, smoothing: float, steps: int, every_row: bool = False
+        self,
+        part: Part,
+        chart: Chart,
+        network: Network,
+        smoothing: float,
+        steps: int,
+        every_row: bool = False,
     ) -> Fit:
         coefficients = size(network)
         wanted = max(_MOST_ENTRIES // coefficients, 2 * coefficients)
         if not every_row:
             wanted = min(wanted, max(_FEWEST_ROWS, 12 * coefficients))
-        rows = self._rows(network, max(wanted // len(self.y), 32))
-        found = descend(network, self.x[:, rows], self.y[:, rows], steps, smoothing)
+        x = chart(self.x)
+        rows = self._rows(network, x, max(wanted // len(self.y), 32))
+        found = descend(network, x[:, rows], self.y[:, rows], steps, smoothing)
         self.steps += found.steps
         self.work += found.steps * (_STEP_OVERHEAD + coefficients**2 * found.left_out.size)
-        outputs = self.x
+        outputs = x
         for layer in found.network:
             outputs = apply(layer, outputs)
         squares = np.nan_to_num((self.y - outputs) ** 2, nan=np.inf, posinf=np.inf)
         train, validation = (half.mean(1) for half in np.split(squares, [self.training], 1))
         squares[:, rows] = found.left_out**2
         score = float(np.nan_to_num(squares.mean() ** 0.5, nan=np.inf))
-        fit = Fit(part, found.network, smoothing, found.error, score, train, validation)
-        if fit.degree not in self.best_by_degree or score < self.best_by_degree[fit.degree].score:
+        fit = Fit(part, chart, found.network, smoothing, found.error, score, train, validation)
+        if not self.best_by_degree or fit.rank < self.best.rank:
+            self.best = fit
+        if fit.degree not in self.best_by_degree or fit.rank < self.best_by_degree[fit.degree].rank:
             self.best_by_degree[fit.degree] = fit
-        self.best = min(self.best_by_degree.values(), key=lambda fit: fit.rank)
         self.on_stage(self)
         return fit
 
-    def _rows(self, network: Network, wanted: int) -> NDArray[np.intp]:
+    def _rows(self, network: Network, x: Array, wanted: int) -> NDArray[np.intp]:
         """About `wanted` training rows, with those at the ends of every node's range among them."""
         if wanted >= self.training:
             return np.arange(self.training)
-        values = [self.x[:, : self.training]]
+        values = [x[:, : self.training]]
         for layer in network[:-1]:
             values.append(apply(layer, values[-1]))
         nodes = np.concatenate(values)

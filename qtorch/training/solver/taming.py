@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qtorch.maths.factorisation import Array
-from qtorch.training.solver.network import Trace, apply, basis, span
+from qtorch.training.solver.network import Trace, apply, basis, box_probes, span
 
 #: The logarithms of the factors by which each coefficient may be smaller than the one before.
 _RATES = np.geomspace(0.05, 2.5, 12)
@@ -25,8 +25,7 @@ _LEAST_NOISE = 3e-14
 def tame(trace: Trace, y: Array) -> tuple[Trace, Array]:
     """The refitted network, and the penalty on each coefficient's square that was used for it."""
     noise = max(_rms(y - trace.outputs), _LEAST_NOISE)
-    inputs = trace.bases[0].shape[1]
-    probes = np.random.default_rng(0).uniform(-2, 2, (inputs, 512)).clip(-1, 1)
+    probes = box_probes(trace.bases[0].shape[1], 512)
     penalties = []
     for position in range(len(trace.network)):
         layer = trace.network[position]

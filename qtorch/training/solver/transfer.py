@@ -23,6 +23,8 @@ _PEAK = 0.95
 #: How far past the training range, in half-widths, a series may be used before the clamp acts.
 _MARGINS = np.geomspace(1e-4, 1, 64)
 _INPUT_MARGIN = 0.25
+#: Where a series may be this far out, the clamp is as good a guess.
+_WORST_ERROR = 1e-2
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -76,14 +78,15 @@ def write_network(
     x: Array,
     inputs: tuple[Array, Array],
     outputs: tuple[Array, Array],
-    growth: float,
+    error: float,
     least_degrees: list[int],
 ) -> None:
     """Make the model compute `network`, with units as for `read_network`.
 
-    Past the range that `x` gives a node, its series are followed until they have grown by the
-    factor `growth`. QSP bounds them by 1, so that growth is paid for in digits.
+    Past the range that `x` gives a node, its series are followed as far as their `error` allows.
     """
+    # QSP bounds a series by 1, so growth is paid for in digits, which only exact fits can spare.
+    growth = 16 if error < 1e-4 and model.dtype == torch.float64 else 1.25
     # The value that the model hands to a layer, times `weight` plus `bias`, is the solver's node.
     weight = np.divide(1, inputs[1], out=np.zeros_like(inputs[1]), where=inputs[1] > 0)
     bias = -inputs[0] * weight
@@ -93,7 +96,7 @@ def write_network(
             centre, radius = bias, weight
         else:
             reach = 0.02 if model.coherent else 1 if position else _INPUT_MARGIN
-            centre, radius = _domain(layer, x, growth, reach)
+            centre, radius = _domain(layer, x, error, growth, reach)
             maps.append((weight / radius, (bias - centre) / radius))
         x = apply(layer, x)
         series, weight, bias = _bounded(layer.over(centre, radius), own.mix)
@@ -117,7 +120,9 @@ def write_network(
             affine.bias.copy_(pair[1])
 
 
-def _domain(layer: Layer, x: Array, growth: float, reach: float) -> tuple[Array, Array]:
+def _domain(
+    layer: Layer, x: Array, error: float, growth: float, reach: float
+) -> tuple[Array, Array]:
     """The centre and the half-width of the interval on which each input's series are kept."""
     centre, radius = node_ranges(x)
     middles, heights = span(
@@ -132,7 +137,12 @@ def _domain(layer: Layer, x: Array, growth: float, reach: float) -> tuple[Array,
         steps = np.full(len(x), len(_MARGINS))
         np.minimum.at(steps, layer.reads, tame.cumprod(1).sum(1))
         ends.append(centre + side * radius * (1 + reach * np.r_[0, _MARGINS][steps]))
-    return span(np.stack(ends, 1))
+    # Past ±1, a series magnifies its error as much as its last term grows.
+    degrees = np.ones(len(x))
+    np.maximum.at(degrees, layer.reads, ((layer.series != 0) * np.arange(layer.count)).max(1))
+    magnified = max(100, _WORST_ERROR / max(error, 1e-14))
+    trusted = np.maximum(np.cosh(np.log(magnified) / degrees), np.abs(centre) + radius)[:, None]
+    return span(np.stack(ends, 1).clip(-trusted, trusted))
 
 
 def _bounded(layer: Layer, mix: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,68 @@
+"""The coordinates in which the first layer is fitted.
+
+Powers, ratios and logarithms of a positive input are singular at zero, so they need a high degree
+in the input but a low one in its logarithm. Few coefficients are pinned down by few rows, and the
+function that they give can then be expanded in the input itself to any degree.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qtorch.maths.factorisation import Array
+from qtorch.training.solver.network import span
+
+#: New rows seldom fall further outside the old ones than this many of their mean spacings.
+_SPACINGS = 6
+#: Over a range narrower than this, a logarithm is as good as a straight line.
+_LEAST_BEND = 0.1
+#: Logarithms that lose less than the first are tried first. Those that lose more than the second,
+#: never.
+_NO_LOSS, _MOST_LOSS = 1e-13, 1e-4
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A map of each input from [-1, 1] onto [-1, 1].
+
+    Attributes:
+        bends: Each map is shaped as log(1 + bend * x), so a bend of zero is the identity.
+        loss: Roughly the error of following these maps with series of the highest degree allowed.
+    """
+
+    bends: Array
+    loss: float = 0.0
+
+    def __call__(self, x: Array) -> Array:
+        """The coordinates of `(inputs, rows)` values."""
+        charted = x.copy()
+        for row in np.flatnonzero(self.bends):
+            bend = self.bends[row]
+            charted[row] = (np.log1p(bend * x[row]) - np.log1p(-(bend**2)) / 2) / np.arctanh(bend)
+        return charted
+
+
+def input_box(inputs: Array, degree: int) -> tuple[Array, Array]:
+    """The centre and the half-width of each column's range, with room for new rows."""
+    centre, radius = span(inputs.T)
+    room = radius * min(2 * _SPACINGS / len(inputs), 0.05)
+    # A formula is likeliest to be singular at zero, so the box keeps as far away as `degree` needs,
+    # and further unless the rows may well be drawn from zero on.
+    gap = np.abs(centre) - radius
+    kept = np.minimum(gap * (2 / 3), radius * (32 / degree**2))
+    kept = np.where(gap > 0.75 * room, np.maximum(kept, gap / 3), kept)
+    inward = np.where(gap >= 0, np.minimum(room, gap - kept), room)
+    return centre + np.sign(centre) * (room - inward) / 2, radius + (room + inward) / 2
+
+
+def charts(centre: Array, radius: Array, degree: int) -> list[Chart]:
+    """The distinct charts for this box, in the order in which to try them."""
+    bends = np.divide(radius, centre, out=np.zeros_like(radius), where=radius < np.abs(centre))
+    bends[np.abs(bends) < _LEAST_BEND] = 0
+    # The coefficients of log(1 + bend * x) fall by exp(-arccosh(1 / |bend|)) an order.
+    with np.errstate(divide="ignore"):
+        losses = np.exp(-degree * np.arccosh(1 / np.abs(bends))) / degree**1.5
+    found = {}
+    for bent in (losses < _NO_LOSS, losses < 0, losses < _MOST_LOSS):
+        found[tuple(bends * bent)] = Chart(bends * bent, (losses * bent).max())
+    return list(found.values())

@@ -1,0 +1,168 @@
+"""Continuing an exact fit to all that the box of the inputs can reach.
+
+A new row near a corner of the box gives hidden values beyond every fitted one. A polynomial
+diverges there as soon as it is further out than the function's nearest singularity, in whichever
+direction that lies. A rational function models the singularity and carries on. So each activation
+is replaced by the simplest rational function that agrees with it on the rows, expanded as a series
+over the whole reach.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebval
+
+from qtorch.maths.factorisation import Array
+from qtorch.training.solver.charts import Chart
+from qtorch.training.solver.network import (
+    Layer,
+    Network,
+    Trace,
+    apply,
+    basis,
+    box_probes,
+    interpolate,
+    node_ranges,
+    nodes,
+    span,
+    trimmed,
+)
+
+Function = Callable[[Array], Array]
+
+#: How far past the rows a hidden range may go, in half-widths.
+_FURTHEST = 2
+#: Correlated inputs fill little of their box, and the rest of it can hold singularities. So these
+#: shares of the way to what the box reaches are tried in turn.
+_SHARES = (1.02, 0.9, 0.75, 0.6, 0.4, 0.2, 0.1, 0)
+_MOST_TERMS = 32
+#: Once a rational function agrees with the rows, this many are tried for one without a stray pole.
+_CANDIDATES = 4
+#: A replacement may move the outputs by this many times the fit's own error.
+_SLACK = 2
+#: A fitted series that spans this many times more off the rows than on them has diverged.
+_SWING = 1.5
+
+
+def tolerated(error: float) -> float:
+    """The error on the rows that a fit's `error` may rise to, for the sake of rows beyond them."""
+    return max(error, min(30 * error, 1e-7), 3e-10)
+
+
+def uncharted(network: Network, chart: Chart, degree: int, error: float) -> Network:
+    """The network as a function of the plain inputs, from one fitted in `chart` to `error`."""
+    first, *rest = network
+    if chart.bends.any():
+        points = chart(np.tile(nodes(degree + 1), (len(chart.bends), 1)))
+        (first,) = trimmed([first.with_series(interpolate(first.values(points)))], error / 30)
+    return [first, *rest]
+
+
+def continued(network: Network, x: Array, chart: Chart, degree: int, error: float) -> Network:
+    """As `uncharted`, with every activation continued from its values on the plain rows `x`."""
+    trace = Trace.of(network, basis(chart(x), network[0].count))
+    probes = box_probes(len(x), 4096)
+    layers: list[Layer] = []
+    for layer, terms, block in zip(network, trace.bases, trace.jacobian(), strict=True):
+        inputs = terms[1]
+        # A slot's constant term moves the outputs just as any error in its value does.
+        weights = np.linalg.norm(block[:: layer.count].reshape(-1, *trace.outputs.shape), axis=1)
+        slots = [
+            _Slot(series, inputs[node], weight, _SLACK * error)
+            for series, node, weight in zip(layer.series, layer.reads, weights, strict=True)
+        ]
+        if layers:
+            reached = apply(layers[-1], probes)
+            centre, radius = np.transpose(
+                [
+                    _widest([slots[s] for s in np.flatnonzero(layer.reads == node)], ends, degree)
+                    for node, ends in enumerate(np.c_[reached.min(1), reached.max(1)])
+                ]
+            )
+            layers[-1] = layers[-1].rescaled(centre, radius)
+            probes = ((reached - centre[:, None]) / radius[:, None]).clip(-1, 1)
+            points = centre[:, None] + radius[:, None] * nodes(degree + 1)
+            rows = (inputs - centre[:, None]) / radius[:, None]
+        else:
+            points, rows = chart(np.tile(nodes(degree + 1), (len(x), 1))), x
+        series = [s.expand(points[n], rows[n])[0] for s, n in zip(slots, layer.reads, strict=True)]
+        layers.append(layer.with_series(np.array(series)))
+    return trimmed(layers, 0)
+
+
+class _Slot:
+    """One activation on the rows, and the functions that agree with it there, simplest first."""
+
+    def __init__(self, series: Array, inputs: Array, weights: Array, allowed: float) -> None:
+        self.inputs, self.weights, self.allowed = inputs, weights, allowed
+        self.values = chebval(inputs, series)
+        rationals = _rationals(inputs, self.values, weights, allowed)
+        self.functions = [*rationals, partial(chebval, c=series)]
+
+    def expand(self, points: Array, rows: Array) -> tuple[Array, bool]:
+        """The series through `points` of the first function that it can follow, and if any was.
+
+        `rows` are the inputs in the variable of that series.
+        """
+        values = np.array([function(points) for function in self.functions])
+        series = interpolate(values)
+        terms = basis(rows, len(points))
+        errors = self._errors(series @ terms)
+        rational = errors[:-1].min(initial=np.inf)
+        least = rational if rational <= tolerated(self.allowed) else errors.min()
+        chosen = np.argmax(errors <= 3 * max(self.allowed, least))
+        by_degree = self._errors(np.cumsum(series[chosen, :, None] * terms, 0))
+        degree = np.argmax(by_degree <= 1.5 * max(self.allowed, by_degree[-1]))
+        series[chosen, degree + 1 :] = 0
+        swings = chosen == len(errors) - 1 and np.ptp(values[-1]) > _SWING * np.ptp(self.values)
+        return series[chosen], errors[chosen] <= 3 * tolerated(self.allowed) and not swings
+
+    def _errors(self, values: Array) -> Array:
+        misses = (values - self.values) * self.weights
+        return np.nan_to_num(np.sqrt(np.vecdot(misses, misses) / len(self.values)), nan=np.inf)
+
+
+def _widest(slots: list[_Slot], reached: Array, degree: int) -> tuple[float, float]:
+    """The centre and the half-width of the most of `reached` that all slots of a node can cover."""
+    inputs = slots[0].inputs
+    (middle,), (half,) = node_ranges(inputs[None])
+    sides = np.array([-1, 1])
+    wanted = np.clip(sides * (reached - middle) / half - 1, 0, _FURTHEST)
+    for share in _SHARES:
+        (centre,), (radius,) = span(middle + half * sides * (1 + share * wanted)[None])
+        points = centre + radius * nodes(degree + 1)
+        if all(slot.expand(points, (inputs - centre) / radius)[1] for slot in slots):
+            break
+    return centre, radius
+
+
+def _rationals(x: Array, values: Array, weights: Array, allowed: float) -> list[Function]:
+    """Rational functions of rising order, until a few have a weighted RMS error within `allowed`.
+
+    This is the AAA algorithm (Nakatsukasa, Sète and Trefethen, 2018). SciPy's takes no weights,
+    without which it would chase the errors of values that hardly affect the outputs.
+    """
+    _, first, group = np.unique(x.round(12), return_index=True, return_inverse=True)
+    x, values, weights = x[first], values[first], np.sqrt(np.bincount(group, weights**2) / len(x))
+    misses = weights * (values - values.mean())
+    functions: list[Function] = []
+    errors = []
+    free = np.ones(len(x), bool)
+    for _ in range(min(_MOST_TERMS, len(x) // 2)):
+        free[np.argmax(np.where(free, np.abs(misses), -1))] = False
+        loewner = (values[free, None] - values[~free]) / (x[free, None] - x[~free])
+        shares = np.linalg.svd(weights[free, None] * loewner, full_matrices=False)[2][-1]
+        function = partial(_barycentric, x[~free], values[~free], shares)
+        misses = np.zeros(len(x))
+        misses[free] = weights[free] * (values[free] - function(x[free]))
+        functions.append(function)
+        errors.append(np.nan_to_num(np.linalg.norm(misses), nan=np.inf))
+        if sum(error <= allowed for error in errors) == _CANDIDATES:
+            break
+    return [f for f, error in zip(functions, errors, strict=True) if error <= tolerated(allowed)]
+
+
+def _barycentric(support: Array, values: Array, shares: Array, x: Array) -> Array:
+    terms = shares / (x[:, None] - support)
+    return terms @ values / terms.sum(1)
