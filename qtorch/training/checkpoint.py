@@ -1,6 +1,7 @@
 """Checkpoint files: tensors, numbers and text, and nothing that can run."""
 
 import os
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,10 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
     )
     with file.open("rb") as stream:
         try:
+            # torch.load skips the checksums, so damaged weights would load as other numbers.
+            if damaged := zipfile.ZipFile(stream).testzip():
+                raise zipfile.BadZipFile(damaged)
+            stream.seek(0)
             contents = torch.load(stream, map_location="cpu", weights_only=True)
         except Exception as error:  # The unpickler raises almost anything on a foreign file.
             raise foreign from error

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from qtorch.training.data import TableData
 from qtorch.training.errors import UsageError
+from qtorch.training.metrics import model_scores
 from qtorch.training.module import TableModule
 from qtorch.training.run_folder import RunFolder
 from qtorch.training.trained import TrainedModel
@@ -181,7 +182,7 @@ class RunKeeper(Checkpoint):
         """Write last.ckpt from the network as it is now, and whatever `save_best` writes."""
         started = time.monotonic()
         if self.folder is not None:
-            last = self.model.to_checkpoint(self.model.network.state_dict(), self.state.epoch)
+            last = self._checkpoint(self.model.network.state_dict(), self.state.epoch)
             run = {"global_step": self.state.step, "optimizer_states": [self._optimizer]}
             self.folder.write_checkpoint("last.ckpt", last | run | {"run": vars(self.state)})
             self.save_best()
@@ -191,13 +192,24 @@ class RunKeeper(Checkpoint):
     def save_best(self) -> None:
         """Write best.ckpt and metrics.csv."""
         if self.folder is not None:
-            best = self.model.to_checkpoint(self.state.best_weights, self.state.best_epoch)
+            best = self._checkpoint(self.state.best_weights, self.state.best_epoch)
             self.folder.write_checkpoint("best.ckpt", best)
             self.folder.write_history(self.model.history)
 
     def keep_as_best(self, epoch: int) -> None:
         """Take the network's present weights as the best."""
         self.state.best_weights, self.state.best_epoch = copy_weights(self.model.network), epoch
+
+    def _checkpoint(self, weights: dict[str, Any], epoch: int) -> dict[str, Any]:
+        """A finished run's checkpoints carry their scores, for readers who lack the table."""
+        contents = self.model.to_checkpoint(weights, epoch)
+        if self.state.closed and self.folder is not None and self.folder.checkpoints:
+            exact = TrainedModel.from_checkpoint(contents)  # On the simulator, which is free.
+            held_out = {p: self.data.parts[p] for p in exact.source.split if p != "train"}
+            contents["scores"] = {
+                part: model_scores(exact, exact.outputs(x), y) for part, (x, y) in held_out.items()
+            }
+        return contents
 
     def _save_progress(self, trainer: Trainer) -> None:
         # Divergence stops every process at the next loss; until then the older file is the better.

@@ -3,9 +3,14 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 from torch.nn import functional
 from torchmetrics import functional as metrics
+
+from qtorch.training.trained import TrainedModel
+
+Scores = dict[str, dict[str, float]]
 
 
 def scores(outputs: Tensor, y: Tensor) -> dict[str, float]:
@@ -44,3 +49,14 @@ def scores_in_units(outputs: Tensor, y: Tensor, scales: Sequence[float]) -> dict
     mse = metrics.mean_squared_error(predicted, true).item()
     mae = metrics.mean_absolute_error(predicted, true).item()
     return found | {"rmse": math.sqrt(mse), "mae": mae, "mse": mse}
+
+
+def model_scores(model: TrainedModel, outputs: Tensor, y: Tensor, name: str = "model") -> Scores:
+    """One row of scores in the user's units, or one for each of several targets."""
+    scales = np.atleast_1d(model.codec.target_scale).tolist()
+    if len(model.targets) == 1:
+        return {name: scores_in_units(outputs, y, scales)}
+    return {
+        f"{name}: {target}": scores_in_units(outputs[:, [k]], y[:, [k]], [scales[k]])
+        for k, target in enumerate(model.targets)
+    }

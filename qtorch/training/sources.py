@@ -37,11 +37,13 @@ class Source:
         options: The `--data.*` options, with absolute paths.
         digests: The fingerprint of each file, under the name of its option.
         split: For "train", "validation" and "test", row numbers from 0 in that part's file.
+        training_rows: The fingerprint of the encoded training rows, however they were saved.
     """
 
     options: DataOptions
     digests: dict[str, str]
     split: dict[str, Tensor]
+    training_rows: str | None = None
 
     @classmethod
     def read(
@@ -77,7 +79,29 @@ class Source:
             for part, rows in named_parts(splits).items()
         }
         digests = {name: digest(file) for name, file in paths.items()}
-        return cls(replace(options, **paths), digests, split), splits
+        for name in ("val_path", "test_path"):
+            if name in digests and digests[name] == digests["path"]:
+                splits.notes.append(
+                    f"--data.{name} is the training table, so its scores flatter the model."
+                )
+        return cls(replace(options, **paths), digests, split, _fingerprint(splits.train)), splits
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of the run's tables."""
+        return [getattr(self.options, option) for option in self.digests]
+
+    def trained_on(self, rows: Rows) -> bool:
+        """Whether a table has the training rows in their places, in any format or with more."""
+        return _fingerprint(select_rows(rows, self.split["train"])) == self.training_rows
+
+    def fate(self, option: str) -> str | None:
+        """What has become of the file that `option` named, or None if it is as it was."""
+        path = getattr(self.options, option)
+        if path is None or self.holds(option, path):
+            return None
+        fate = "has changed since" if Path(path).is_file() else "is no longer there"
+        return f"The model's rows came from {path}, which {fate}."
 
     def file_option(self, part: str) -> str:
         """The option that names the file which holds this part's rows."""
@@ -96,26 +120,22 @@ class Source:
         """The very rows that these parts had in training."""
         options = {self.file_option(part) for part in parts}
         tables = {name: self._encode(name, codec, dtype) for name in sorted(options)}
-        return {part: _select(tables[self.file_option(part)], self.split[part]) for part in parts}
+        return {p: select_rows(tables[self.file_option(p)], self.split[p]) for p in parts}
 
     def to_dict(self) -> dict[str, Any]:
         """The source as plain data."""
-        return {"options": asdict(self.options), "digests": self.digests, "split": self.split}
+        return vars(self) | {"options": asdict(self.options)}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Source:
         """The inverse of `to_dict`."""
-        return cls(DataOptions(**stored["options"]), stored["digests"], stored["split"])
+        options = DataOptions(**stored["options"])
+        return cls(options, stored["digests"], stored["split"], stored.get("training_rows"))
 
     def _encode(self, option: str, codec: TableCodec, dtype: str) -> Rows:
-        path = getattr(self.options, option)
-        if path is not None and not self.holds(option, path):
-            fate = "has changed since" if Path(path).is_file() else "is no longer there"
-            raise UsageError(
-                f"The model's rows came from {path}, which {fate}. "
-                f"Name the file to use with --data.{option}."
-            )
-        table = top_hat() if path is None else path
+        if fate := self.fate(option):
+            raise UsageError(f"{fate} Name the file to use with --data.{option}.")
+        table = getattr(self.options, option) or top_hat()
         return codec.encode(table, self.options.table, targets=True, dtype=dtype)
 
 
@@ -125,7 +145,15 @@ def named_parts(splits: Splits) -> dict[str, Rows]:
     return {name: rows for name, rows in parts.items() if len(rows)}
 
 
-def _select(rows: Rows, positions: Tensor) -> Rows:
-    chosen = np.searchsorted(rows.positions, positions.numpy())
+def _fingerprint(rows: Rows) -> str:
+    found = hashlib.sha256()
+    for values in (rows.x, rows.y):
+        found.update(np.ascontiguousarray(values, dtype=np.float32).data)
+    return found.hexdigest()
+
+
+def select_rows(rows: Rows, positions: Tensor) -> Rows:
+    """Those of the rows that have these numbers in their table."""
+    chosen = np.isin(rows.positions, positions.numpy())
     y = None if rows.y is None else rows.y[chosen]
     return replace(rows, x=rows.x[chosen], y=y, positions=rows.positions[chosen], notes=[])

@@ -39,6 +39,8 @@ class TrainedModel:
         recipe: What was chosen from them and the data.
         source: The files of the run and their split.
         epochs: How many epochs of training the weights have had.
+        scores: For "validation" and "test", the scores of these weights on the exact simulator.
+            Empty unless the run reached its end.
     """
 
     network: nn.Module
@@ -48,6 +50,7 @@ class TrainedModel:
     source: Source
     epochs: int = 0
     figures: dict[str, list[float]] = field(default_factory=dict)
+    scores: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
 
     @property
     def features(self) -> list[str]:
@@ -171,8 +174,8 @@ class TrainedModel:
                 ModelOptions(**stored["options"]),
             )
             source = Source.from_dict(stored["source"])
-            history = dict(stored["history"])
-            return cls(network.eval(), codec, options, recipe, source, stored["epoch"], history)
+            record = stored["epoch"], dict(stored["history"]), dict(stored.get("scores", {}))
+            return cls(network.eval(), codec, options, recipe, source, *record)
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise UsageError(
                 f"The checkpoint does not describe a model that this release can build "

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import struct
 import zipfile
 from pathlib import Path
 
@@ -73,7 +74,12 @@ def test_damaged_foreign_and_future_files_are_named_as_such(regression):
     torch.save(torch.nn.Linear(1, 1).state_dict(), "linear.ckpt")
     torch.save({"format_version": 1}, "empty.ckpt")
     torch.save(stored(regression.best) | {"format_version": 2}, "future.ckpt")
+    whole = regression.best.read_bytes()
+    weights = max(stored(regression.best)["state_dict"].values(), key=torch.numel)
+    start = weights.numpy().tobytes()[:16]
+    Path("altered.ckpt").write_bytes(whole.replace(start, bytes(16)))
     messages = {
+        "altered": "damaged",
         "cut": "damaged",
         "linear": "another program",
         "empty": "describe",
@@ -124,3 +130,14 @@ def test_a_run_of_format_1_still_resumes():
     options = ("--data.path", FIXTURES / "table.csv", "--trainer.max_epochs 42")
     run = train("runs", "--ckpt_path", FIXTURES / "plain-qsp-kan.last.ckpt", *options)
     assert run.history.epoch.tolist() == list(range(1, 43))
+
+
+def test_a_checkpoint_holds_no_rows_and_the_fixtures_no_paths(regression, houses):
+    prices = pd.read_csv(houses).price
+    for file in regression.folder.iterdir():
+        content = file.read_bytes()
+        for price in prices:
+            assert struct.pack(">d", price) not in content  # As pickle writes a float.
+            assert f"{price:.2f}".encode() not in content
+    for file in FIXTURES.glob("*.ckpt"):
+        assert load(file).source.files == ["table.csv"]

@@ -34,14 +34,52 @@ def test_another_table_is_scored_on_all_its_rows(regression, command):
     assert f"{r2_score(table.price, load(regression.best).predict(table)):.4f}" in out
 
 
-def test_a_changed_or_missing_table_is_not_mistaken_for_the_training_one():
-    houses_table().to_csv("table.csv", index=False)
-    run = train("runs", "--data.path table.csv --trainer.max_epochs 1")
-    houses_table(seed=1).to_csv("table.csv", index=False)
-    assert "has changed" in refusal("test --ckpt_path", run.best)
+def test_the_training_table_is_known_in_another_format_and_with_more_rows(regression):
+    table = houses_table()
+    table.to_csv("again.csv", index=False, sep=";", decimal=",")
+    pd.concat([table, houses_table(9, seed=4)]).to_parquet("longer.parquet", index=False)
+    scores = succeed("test --ckpt_path", regression.best).out.splitlines()[-1]
+    for file in ("again.csv", "longer.parquet"):
+        out = succeed("test --ckpt_path", regression.best, "--data.path", file).out
+        assert f"test rows of {file}" in out
+        assert out.splitlines()[-1] == scores
+
+
+def test_without_its_table_a_checkpoint_reports_the_scores_that_it_stores(monkeypatch):
+    table = Path("table.csv").resolve()
+    houses_table().to_csv(table, index=False)
+    run = train("runs", "--data.path table.csv --trainer.max_epochs 4 --model.learning_rate 0.5")
+    monkeypatch.chdir("runs")
+    jobs = [(c, "--ckpt_path", f) for c in ("test", "validate") for f in (run.best, run.last)]
+    jobs.append(("test --config", run.folder / "config.yaml"))
+    computed = [succeed(*job).out for job in jobs]
+    assert not any("stored" in out for out in computed)
+
+    houses_table(seed=1).to_csv(table, index=False)
+    assert "has changed" in succeed(*jobs[0]).out
+    assert "may still hold training rows" in succeed(*jobs[0], "--data.path", table).out
     assert "has changed" in refusal("fit --ckpt_path", run.last)
-    Path("table.csv").unlink()
-    assert "--data.path" in refusal("test --ckpt_path", run.best)
+    table.unlink()
+    for job, before in zip(jobs, computed, strict=True):
+        out = succeed(*job).out
+        assert "stored in the checkpoint" in out
+        assert out.splitlines()[-1] == before.splitlines()[-1]
+    assert "--data.path" in refusal(*jobs[0], "--backend.shots 10")
+
+
+def test_separate_files_are_found_by_every_route():
+    for seed, name in enumerate(("train", "val", "test")):
+        houses_table(40 + seed, seed).to_csv(f"{name}.csv", index=False)
+    files = "--data.path train.csv --data.val_path val.csv --data.test_path test.csv"
+    run = train("runs", files, "--trainer.max_epochs 1")
+    config = f"--config {run.folder.relative_to(Path.cwd().resolve())}/config.yaml"
+    for options in ("", files, config, "--data.path train.csv", "--data.path test.csv"):
+        out = succeed("test --ckpt_path", run.best, options).out
+        assert f"{run.scores['model']['r2']:.4f}" in out
+    assert "all 41 rows" in succeed("test", config, "--data.test_path val.csv").out
+    Path("train.csv").rename("new.csv")
+    assert "41 rows of" in succeed("validate", config).out
+    assert "overwrite" in refusal("predict", config, "--data.path new.csv --output test.csv")
 
 
 @pytest.mark.parametrize("options", ["", "--trainer.devices 1"])

@@ -38,6 +38,7 @@ from tests.training.commands import refusal, succeed
         ("fit --data.path t.csv --model.batch_size 0", "batch_size"),
         ("fit --data.path t.csv --model.learning_rate -1", "learning_rate"),
         ("fit --data.path t.csv --model.solver lm --backend.shots 9", "simulator"),
+        ("fit --model.solver lm --model.learning_rate 0.1", "no use for --model.learning_rate"),
         ("fit --model.encoding exponentail", "'exponential'"),
         ("fit --backend.name ionq", "--backend.max_cost"),
         ("fit --backend.name ionq-emulater", "'ionq-emulator'"),
@@ -50,6 +51,11 @@ from tests.training.commands import refusal, succeed
         ("test --ckpt_path t.csv", "not a qtorch checkpoint"),
         ("test --ckpt_path m.ckpt --model.architecture fourier-qnn", "cannot apply"),
         ("test --ckpt_path m.ckpt --data.target age", "cannot apply"),
+        ("test --ckpt_path m.ckpt --data.decimal comma", "cannot apply"),
+        ("fit --ckpt_path m.ckpt --data.separator ;", "cannot apply"),
+        ("fit --data.path #absent.csv", "no file #absent.csv"),
+        ("fit --data.path t.csv --data.target #rooms", "not a column"),
+        ("fit --data.path t.csv --data.target", "expected one argument"),
         ("predict --ckpt_path m.ckpt --data.path t.csv", "--output"),
         ("predict --ckpt_path m.ckpt --output o.csv", "--data.path"),
         ("predict --ckpt_path m.ckpt --data.path t.csv --output t.csv", "overwrite"),
@@ -87,3 +93,10 @@ assert not {{"lightning", "pennylane", "matplotlib", "braket"}} & set(sys.module
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_harmless_mistakes_get_a_remark(houses):
+    files = ("--data.path", houses, "--data.test_path", houses)
+    result = succeed("fit", *files, "--trainer.max_epochs 1 --output out.csv")
+    assert "--data.test_path is the training table" in result.out
+    assert "Only qtorch predict" in result.err

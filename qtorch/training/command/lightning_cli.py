@@ -1,5 +1,6 @@
 """The LightningCLI behind fit, validate, test and predict."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,8 @@ class Command(LightningCLI):
 
     def run(self) -> None:
         """Carry out the command."""
+        if self.request.output is not None and self.command != "predict":
+            warnings.warn("Only qtorch predict writes to --output.", stacklevel=1)
         try:
             if self.command == "fit":
                 fit(self.request, self.make_trainer)

@@ -2,10 +2,12 @@
 
 import argparse
 import difflib
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import yaml
@@ -25,6 +27,12 @@ COMMANDS = {
 _TRAINER_HELP = """Every argument of Lightning's Trainer is an option too, such as
 --trainer.max_epochs N, --trainer.default_root_dir FOLDER (default: qtorch_runs),
 --trainer.accelerator cpu and --trainer.devices 2. --print_config lists them all."""
+
+_COLUMN_OPTIONS = ("data.target", "data.categorical", "data.numeric", "data.ignore")
+_TEXT_OPTIONS = (
+    *("data.target", "data.separator", "data.path", "data.val_path", "data.test_path"),
+    *("ckpt_path", "output"),
+)
 
 
 @dataclass(frozen=True)
@@ -136,12 +144,44 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) ->
     """`parse_args`, where options win over configs in any order and a mistake gets a hint."""
     splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     splitter.add_argument("-c", "--config", action="append", default=[])
-    configs, options = splitter.parse_known_args(args)
+    for name in dict.fromkeys(_COLUMN_OPTIONS + _TEXT_OPTIONS):
+        reader = _columns if name in _COLUMN_OPTIONS else str
+        splitter.add_argument(f"--{name}", type=reader, default=argparse.SUPPRESS)
+    known, options = splitter.parse_known_args(args)
+    typed = vars(known)
+    configs = typed.pop("config")
+    first = [f"--config={path}" for path in configs] + [f"--{k}={v}" for k, v in typed.items()]
     try:
-        first = [f"--config={path}" for path in configs.config]
-        return parser.parse_args(first + options, defaults=defaults)
+        config = parser.parse_args(first + options, defaults=defaults)
     except argparse.ArgumentError as error:
-        raise UsageError(_explained(str(error), parser, options, configs.config)) from error
+        raise UsageError(_explained(str(error), parser, options, configs)) from error
+    # jsonargparse reads all text as YAML, in which a name such as "#goals" is a comment.
+    for name, text in (_texts_in(configs) | typed).items():
+        unset = text == "null" and name != "data.target"
+        if name in _TEXT_OPTIONS and config.get(name) is None and not unset:
+            config[name] = text
+    return config
+
+
+def _columns(text: str) -> str:
+    """A list with its names quoted, lest YAML read `No` as false and `010` as 8."""
+    try:
+        names = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else None
+    except yaml.YAMLError:
+        return text
+    flat = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return json.dumps(names, ensure_ascii=False) if flat else text
+
+
+def _texts_in(configs: list[str]) -> dict[str, Any]:
+    """The options of these configs as they are written, under their dotted names."""
+    found: dict[str, Any] = {}
+    for path in (Path(path).expanduser() for path in configs):
+        options = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
+        found |= options
+        if isinstance(options.get("data"), dict):  # It may be the name of another config.
+            found |= {f"data.{name}": value for name, value in options["data"].items()}
+    return found
 
 
 def given(parser: ArgumentParser, args: Sequence[str]) -> Request:

@@ -28,7 +28,7 @@ def predict(request: Request, run: Runner = lambda model, backend, x: model.outp
             "qtorch predict needs --data.path, the table of rows to predict, and --output, "
             "the file to write, such as predictions.csv."
         )
-    inputs = [path, str(request.ckpt_path)]
+    inputs = [path, request.ckpt_path, *model.source.files]
     if output is not None:
         check_output(output, inputs=inputs)
     backend = qtorch.set_backend(model.network, make_backend(request))

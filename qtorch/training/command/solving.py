@@ -7,6 +7,7 @@ from torch import Tensor
 
 import qtorch
 from qtorch.training.command.options import Request
+from qtorch.training.command.stored import TUNING
 from qtorch.training.errors import UsageError
 from qtorch.training.keeper import RunKeeper
 from qtorch.training.progress import progress_bar
@@ -23,6 +24,8 @@ def check_solvable(request: Request, trainer: Trainer) -> None:
             "--model.solver lm needs exact gradients, so it runs on the simulator alone. Fit "
             "without --backend options, then give them to qtorch test or qtorch predict."
         )
+    if unused := [name for name in (*TUNING, "dropout") if name in request.model]:
+        raise UsageError(f"--model.solver lm has no use for --model.{unused[0]}. Leave it out.")
     if trainer.world_size > 1:
         raise UsageError("--model.solver lm runs in one process. Leave out --trainer.devices.")
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from qtorch.training.checkpoint import read_checkpoint
 from qtorch.training.command.options import Request
-from qtorch.training.command.stored import LAYOUT, TUNING, refuse_changes
+from qtorch.training.command.stored import LAYOUT, TUNING, refuse_changes, refuse_new_layout
 from qtorch.training.data_options import FILE_OPTIONS, DataOptions
 from qtorch.training.defaults import build_network, initialise, plan
 from qtorch.training.errors import UsageError
@@ -89,13 +89,15 @@ def _afresh(request: Request, measured: bool) -> Start:
 
 def _fine_tuning(request: Request, model: TrainedModel, measured: bool) -> Start:
     state = _new_state(request, measured)
-    rate = model.recipe.learning_rate * _FINE_TUNING_RATE
-    _tune(model, {"learning_rate": rate} | request.model)
+    if model.options.solver != "lm":
+        rate = model.recipe.learning_rate * _FINE_TUNING_RATE
+        _tune(model, {"learning_rate": rate} | request.model)
     model.figures = {}
     origin = f"fine-tuning {request.ckpt_path}, with epochs counted from 0"
     files = {k: v for k, v in request.data.items() if k in FILE_OPTIONS.values()}
     if all(model.source.holds(option, path) for option, path in files.items()):
         refuse_changes(request, model)
+        refuse_new_layout(request, model)
         return Start(model, _same_rows(model, files), state, origin=origin)
     refuse_changes(request, model, free=("val_fraction", "test_fraction"))
     options = model.source.options
@@ -114,6 +116,7 @@ def _resuming(
     request: Request, model: TrainedModel, stored: dict[str, Any], measured: bool
 ) -> Start:
     refuse_changes(request, model)
+    refuse_new_layout(request, model)
     files = {k: v for k, v in request.data.items() if k in FILE_OPTIONS.values()}
     for option, path in files.items():
         if not model.source.holds(option, path):

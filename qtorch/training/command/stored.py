@@ -8,6 +8,7 @@ from qtorch.training.command.options import Request
 from qtorch.training.data_options import FILE_OPTIONS, DataOptions
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableOptions
+from qtorch.training.tables.names import Selection, select
 from qtorch.training.trained import TrainedModel, load
 
 #: The `--model.*` options that shape the training and not the network.
@@ -33,12 +34,18 @@ def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] 
     chosen = {k: v for k, v in asdict(model.options).items() if v is not None}
     _refuse("model", request.model, model.recipe.network | chosen, TUNING)
     data = dict(request.data)
-    names = data.get("target") if isinstance(data.get("target"), list) else [data.get("target")]
-    if _plain(names) == _plain(model.targets):
+    if "target" in data and _are_targets(data["target"], model):
         del data["target"]
     if data.get("task") == model.codec.task:
         del data["task"]
     _refuse("data", data, asdict(model.source.options), [*LAYOUT, *FILE_OPTIONS.values(), *free])
+
+
+def refuse_new_layout(request: Request, model: TrainedModel) -> None:
+    """The run's own files are read as they were, or they would give other rows."""
+    given = asdict(DataOptions(**request.data))
+    layout = {name: given[name] for name in request.data if name in LAYOUT}
+    _refuse("data", layout, asdict(model.source.options), ())
 
 
 def table_options(request: Request, model: TrainedModel, path: str) -> TableOptions:
@@ -49,8 +56,9 @@ def table_options(request: Request, model: TrainedModel, path: str) -> TableOpti
     return DataOptions(**settings).table
 
 
-def _plain(names: Any) -> list[str]:
-    return [str(name).strip().casefold() for name in names]
+def _are_targets(selection: Selection, model: TrainedModel) -> bool:
+    columns = model.codec.columns
+    return [columns[k] for k in select(selection, columns, "target")] == model.targets
 
 
 def _refuse(

@@ -2,7 +2,6 @@
 
 import shlex
 
-import numpy as np
 from torch import Tensor
 
 from qtorch.layers.switching import quantum_layers
@@ -10,12 +9,9 @@ from qtorch.training.baselines import linear_outputs, trivial_outputs
 from qtorch.training.command.picture import draw_run
 from qtorch.training.command.spending import say
 from qtorch.training.command.start import Start
-from qtorch.training.metrics import scores_in_units
+from qtorch.training.metrics import Scores, model_scores
 from qtorch.training.run_folder import RunFolder
 from qtorch.training.tables.names import counted
-from qtorch.training.trained import TrainedModel
-
-Scores = dict[str, dict[str, float]]
 
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "log_loss": "log loss"}
 
@@ -36,17 +32,6 @@ def introduce(start: Start) -> None:
     say(f"Model:  {model.options.architecture}, {parameters:,} parameters: {', '.join(layers)}")
     if start.origin:
         say(f"Start:  {start.origin}")
-
-
-def model_scores(model: TrainedModel, outputs: Tensor, y: Tensor, name: str = "model") -> Scores:
-    """One row of scores in the user's units, or one for each of several targets."""
-    scales = np.atleast_1d(model.codec.target_scale).tolist()
-    if len(model.targets) == 1:
-        return {name: scores_in_units(outputs, y, scales)}
-    return {
-        f"{name}: {target}": scores_in_units(outputs[:, [k]], y[:, [k]], [scales[k]])
-        for k, target in enumerate(model.targets)
-    }
 
 
 def score_table(scores: Scores) -> str:
