@@ -162,6 +162,14 @@ class QSPActivation(QSPLayer):
         circuit = self.quantum_circuit
         return circuit.resources(self.num_features, precision, float(self.scale) ** 2)
 
+    def get_extra_state(self) -> Tensor:
+        """The squash, which `from_function` chooses, and without which the angles mean little."""
+        return torch.tensor(kan.SQUASHES.index(self.squash), device="cpu")
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Take the squash of the activation that is being loaded."""
+        self.squash = kan.SQUASHES[round(state.item())]
+
     def extra_repr(self) -> str:
         return (
             f"num_features={self.num_features}, degree={self.degree}, signal={self.signal!r}, "

@@ -160,6 +160,13 @@ def test_states_saved_by_the_first_release_still_open(name, build):
     torch.testing.assert_close(layer(saved["x"]), saved["y"], rtol=0, atol=1e-12)
 
 
+def test_a_fitted_function_loads_into_a_default_activation():
+    loaded = QSPActivation(1, 12)
+    loaded.load_state_dict(QSPActivation.from_function(torch.exp, 12).state_dict())
+    x = torch.linspace(-1, 1, 9)
+    torch.testing.assert_close(loaded(x), x.exp())
+
+
 class Counting(Backend):
     calls = 0
 
