@@ -31,6 +31,7 @@ FORMULAS = {
         [WIDE, (1, 2), (3, 10)],
         [3, 2, 2, 1],
     ),
+    "Vs / (K + s)": (lambda v, k, s: v * s / (k + s), [DECADE] * 3, [3, 2, 2, 1]),
     "xy / (x + y)": (lambda x, y: x * y / (x + y), [(1, 10)] * 2, [2, 1, 1]),
     "sin xy": (lambda x, y: sin(x * y), [WIDE] * 2, [2, 1, 1]),
     "xy, two decades": (lambda x, y: x * y, [(0.1, 10)] * 2, [2, 1, 1]),
@@ -63,7 +64,8 @@ UNSEEN = {
         [WIDE, NEAR, (1, 2)],
         [3, 2, 2, 1],
     ),
-    "Vs / (K + s)": (lambda v, k, s: v * s / (k + s), [DECADE] * 3, [3, 2, 2, 1]),
+    "a / √(a² + b²)": (lambda a, b: a / sqrt(a**2 + b**2), [DECADE] * 2, [2, 1, 1]),
+    "v ln(1 + f / m)": (lambda v, f, m: v * log(1 + f / m), [WIDE] * 3, [3, 2, 2, 1]),
 }
 
 

@@ -77,6 +77,13 @@ def test_between_the_values_of_a_coarse_grid():
     assert relative_error(model, *sample(formula, [(1, 5)] * 3)) < 1e-8
 
 
+def test_a_grid_that_too_few_nodes_can_interpolate():
+    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 30)] * 2), -1).reshape(-1, 2)
+    model = network([2, 2, 1])
+    solve(model, grid, grid.prod(1))
+    assert relative_error(model, *sample(np.multiply, [(0, 1)] * 2)) < 1e-8
+
+
 def test_an_inner_function_that_oscillates():
     assert solved_error(network([2, 1, 1]), lambda x, y: np.exp(j0(20 * x) + y**2), SQUARE) < 1e-8
 

@@ -96,9 +96,9 @@ class _Slot:
 
     def __init__(self, series: Array, inputs: Array, weights: Array, allowed: float) -> None:
         self.inputs, self.weights, self.allowed = inputs, weights, allowed
-        self.values = chebval(inputs, series)
+        self.values = np.asarray(chebval(inputs, series), np.float64)
         rationals = _rationals(inputs, self.values, weights, allowed)
-        self.functions = [*rationals, partial(chebval, c=series)]
+        self.functions: list[Function] = [*rationals, np.polynomial.Chebyshev(series)]
 
     def expand(self, points: Array, rows: Array) -> tuple[Array, bool]:
         """The series through `points` of the first function that it can follow, and if any was.

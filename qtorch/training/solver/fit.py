@@ -65,7 +65,8 @@ def solve(
     """Fit a QSPKAN to raw data by least squares, in place, to near machine precision if it can be.
 
     Levenberg-Marquardt runs at rising degrees, with every node's range refitted as it goes, and
-    starts again when it is stuck. Rows that are not fitted choose among the results. The model's
+    starts again when it is stuck. Rows that are not fitted choose among the results, and an exact
+    fit is continued to the corners of the inputs' box, where rows are scarce. The model's
     angles, maps and degrees change and its squash becomes `"clamp"`, so make any optimiser anew.
     The work is done in float64 on the CPU, and never on the model's backend.
 
@@ -74,7 +75,7 @@ def solve(
         x: Inputs of any range, `(*, in_features)`.
         y: Targets of any range, `(*, out_features)`, or `(*)` for one output.
         validation: Inputs and targets to validate on. By default, a tenth of the rows.
-        max_degree: The highest degree that the model may end with. It gets no more than it needs.
+        max_degree: The highest degree to which a layer may be raised.
         tolerance: The relative error that ends the search. By default 1e-11, or what the dtypes of
             the model and the data allow.
         restarts: How many more rounds of starts a stuck search may take. Large models take fewer.
@@ -129,22 +130,15 @@ def solve(
     def write(fit: Fit, network: Network) -> float:
         network = fit.part.embed(network)
         fitted = scaled_x[:, : len(seen)]
-        write_network(
-            model, network, fitted, x_units, y_units, fit.score + fit.chart.loss, least_degrees
-        )
+        error = fit.usual + fit.chart.loss
+        write_network(model, network, fitted, x_units, y_units, error, least_degrees)
         return _mean_squares(model, held_x[checked], held_y[checked], y_units[1]).mean()
 
     # Matrices this small gain nothing from threads, whose number would also change the rounding.
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        known = charts(*x_units, max_degree)
         search = Search(
-            scaled_x,
-            scaled_y,
-            len(seen),
-            charts(*x_units, max_degree),
-            max_degree,
-            tolerance,
-            random,
-            on_stage,
+            scaled_x, scaled_y, len(seen), known, max_degree, tolerance, random, on_stage
         )
         trained = None
         if _mean_squares(model, inputs[seen], targets[seen], y_units[1]).mean() < 0.25:
@@ -152,7 +146,8 @@ def solve(
             trained = read_network(model, degree, scaled_x, x_units, y_units)
         search.run(read_layers(model), restarts, trained)
         best = search.best
-        # A narrow dtype or a coherent network can lose more at a high degree than it gains.
+        # Continuing costs a little on the rows. Losing more, as a narrow dtype or a coherent
+        # network can at a high degree, calls for whichever form of whichever fit loses least.
         lower = [fit for fit in search.best_by_degree.values() if fit.degree < best.degree]
         expected = best.validation.mean() ** 0.5 + 50 * best.chart.loss
         enough = max(2 * expected, 10 * min(tolerated(best.score), 1e-7), tolerance) ** 2

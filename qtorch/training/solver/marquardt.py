@@ -73,7 +73,7 @@ def descend(network: Network, x: Array, y: Array, steps: int, smoothing: float) 
         if any(np.abs(np.r_[h.max(1) - 1, h.min(1) + 1]).max() > _DRIFT for h in hidden):
             trace = Trace.of(refit_ranges(trace.network, x), trace.bases[0])
         history.append(_mean_square(y - trace.outputs))
-    if network[-1].count > _TAMED_ABOVE:
+    if max(layer.count for layer in network) > _TAMED_ABOVE:
         trace, prior = tame(trace, y)
         jacobian = _jacobian(trace)
         curvature = jacobian @ jacobian.T / y.size

@@ -78,6 +78,7 @@ class Fit:
     Attributes:
         error: The RMSE on the rows that it was fitted to.
         score: The RMSE on all rows, where fitted rows count as if each had been left out.
+        usual: The score without the few rows, at the ends of a range, that can dominate it.
         train: The mean square of each output on the training rows.
         validation: The same on the validation rows.
     """
@@ -88,6 +89,7 @@ class Fit:
     smoothing: float
     error: float
     score: float
+    usual: float
     train: Array
     validation: Array
 
@@ -125,6 +127,8 @@ class Search:
         self.steps = self.starts = 0
         self.work = 0.0
         self.sample = min(self.training, _CONTINUED_ROWS)
+        counts = (len(np.unique(column)) for column in self.x)
+        self.levels = min((count for count in counts if count > 1), default=np.inf)
         self.top_degree = min(self.max_degree, _DEGREES[-1])
 
     def run(self, whole: Network, restarts: int, trained: Network | None) -> None:
@@ -156,7 +160,7 @@ class Search:
     def forms(self, fit: Fit) -> Iterator[Network]:
         """The fit as networks of the plain inputs, the one likeliest to suit new rows first."""
         error = max(fit.error, _ROUNDING)
-        if fit.score < _CONTINUED_BELOW:
+        if fit.usual < _CONTINUED_BELOW:
             wanted = min(_CONTINUED_ROWS, _MOST_ENTRIES // (size(fit.network) * len(self.y)))
             rows = self._rows(fit.network, fit.chart(self.x), max(wanted, _FEWEST_ROWS))
             yield continued(fit.network, self.x[:, rows], fit.chart, self.max_degree, error)
@@ -165,7 +169,9 @@ class Search:
     def _has_done_enough(self, turn: int, restarts: int) -> bool:
         best = self.best
         if best.score < max(_EXACT, 10 * self.tolerance):
-            if best.error + best.chart.loss < self.tolerance:
+            # On a grid, a degree this high meets any values, so a wider part may be the right one.
+            checked = turn > 0 or best.degree < self.levels - 1
+            if checked and best.error + best.chart.loss < self.tolerance:
                 return True
             restarts //= 8
         # The first round is owed to every part, unless the model is very large.
@@ -180,7 +186,8 @@ class Search:
         if kind.additive and size(drawn[0]) <= rows:
             first, *rest = drawn[0]
             targets = np.r_[y[:1], apply(first, x)[1:]]
-            start = [*descend([first], x, targets, 1, kind.smoothing).network, *rest]
+            start = [*descend([first], x, targets, 1, kind.smoothing).network]
+            start += [layer.with_degree(min(degree, _DEGREES[0])) for layer in rest]
             return refit_ranges(start, x, keep_function=False)
         if len(drawn) == 1 or size(drawn[0]) > rows:
             return drawn[0]
@@ -234,24 +241,30 @@ class Search:
         Where both are free, an inner and an outer series can be wrong at a lone row and cancel.
         """
         best = self.best
-        if not self.tolerance / 10 < best.score < _CONTINUED_BELOW:
+        if best.score < self.tolerance / 10 or best.usual > _CONTINUED_BELOW:
             return
         x, y = best.chart(self.x[:, : self.sample]), self.y[:, : self.sample]
         for degree in (d for d in _DEGREES if d < best.degree):
             network = [refitted(best.network[0], x, x, degree), *best.network[1:]]
             if first_error(network, x, y, 1e-8) ** 0.5 < 10 * _CONTINUED_BELOW:
                 fit = self._stage(best.part, best.chart, network, best.smoothing, 15, True)
-                if fit.score < best.score or fit.error < 2 * best.error:
+                if (
+                    fit.score < max(best.score, min(10 * best.score, _EXACT / 10))
+                    or fit.error < 2 * best.error
+                ):
                     self.best = fit
                     self._polish()
                     return
         self.best = best
 
     def _raised(self, network: Network) -> Network | None:
-        if network[-1].count > self.top_degree:
+        if min(layer.count for layer in network) > self.top_degree:
             return None
         ladder = [*(degree for degree in _DEGREES if degree < self.top_degree), self.top_degree]
-        network = [a.with_degree(next(d for d in ladder if d >= a.count)) for a in network]
+        network = [
+            a.with_degree(next((d for d in ladder if d >= a.count), self.top_degree))
+            for a in network
+        ]
         fits = size(network) <= min(MOST_COEFFICIENTS, len(self.y) * self.training)
         return network if fits else None
 
@@ -280,7 +293,10 @@ class Search:
         train, validation = (half.mean(1) for half in np.split(squares, [self.training], 1))
         squares[:, rows] = found.left_out**2
         score = float(np.nan_to_num(squares.mean() ** 0.5, nan=np.inf))
-        fit = Fit(part, chart, found.network, smoothing, found.error, score, train, validation)
+        usual = min(score, 30 * float(np.quantile(squares, 0.95, method="lower")) ** 0.5)
+        fit = Fit(
+            part, chart, found.network, smoothing, found.error, score, usual, train, validation
+        )
         if not self.best_by_degree or fit.rank < self.best.rank:
             self.best = fit
         if fit.degree not in self.best_by_degree or fit.rank < self.best_by_degree[fit.degree].rank:

@@ -23,8 +23,8 @@ _PEAK = 0.95
 #: How far past the training range, in half-widths, a series may be used before the clamp acts.
 _MARGINS = np.geomspace(1e-4, 1, 64)
 _INPUT_MARGIN = 0.25
-#: Where a series may be this far out, the clamp is as good a guess.
-_WORST_ERROR = 1e-2
+#: A series is clamped where its error is estimated at this. The estimate errs on the low side.
+_WORST_ERROR = 1e-4
 
 
 def to_numpy(tensor: Tensor) -> Array:
