@@ -119,6 +119,12 @@ def test_limits_are_kept_and_a_second_call_goes_on_from_the_first(mixing):
     assert solve(network([2, 1, 1], mixing), X, Y, tolerance=1e-3).degree < report.degree
 
 
+def test_float64_data_make_a_default_model_float64():
+    model = network([2, 1, 1], dtype=torch.float32)
+    assert solve(model, X, Y).relative_error < 1e-10
+    assert model.dtype == torch.float64
+
+
 def test_float32_stays_float32():
     model = network([2, 1, 1], dtype=torch.float32)
     solve(model, np.float32(X), np.float32(Y))

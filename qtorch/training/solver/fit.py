@@ -71,7 +71,7 @@ def solve(
     The work is done in float64 on the CPU, and never on the model's backend.
 
     Args:
-        model: The network. It keeps its dtype: errors below 1e-7 need `torch.float64`.
+        model: The network. Data in float64 make it float64 too, as errors below 1e-6 need that.
         x: Inputs of any range, `(*, in_features)`.
         y: Targets of any range, `(*, out_features)`, or `(*)` for one output.
         validation: Inputs and targets to validate on. By default, a tenth of the rows.
@@ -98,8 +98,9 @@ def solve(
     restarts = check_count("restarts", restarts, 0)
     random = np.random.default_rng(check_count("seed", seed, 0))
     inputs, targets, rounding = _read_rows(model, x, y, "")
+    dtype = torch.float64 if rounding == torch.finfo(torch.float64).eps else model.dtype
     if tolerance is None:
-        tolerance = max(1e-11, 8 * rounding, 8 * torch.finfo(model.dtype).eps)
+        tolerance = max(1e-11, 8 * rounding, 8 * torch.finfo(dtype).eps)
     elif not 0 <= tolerance < np.inf:
         raise ValueError(f"tolerance={tolerance!r} must be a relative error, such as 1e-8.")
     order = random.permutation(len(inputs))
@@ -111,6 +112,7 @@ def solve(
     else:
         raise ValueError("solve needs a row to fit and one to validate on, but was given one row.")
 
+    model.to(dtype)
     x_units, y_units = input_box(inputs, max_degree), _standard_units(targets)
     seen, checked = order[:_MOST_ROWS], random.permutation(len(held_x))[: _MOST_ROWS // 4]
     scaled_x = _in_units(np.concatenate([inputs[seen], held_x[checked]]), x_units)
