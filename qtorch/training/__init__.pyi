@@ -1,9 +1,9 @@
-from .errors import UsageError as UsageError
 from .data import TableData as TableData
+from .errors import UsageError as UsageError
 from .module import TableModule as TableModule
-from .trained import TrainedModel as TrainedModel
-from .trained import load as load
 from .solver.fit import SolveReport as SolveReport
 from .solver.fit import solve as solve
 from .surgery import prune as prune
 from .surgery import raise_degree as raise_degree
+from .trained import TrainedModel as TrainedModel
+from .trained import load as load

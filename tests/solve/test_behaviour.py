@@ -161,7 +161,11 @@ def test_a_constant_target(level, x):
         ({"max_degree": 0}, ValueError, "degree"),
         ({"model": torch.nn.Linear(2, 1)}, TypeError, "QSPKAN.*Linear"),
         ({"model": QSPKAN([2, 600, 1], mixing="edge")}, ValueError, "1,800 activations"),
-        ({"model": QSPKAN([2, 1, 1]), "y": Y * 1e60}, ValueError, r"model\.double"),
+        (
+            {"model": QSPKAN([2, 1, 1]), "x": np.float32(X), "y": Y * 1e60},
+            ValueError,
+            r"model\.double",
+        ),
     ],
 )
 def test_bad_input_is_refused(arguments, error, message):
