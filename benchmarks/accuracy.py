@@ -24,7 +24,7 @@ from qtorch.training.trained import TrainedModel
 
 #: Larger tables are sampled down to this many rows.
 MOST_ROWS = 2000
-KEEL = ("australian", "bupa", "heart", "mammographic", "saheart", "segment", "texture", "magic")
+KEEL = ("australian", "bupa", "heart*", "mammographic", "saheart", "segment", "texture", "magic")
 
 
 def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, str]]:
@@ -39,14 +39,16 @@ def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame, str]]:
         "Friedman 3": datasets.make_friedman3(1000, noise=0.1, random_state=0),
         "linear": datasets.make_regression(400, 64, n_informative=20, noise=100, random_state=0),
         "moons": datasets.make_moons(400, noise=0.3, random_state=0),
-        "Hastie": datasets.make_hastie_10_2(2000, random_state=0),
+        "Hastie*": datasets.make_hastie_10_2(2000, random_state=0),
         "breast cancer": datasets.load_breast_cancer(return_X_y=True),
+        "diabetes*": datasets.load_diabetes(return_X_y=True),
+        "digits*": datasets.load_digits(return_X_y=True),
     }
     for name, (x, y) in generated.items():
-        task = "classification" if len(np.unique(y)) == 2 else "regression"
+        task = "classification" if len(np.unique(y)) <= 10 else "regression"
         yield name, pd.DataFrame(x).assign(y=y), task
     for name in KEEL:
-        yield name, load_data(name, raw=True), "classification"
+        yield name, load_data(name.rstrip("*"), raw=True), "classification"
 
 
 def rivals(model: TrainedModel, table: pd.DataFrame, seed: int) -> list[float]:

@@ -17,6 +17,15 @@ def test_the_best_epoch_of_a_small_noisy_table_is_near_least_squares():
     assert (network(x[227:]) - signal[227:]).square().mean() < 0.056 + 0.03
 
 
+def test_the_last_weights_find_a_sphere_in_many_columns():
+    x = torch.randn(2400, 8)
+    radii = x.norm(dim=1)
+    y = (radii > radii.median()).long()
+    network = trained(x[:400], y[:400])
+    # The labels hold no noise, and any plane would get about half of them right.
+    assert (network(x[400:]).argmax(1) == y[400:]).float().mean() > 0.9
+
+
 @pytest.mark.parametrize("architecture", ["qsp-kan", "fourier-qnn"])
 def test_the_quantum_core_learns_what_no_sum_of_columns_can(architecture):
     x = torch.randn(2200, 2)

@@ -55,5 +55,6 @@ def test_noise_on_the_outputs_equals_noise_on_the_weights():
     layer.log_variance.normal_()
     weights = Normal(layer.weight, (layer.log_variance / 2).exp()).sample((40_000,))
     drawn, expected = layer(x.expand(40_000, 3)), weights @ x + layer.bias
+    torch.testing.assert_close(drawn[:20_000], (layer.weight @ x + layer.bias).expand(20_000, 2))
     torch.testing.assert_close(drawn.std(0), expected.std(0), rtol=0.03, atol=0)
     torch.testing.assert_close(layer.eval()(x), layer.weight @ x + layer.bias)

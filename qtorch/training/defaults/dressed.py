@@ -20,8 +20,10 @@ from qtorch.training.defaults.warp import Warp
 _CURVE_GAIN = 2.0
 #: The noise of 2,500 shots. Training with it keeps the network from relying on finer readings.
 _SHOT_VARIANCE = 1 / 2500
-#: The first three angles of each hidden activation: a slope with a bend, as a softened ReLU has.
-_FIRST_ANGLES = (0.125, 0.5, 0.25)
+#: The first three angles of each hidden activation: a slope with a marked bend.
+_FIRST_ANGLES = (0.05, 0.35, 0.45)
+#: Squares enter this weakly, so that a wide table's many squares are not the first thing fitted.
+_SQUARE_GAIN = 0.3
 
 
 class ColumnCurves(nn.Module):
@@ -63,7 +65,9 @@ class HalfPeriod(nn.Module):
 
 
 class DressedNetwork(nn.Module):
-    """`readout(core(projection(columns))) + shortcut(x)`, from `(*, features)` to `(*, outputs)`.
+    """`readout(core(projection(columns)))` plus a parabola in each column.
+
+    It maps `(*, features)` to `(*, outputs)`.
 
     Attributes:
         warp: Classical and fixed: ranks and squeezed values.
@@ -72,6 +76,7 @@ class DressedNetwork(nn.Module):
         core: Quantum: a `QSPKAN` or a `FourierQNN`.
         readout: Classical: a linear map of the core's outputs.
         shortcut: Classical: a linear map of the columns, which carries trends into the tails.
+        squares: Classical: a linear map of the squeezed columns' squares.
         steps: How many batches it has been trained on.
     """
 
@@ -97,21 +102,23 @@ class DressedNetwork(nn.Module):
         self.dropout = dropout
         self.readout = VariationalLinear(core.out_features, outputs, 0.2)
         self.shortcut = VariationalLinear(features, outputs, 0.01)
+        self.squares = VariationalLinear(features, outputs, 0.01)
         self.register_buffer("steps", torch.tensor(0))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.warp.bounded(x)
         ranks, values = self.warp(x)
+        parabolas = self.shortcut(x) + self.squares((values.square() - 1) * _SQUARE_GAIN)
         if self.curves is not None:
             values = self.curves(ranks, values)
         hidden = self.core(self.squeeze(self.projection(values * self.gate)))
         hidden = nn.functional.dropout(hidden, self.dropout, self.training)
-        return self.readout(hidden) + self.shortcut(x)
+        return self.readout(hidden) + parabolas
 
     def divergence(self) -> Tensor:
         """What the linear maps and the curves cost to describe, in nats."""
         total = self.projection.divergence() + self.readout.divergence()
-        total = total + self.shortcut.divergence()
+        total = total + self.shortcut.divergence() + self.squares.divergence()
         return total if self.curves is None else total + self.curves.divergence()
 
 

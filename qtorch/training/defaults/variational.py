@@ -37,8 +37,14 @@ def divergence(mean: Tensor, log_variance: Tensor, dim: int | None, pooling: flo
 
 
 def perturbed(values: Tensor, variance: Tensor) -> Tensor:
-    """`values` with independent Gaussian noise."""
-    return torch.addcmul(values, (variance + _SMALLEST_PRIOR).sqrt(), torch.randn_like(values))
+    """`values` with Gaussian noise: none on the first half of the rows, twice `variance` after.
+
+    Noise shifts the mean of whatever curved function follows it. A network that met it on every
+    row would come to rely on that shift, which is gone in evaluation.
+    """
+    noise = torch.randn_like(values)
+    noise[: len(noise) // 2] = 0
+    return torch.addcmul(values, (variance + _SMALLEST_PRIOR).sqrt(), noise, value=2**0.5)
 
 
 class VariationalLinear(nn.Linear):
