@@ -104,7 +104,7 @@ def test_a_wide_table_needs_no_more_qubits():
 def test_the_steps_stay_bounded(rows):
     x = torch.randn(rows, 1)
     recipe = plan(ModelOptions(), x, x, None)
-    assert 800 <= recipe.max_epochs * -(-rows // recipe.batch_size) <= 7000
+    assert 480 <= recipe.max_epochs * -(-rows // recipe.batch_size) <= 7000
 
 
 @pytest.mark.parametrize(

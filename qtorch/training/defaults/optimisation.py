@@ -11,6 +11,8 @@ from qtorch.training.defaults.recipe import Recipe
 
 #: The least noise variance that a standardised target is assumed to have.
 _NOISE_FLOOR = 0.01
+#: Weights cost this much more, as a share, where none of the targets' variance is explained.
+_NOISE_SURCHARGE = 1.5
 
 
 def training_loss(network: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> Tensor:
@@ -28,10 +30,13 @@ def training_loss(network: nn.Module, x: Tensor, y: Tensor, recipe: Recipe) -> T
         loss = functional.cross_entropy(outputs, y, label_smoothing=recipe.label_smoothing)
     if not isinstance(network, DressedNetwork):
         return loss
-    misfit = (errors + _NOISE_FLOOR).log().sum() / 2 if y.is_floating_point() else loss
+    misfit, cost = loss, network.divergence() * recipe.complexity_cost
+    if y.is_floating_point():
+        misfit = (errors + _NOISE_FLOOR).log().sum() / 2
+        cost = cost * (1 + _NOISE_SURCHARGE * loss.detach())
     # At full cost from the start, weights would be switched off before they had found a use.
     ramp = (network.steps.add_(1) / recipe.complexity_steps).clamp_max(1)
-    objective = misfit + recipe.complexity_cost * ramp * network.divergence()
+    objective = misfit + ramp * cost
     return loss.detach() + (objective - objective.detach())
 
 

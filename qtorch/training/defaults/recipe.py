@@ -70,6 +70,10 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
     else:
         batch_size, steps, rate = _batch_size(rows), _steps(rows), _learning_rate(rows, classes)
         decay = min(0.3, 50 / rows) if network["form"] == "plain" else 0.0
+    if not classes and network["form"] == "dressed" and options.architecture == "qsp-kan":
+        # Long, fast runs let this network memorise the noise in a small table's targets.
+        share = min(max(math.sqrt(rows / 4000), 0.6), 1)
+        steps, rate = round(share * steps), round(share * rate, 4)
     batch_size = min(options.batch_size or batch_size, rows)
     # A weight of 1 would make the objective the Bayesian bound, which underfits.
     weight = 0.25 if classes else min(max(200 / rows, 0.3), 0.7)
