@@ -6,25 +6,15 @@ python -m benchmarks kan --match "8 to 8"  some rows, printed but not written
 """
 
 import argparse
-import importlib
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import Case, Measurement, measure
+from benchmarks.harness import Case, Measurement, cases, measure
 
 TOPICS = ("fourier", "kan", "phases", "solve", "tables", "training", "ionq", "analysis")
 TIMINGS = Path(__file__).resolve().parents[1] / "docs" / "timings"
-
-
-def cases(topic: str) -> list[Case]:
-    return list(importlib.import_module(f"benchmarks.{topic}").cases())
-
-
-def measure_one(topic: str, index: int, name: str) -> Measurement:
-    case = cases(topic)[index]
-    return measure(case.contenders[name], case.agree is not None)
 
 
 def run_case(topic: str, index: int, case: Case) -> dict[str, Measurement]:
@@ -34,7 +24,7 @@ def run_case(topic: str, index: int, case: Case) -> dict[str, Measurement]:
     measured = {}
     for name in case.contenders:
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-            measured[name] = pool.submit(measure_one, topic, index, name).result()
+            measured[name] = pool.submit(measure, topic, index, name).result()
     ours, *others = measured.values()
     for other in others if case.agree is not None else []:
         np.testing.assert_allclose(other.result, ours.result, atol=case.agree, err_msg=case.row)

@@ -1,5 +1,6 @@
 """What a benchmark is, and how one contender is measured."""
 
+import importlib
 import re
 import statistics
 import time
@@ -39,9 +40,15 @@ class Measurement:
     result: object
 
 
-def measure(contender: Contender, keep_result: bool) -> Measurement:
+def cases(topic: str) -> list[Case]:
+    """The cases of `benchmarks/<topic>.py`."""
+    return list(importlib.import_module(f"benchmarks.{topic}").cases())
+
+
+def measure(topic: str, index: int, name: str) -> Measurement:
     """Measure in this process, which must be a fresh one for the memory figure to hold."""
-    call = contender()
+    case = cases(topic)[index]
+    call = case.contenders[name]()
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of the set-up.
     before = _peak_megabytes()
     first, result = _timed(call)
@@ -50,7 +57,7 @@ def measure(contender: Contender, keep_result: bool) -> Measurement:
         len(times) < MIN_CALLS or sum(times) < SECONDS_PER_CONTENDER
     ):
         times.append(_timed(call)[0])
-    kept = _as_array(result) if keep_result else None
+    kept = None if case.agree is None else _as_array(result)
     return Measurement(statistics.median(times), first, _peak_megabytes() - before, kept)
 
 

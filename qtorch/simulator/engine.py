@@ -11,7 +11,7 @@ from qtorch.maths.constants import constant
 from qtorch.simulator.dense import Dense, dense_squares
 from qtorch.simulator.plan import make_plan, parity_signs
 from qtorch.simulator.shots import ShotNoise
-from qtorch.simulator.sweep import Sweep, sweep_probabilities
+from qtorch.simulator.sweep import Sweep, sweep_outputs
 from qtorch.simulator.trace import UntraceableCircuit, trace
 
 
@@ -37,17 +37,16 @@ def engine_for(circuit: FourierCircuit, dtype: torch.dtype, device: torch.device
 
 def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise | None) -> Tensor:
     """`(rows, copies, outputs)` for `(rows, copies, inputs)` and `(copies, weights)`."""
-    if isinstance(engine.tables, Dense):
-        squares = dense_squares(engine.tables, inputs.double().permute(1, 2, 0), weights)
-        if noise is None:
-            signs = engine.signs.expand(weights.shape[0], -1, -1)
-            return torch.bmm(signs, squares).permute(2, 0, 1)
-        probabilities = squares.mT
+    tables, signs = engine
+    inputs = inputs.double().permute(1, 2, 0)
+    if isinstance(tables, Sweep):
+        result = sweep_outputs(tables, None if noise else signs, inputs, weights)
     else:
-        probabilities = sweep_probabilities(engine.tables, inputs.transpose(0, 1), weights)
-    if noise is None:
-        return (probabilities @ engine.signs.T).transpose(0, 1)
-    return _sampled(probabilities, engine.signs, noise).transpose(0, 1)
+        result = dense_squares(tables, inputs, weights)
+        if not noise:
+            result = torch.bmm(signs.expand(weights.shape[0], -1, -1), result)
+    result = result.permute(2, 0, 1)
+    return _sampled(result, signs, noise) if noise else result
 
 
 def _sampled(probabilities: Tensor, signs: Tensor, noise: ShotNoise) -> Tensor:

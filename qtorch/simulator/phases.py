@@ -1,4 +1,4 @@
-"""From weights or inputs to the phases of a plan's diagonal matrices, and back."""
+"""From weights or inputs to a plan's diagonal matrices, and from their gradients back."""
 
 import math
 from typing import NamedTuple
@@ -7,88 +7,124 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.maths.mixing import hadamard
-from qtorch.simulator.plan import Diagonals
+from qtorch.simulator.plan import Diagonals, parity_signs
 
-#: Larger tables of signs are not stored: a Hadamard transform then does their work.
-MAX_TABLE_ENTRIES = 2**18
+#: A larger table of signs is split into one for the high bits of a state and one for the low.
+MAX_TABLE_ENTRIES = 2**16
+#: Diagonals with more entries than this in all are built a stage at a time.
+MAX_DIAGONAL_ENTRIES = 2**21
 
 
 class PhaseMap(NamedTuple):
     """`Diagonals` as tensors, with a part for each value that each term depends on.
 
-    Part p is `values[variables[p]] * slopes[p] + offsets[p]` turns, times a row of the Hadamard
-    matrix. `places[p]` is its stage times the number of states, plus that row.
+    Every stage is padded to the same number of parts. A part is `values[variables] * slopes +
+    offsets` turns, and enters a state's phase times its entries in `high` and `low`.
     """
 
-    states: int
-    stages: int
     variables: Tensor
     slopes: Tensor
     offsets: Tensor
-    places: Tensor
-    first_parts: tuple[int, ...]
-    table: Tensor | None
+    high: Tensor
+    low: Tensor | None
 
     @classmethod
     def of(
         cls, diagonals: Diagonals, wires: int, dtype: torch.dtype, device: torch.device
     ) -> "PhaseMap":
         """The map that gives phases of this dtype."""
-        slopes = diagonals.slopes.tocoo()
-        # A constant term becomes a part whose slope is zero.
-        constant_terms = np.setdiff1d(np.arange(len(diagonals.masks)), slopes.row)
-        terms = np.concatenate([slopes.row, constant_terms])
-        order = np.argsort(terms, kind="stable")
-        terms = terms[order]
-        variables, factors = (
-            np.pad(column, (0, len(constant_terms)))[order] for column in (slopes.col, slopes.data)
-        )
-        offsets = np.where(np.diff(terms, prepend=-1), diagonals.offsets[terms], 0)
-        stages, masks, states = diagonals.stages[terms], diagonals.masks[terms], 2**wires
-        table = None
-        if len(terms) * diagonals.count * states <= MAX_TABLE_ENTRIES:
-            table = torch.tensor(math.tau * diagonals.signs(states)[terms], dtype=dtype).to(device)
+        parts: list[list[tuple[float, ...]]] = [[] for _ in range(diagonals.count)]
+        rows = diagonals.slopes.tolil()
+        for term, (stage, mask) in enumerate(zip(diagonals.stages, diagonals.masks, strict=True)):
+            offset = diagonals.offsets[term]
+            # A constant term is a part whose slope is zero.
+            for variable, slope in zip(rows.rows[term] or [0], rows.data[term] or [0], strict=True):
+                parts[stage].append((variable, mask, slope / math.tau, offset / math.tau))
+                offset = 0
+        width = max(1, *map(len, parts))
+        padded = np.array([own + [(0, 0, 0, 0)] * (width - len(own)) for own in parts])
+        variables, masks, slopes, offsets = padded.reshape(-1, 4).T
+        low_bits = wires // 2 if len(masks) << wires > MAX_TABLE_ENTRIES else 0
+
+        def signs(masks: np.ndarray, bits: int) -> Tensor:
+            table = torch.from_numpy(parity_signs(masks, 2**bits))
+            return table.view(len(parts), width, -1).to(device, dtype)
+
         return cls(
-            states,
-            diagonals.count,
             torch.tensor(variables, dtype=torch.long, device=device),
-            torch.tensor(factors / math.tau, dtype=torch.float64, device=device),
-            torch.tensor(offsets / math.tau, dtype=torch.float64, device=device),
-            torch.tensor(stages * states + masks, dtype=torch.long, device=device),
-            tuple(np.searchsorted(stages, np.arange(diagonals.count + 1)).tolist()),
-            table,
+            torch.tensor(slopes[:, None], dtype=torch.float64, device=device),
+            torch.tensor(offsets[:, None], dtype=torch.float64, device=device),
+            math.tau * signs(masks.astype(int) >> low_bits, wires - low_bits).mT,
+            signs(masks, low_bits)[..., None] if low_bits else None,
+        )
+
+    def stages(self, first: int, count: int) -> "PhaseMap":
+        """The map for some of the stages."""
+        width, own = self.high.shape[2], slice(first, first + count)
+        parts = slice(first * width, (first + count) * width)
+        return PhaseMap(
+            self.variables[parts],
+            self.slopes[parts],
+            self.offsets[parts],
+            self.high[own],
+            None if self.low is None else self.low[own],
         )
 
 
-def phases(of: PhaseMap, values: Tensor, dtype: torch.dtype, stage: int | None = None) -> Tensor:
-    """From `(*, values)` to `(*, stages * states)`, for all stages or for one."""
-    variables, slopes, offsets, places = _parts(of, stage)
+def diagonals(of: PhaseMap, values: Tensor) -> Tensor:
+    """From `(copies, values, rows)` to complex `(copies, stages, states, rows)`."""
+    copies, _, rows = values.shape
+    stages, states, width = of.high.shape
     # Whole turns are dropped in float64, so a large scale times a large input loses nothing.
-    turns = torch.addcmul(offsets, values.index_select(-1, variables), slopes).frac().to(dtype)
-    if stage is None and of.table is not None:
-        return turns @ of.table
-    count = of.stages if stage is None else 1
-    spectrum = turns.new_zeros(*turns.shape[:-1], count * of.states)
-    spectrum = spectrum.index_add(-1, places, turns * (math.tau * of.states))
-    return hadamard(spectrum.unflatten(-1, (count, of.states))).flatten(-2)
-
-
-def pull_back_phases(
-    of: PhaseMap, values: Tensor, grad: Tensor, stage: int | None = None
-) -> Tensor:
-    """The gradient for `values`, from the gradient for `phases(of, values, ..., stage)`."""
-    variables, slopes, _, places = _parts(of, stage)
-    if stage is None and of.table is not None:
-        turns = grad @ of.table.T
+    turns = torch.addcmul(of.offsets, values.index_select(1, of.variables), of.slopes).frac()
+    turns = turns.to(of.high.dtype).view(copies, stages, width, rows)
+    if of.low is None:
+        phases = of.high @ turns
     else:
-        spectrum = hadamard(grad.unflatten(-1, (-1, of.states))).flatten(-2)
-        turns = spectrum.index_select(-1, places) * (math.tau * of.states)
-    return torch.zeros_like(values).index_add_(-1, variables, (turns * slopes).to(values.dtype))
+        phases = of.high @ (of.low * turns.unsqueeze(3)).flatten(3)
+        phases = phases.view(copies, stages, states * of.low.shape[2], rows)
+    return torch.complex(phases.cos(), phases.sin())
 
 
-def _parts(of: PhaseMap, stage: int | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    if stage is None:
-        return of.variables, of.slopes, of.offsets, of.places
-    own = slice(of.first_parts[stage], of.first_parts[stage + 1])
-    return of.variables[own], of.slopes[own], of.offsets[own], of.places[own] % of.states
+class StageDiagonals:
+    """One call's diagonals of one kind, and the gradient for the values that they come from."""
+
+    def __init__(self, of: PhaseMap, values: Tensor, states: int) -> None:
+        self._of, self._values = of, values
+        entries = values.shape[0] * of.high.shape[0] * states * values.shape[2]
+        self._built = diagonals(of, values).unbind(1) if entries <= MAX_DIAGONAL_ENTRIES else ()
+        self._products: list[Tensor] = []
+        self._gradient: Tensor | None = None
+
+    def __getitem__(self, stage: int) -> Tensor:
+        if self._built:
+            return self._built[stage]
+        return diagonals(self._of.stages(stage, 1), self._values)[:, 0]
+
+    def add_gradient(self, first: int, products: Tensor) -> None:
+        """Take adjoint times state, `(stages, copies, states, rows)`, later stages first.
+
+        `products` may be overwritten afterwards.
+        """
+        shared = self._values.shape[2] == 1
+        products = (products.sum(3, keepdim=True) if shared else products).imag
+        if self._built and shared:
+            self._products.append(products)
+        else:
+            self._pull_back(self._of.stages(first, len(products)), products)
+
+    def gradient(self) -> Tensor | None:
+        """The gradient for the values, once every stage has been added."""
+        if self._products:
+            self._pull_back(self._of, torch.cat(self._products[::-1]))
+        return self._gradient
+
+    def _pull_back(self, of: PhaseMap, products: Tensor) -> None:
+        stages, copies, _, rows = products.shape
+        turns = of.high.mT @ products.transpose(0, 1).reshape(copies, stages, of.high.shape[1], -1)
+        if of.low is not None:
+            turns = (turns.unflatten(3, (-1, rows)) * of.low).sum(3)
+        parts = (turns.view(copies, -1, rows) * of.slopes).to(self._values.dtype)
+        if self._gradient is None:
+            self._gradient = torch.zeros_like(self._values)
+        self._gradient.index_add_(1, of.variables, parts, alpha=-1)

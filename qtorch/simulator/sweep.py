@@ -13,130 +13,179 @@ import torch
 from torch import Tensor
 
 from qtorch.maths.pullback import JointPullback, apply_differentiated, is_traced, is_transformed
-from qtorch.simulator.phases import PhaseMap, phases, pull_back_phases
+from qtorch.simulator.phases import PhaseMap, StageDiagonals, diagonals
 from qtorch.simulator.plan import Plan
-from qtorch.simulator.walsh import Walsh, transform
+from qtorch.simulator.walsh import Walsh, Workspace, transform
 
-#: Past this, the backward pass undoes stages rather than keep their states, so that memory does
-#: not grow with depth.
-MAX_KEPT_BYTES = 2**28
-#: Rows are swept in batches of at most this many amplitudes.
+#: Past this, the backward pass undoes stages rather than keep their states. Memory then does not
+#: grow with depth, and undoing a stage is quicker than fetching fresh pages for it.
+MAX_KEPT_BYTES = 30 * 2**20
+#: Rows are then swept in batches of about this many amplitudes, so that memory is reused.
+BATCH_AMPLITUDES = 2**18
+#: Each batch repeats the first block and the diagonals, so wide circuits take more rows than that.
+MIN_BATCH_ROWS = 32
 MAX_BATCH_AMPLITUDES = 2**24
-#: More entries than this are built a stage at a time.
-MAX_DIAGONAL_ENTRIES = 2**22
 
 BLOCK, ENCODING = 0, 1
 
 
 class Sweep(NamedTuple):
-    """A plan as tensors. A step is a block's stage, after a Hadamard transform, or an encoding."""
+    """A plan as tensors. Each segment is a kind of stage, its first stage, and how many follow."""
 
     walsh: Walsh
     maps: tuple[PhaseMap, PhaseMap]
-    steps: tuple[tuple[int, int], ...]
-    start: Tensor
+    segments: tuple[tuple[int, int, int], ...]
+    states: int
+    conjugate_twice: Tensor
 
     @classmethod
     def of(cls, plan: Plan, dtype: torch.dtype, device: torch.device) -> "Sweep":
         """The sweep for weights of this dtype."""
-        steps = []
-        for block in range(plan.num_blocks):
-            steps += [(ENCODING, block - 1)] if block else []
-            steps += [(BLOCK, block * plan.block_stages + k) for k in range(plan.block_stages)]
+        length = plan.block_stages
+        segments = [(BLOCK, 0, length)]
+        for index in range(plan.encodings.count):
+            segments += [(ENCODING, index, 1), (BLOCK, (index + 1) * length, length)]
         return cls(
             Walsh.on(plan.num_wires, dtype, device),
             (
                 PhaseMap.of(plan.blocks, plan.num_wires, dtype, device),
                 PhaseMap.of(plan.encodings, plan.num_wires, dtype, device),
             ),
-            tuple(steps),
-            torch.eye(1, 2**plan.num_wires, dtype=dtype.to_complex(), device=device),
+            tuple(segments),
+            2**plan.num_wires,
+            torch.tensor([2, -2], dtype=dtype, device=device),
         )
 
 
-def sweep_probabilities(sweep: Sweep, inputs: Tensor, weights: Tensor) -> Tensor:
-    """`(copies, rows, states)` for `(copies, rows, inputs)` and `(copies, weights)`."""
-    weights = weights[:, None]
-    if is_transformed():
-        return _probabilities(sweep, False, weights, inputs)[0]
-    copies, rows, _ = inputs.shape
-    per_row = copies * sweep.start.shape[1]
-    all_states = (rows + 1) * per_row * len(sweep.steps) * sweep.start.element_size()
-    keep = all_states <= MAX_KEPT_BYTES and (is_traced(weights) or is_traced(inputs))
-    run = partial(apply_differentiated, partial(_probabilities, sweep, keep), weights)
-    if rows * per_row <= MAX_BATCH_AMPLITUDES:
+def sweep_outputs(sweep: Sweep, signs: Tensor | None, inputs: Tensor, weights: Tensor) -> Tensor:
+    """`signs @ probabilities`, or the probabilities: `(copies, outputs or states, rows)`.
+
+    Inputs are `(copies, inputs, rows)` and weights `(copies, weights)`.
+    """
+    weights = weights.unsqueeze(2)
+    if is_transformed() or not inputs.numel():
+        return _traced(sweep, signs, weights, inputs)
+    copies, _, rows = inputs.shape
+    per_row = copies * sweep.states
+    stages = sum(count for _, _, count in sweep.segments[1:])
+    kept_bytes = (stages + 3) * rows * per_row * 2 * weights.element_size()
+    keep = kept_bytes <= MAX_KEPT_BYTES and (is_traced(weights) or is_traced(inputs))
+    run = partial(apply_differentiated, partial(_swept, sweep, signs, keep), weights)
+    batch = min(max(BATCH_AMPLITUDES // per_row, MIN_BATCH_ROWS), MAX_BATCH_AMPLITUDES // per_row)
+    if keep or rows <= batch:
         return run(inputs)
-    batches = inputs.split(max(1, MAX_BATCH_AMPLITUDES // per_row), 1)
-    return torch.cat([run(batch) for batch in batches], 1)
+    return torch.cat([run(part) for part in inputs.tensor_split(-(-rows // max(batch, 1)), 2)], 2)
 
 
-def _probabilities(
-    sweep: Sweep, keep: bool, weights: Tensor, inputs: Tensor
+def _traced(sweep: Sweep, signs: Tensor | None, weights: Tensor, inputs: Tensor) -> Tensor:
+    """The sweep in operations that autograd and compilers can trace."""
+    built = [diagonals(sweep.maps[BLOCK], weights), diagonals(sweep.maps[ENCODING], inputs)]
+    state = built[BLOCK][:, 0] * sweep.states**-0.5
+    for kind, stage in _steps(sweep.segments)[1:]:
+        state = transform(sweep.walsh, state) if kind == BLOCK else state
+        state = state * built[kind][:, stage]
+    return _measured(state, signs)
+
+
+def _swept(
+    sweep: Sweep, signs: Tensor | None, keep: bool, weights: Tensor, inputs: Tensor
 ) -> tuple[Tensor, JointPullback]:
-    diagonals = [
-        _Diagonals(of, values, weights.dtype)
+    def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
+        weighted = (grad.unsqueeze(3) * sweep.conjugate_twice).flatten(2)
+        if signs is not None:
+            weighted = torch.bmm(signs.mT.expand(len(weighted), -1, -1), weighted)
+        parts = torch.view_as_real(each_row.state)
+        adjoint = torch.view_as_complex(weighted.view(parts.shape).mul_(parts))
+        adjoint = each_row.backward(adjoint, needed)
+        if needed[BLOCK]:
+            shared.backward(adjoint.sum(2, keepdim=True), needed)
+        return [kind.gradient() for kind in built]
+
+    if is_traced(weights) or is_traced(inputs):
+        return _traced(sweep, signs, weights, inputs), pullback
+    built = [
+        StageDiagonals(of, values, sweep.states)
         for of, values in zip(sweep.maps, (weights, inputs), strict=True)
     ]
-    state, kept = sweep.start, []
-    for kind, stage in sweep.steps:
-        if kind == BLOCK:
-            state = transform(sweep.walsh, state)
-        if kind == ENCODING and stage == 0:
-            shared = state
-        state = state * diagonals[kind].get(stage)
-        if keep:
-            kept.append(state)
-    final = state
+    # What precedes the first encoding is the same for all rows, and starts from H|0...0>.
+    shared = _Run(sweep.walsh, built, sweep.segments[:1], sweep.states**-0.5, keep)
+    each_row = _Run(sweep.walsh, built, sweep.segments[1:], shared.state, keep)
+    return _measured(each_row.state, signs), pullback
 
-    def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
-        state, adjoint = final, final.conj() * (2 * grad)
-        for kind, stage in reversed(sweep.steps):
-            diagonal = diagonals[kind].get(stage)
-            state = kept.pop() if keep else state
-            if needed[kind]:
-                diagonals[kind].add_gradient(stage, adjoint * state)
-            adjoint = adjoint.mul_(diagonal)
+
+class _Run:
+    """Some segments applied to `start`. The first stage has no Hadamard transform before it."""
+
+    def __init__(
+        self,
+        walsh: Walsh,
+        built: Sequence[StageDiagonals],
+        segments: Sequence[tuple[int, int, int]],
+        start: Tensor | float,
+        keep: bool,
+    ) -> None:
+        self.walsh, self.built, self.segments = walsh, built, segments
+        self.steps = (kind, stage), *later = _steps(segments)
+        first = built[kind][stage]
+        slots = len(self.steps) + 3 if keep else 3
+        space = Workspace(walsh, first.new_empty(slots, *first.shape))
+        states, now = space.states, 0
+        torch.mul(first, start, out=states[0])
+        for kind, stage in later:
+            source, now = now, (now + 1) % slots
             if kind == BLOCK:
-                adjoint = transform(sweep.walsh, adjoint)
-            if kind == ENCODING and stage == 0:
-                state, adjoint = shared, adjoint.sum(1, keepdim=True)
-            elif not keep:
-                state = state * diagonal.conj()
-                state = transform(sweep.walsh, state) if kind == BLOCK else state
-        return [d.gradient() if need else None for d, need in zip(diagonals, needed, strict=True)]
+                space.transform(source, now, (now + 1) % slots)
+                source = now
+            torch.mul(states[source], built[kind][stage], out=states[now])
+        self.kept = space if keep else None
+        self.state = states[now] if keep else states[now].clone()
 
-    return torch.addcmul(final.real.square(), final.imag, final.imag), pullback
+    def backward(self, adjoint: Tensor, needed: Sequence[bool]) -> Tensor:
+        """From μ at the end to μ at the start, adding each stage's gradient on the way."""
+        if self.kept is None:
+            return self._undo(adjoint, needed)
+        space, end = self.kept, len(self.steps)
+        states, (now, following, spare) = space.states, range(end, end + 3)
+        for index, (kind, stage) in reversed(list(enumerate(self.steps))):
+            states[index].mul_(adjoint)
+            adjoint = torch.mul(adjoint, self.built[kind][stage], out=states[now])
+            if index and kind == BLOCK:
+                space.transform(now, following, spare)
+                now, following, adjoint = following, now, states[following]
+        for kind, first, count in reversed(self.segments):
+            end -= count
+            if needed[kind]:
+                self.built[kind].add_gradient(first, space.buffer[end : end + count])
+        return adjoint
+
+    def _undo(self, adjoint: Tensor, needed: Sequence[bool]) -> Tensor:
+        space = Workspace(self.walsh, adjoint.new_empty(4, *adjoint.shape))
+        states, (psi, mu, free, spare) = space.states, range(4)
+        states[psi].copy_(self.state)
+        states[mu].copy_(adjoint)
+        for index, (kind, stage) in reversed(list(enumerate(self.steps))):
+            diagonal = self.built[kind][stage]
+            if needed[kind]:
+                product = torch.mul(states[mu], states[psi], out=states[free])
+                self.built[kind].add_gradient(stage, product[None])
+            states[mu].mul_(diagonal)
+            if index:
+                states[psi].mul_(diagonal.conj())
+            if index and kind == BLOCK:
+                space.transform(mu, free, spare)
+                space.transform(psi, mu, spare)
+                psi, mu, free = mu, free, psi
+        return states[mu]
 
 
-class _Diagonals:
-    """The diagonals of one kind of step: all built at once, or each when it is needed."""
+def _steps(segments: Sequence[tuple[int, int, int]]) -> list[tuple[int, int]]:
+    return [(kind, first + k) for kind, first, count in segments for k in range(count)]
 
-    def __init__(self, of: PhaseMap, values: Tensor, dtype: torch.dtype) -> None:
-        self.of, self.values, self.dtype = of, values, dtype
-        at_once = is_transformed() or (
-            values.shape[:2].numel() * of.stages * of.states <= MAX_DIAGONAL_ENTRIES
-        )
-        self.built = self._build(None).split(of.states, -1) if at_once else ()
-        self.grads: list[Tensor] = []
 
-    def get(self, stage: int) -> Tensor:
-        return self.built[stage] if self.built else self._build(stage)
-
-    def add_gradient(self, stage: int, product: Tensor) -> None:
-        """Take adjoint times state, for the stages from last to first."""
-        if product.shape[1] != self.values.shape[1]:
-            product = product.sum(1, keepdim=True)
-        if self.built:
-            self.grads.append(product)
-        else:
-            own = pull_back_phases(self.of, self.values, product.imag, stage)
-            self.grads = [sum(self.grads, own)]
-
-    def gradient(self) -> Tensor:
-        if not self.built:
-            return -self.grads[0]
-        return -pull_back_phases(self.of, self.values, torch.cat(self.grads[::-1], -1).imag)
-
-    def _build(self, stage: int | None) -> Tensor:
-        angles = phases(self.of, self.values, self.dtype, stage)
-        return torch.complex(angles.cos(), angles.sin())
+def _measured(state: Tensor, signs: Tensor | None) -> Tensor:
+    parts = torch.view_as_real(state)
+    squares = parts * parts
+    if signs is not None:
+        squares = torch.bmm(signs.expand(state.shape[0], -1, -1), squares.flatten(2))
+        squares = squares.unflatten(2, (state.shape[2], 2))
+    return squares[..., 0] + squares[..., 1]

@@ -1,4 +1,8 @@
-"""The Hadamard gate on every qubit of a batch of state vectors."""
+"""The Hadamard gate on every qubit of `(copies, 2^wires, rows)` complex states.
+
+It is applied a few qubits at a time. The factors are real, so they act on real and imaginary parts
+alike, and with rows last every product is long however few qubits it covers.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,45 +12,64 @@ from torch import Tensor
 
 from qtorch.maths.mixing import bit_groups, hadamard_matrix
 
-#: Up to this many multiplications, one complex product beats several smaller real ones.
-WHOLE_MATRIX_PRODUCTS = 2**15
-LOWEST_BITS = 3
 FACTOR_BITS = 4
 
 
 class Walsh(NamedTuple):
-    """H ⊗ ... ⊗ H in factors. They are real, so they act on real and imaginary parts alike."""
+    """The factors from the highest bits down, and the last one for a single row's (re, im) pairs."""
 
-    whole: Tensor | None
-    lowest: Tensor
-    higher: tuple[Tensor, ...]
+    factors: tuple[Tensor, ...]
+    on_pairs: Tensor
 
     @classmethod
     def on(cls, wires: int, dtype: torch.dtype, device: torch.device) -> "Walsh":
         """The transform for states whose real parts have this dtype."""
-
-        def factor(bits: int) -> Tensor:
-            return hadamard_matrix(2**bits, 2**bits, torch.float64, device) * math.sqrt(2**bits)
-
-        low = min(wires, LOWEST_BITS)
-        groups = bit_groups(wires - low, FACTOR_BITS) if wires > low else []
-        return cls(
-            factor(wires).to(dtype.to_complex()) if 4**wires <= WHOLE_MATRIX_PRODUCTS else None,
-            torch.kron(factor(low), torch.eye(2, device=device)).to(dtype),
-            tuple(factor(bits).to(dtype) for _, bits in groups),
-        )
+        groups = bit_groups(wires, FACTOR_BITS if wires != 5 else 5)
+        sizes = [2**bits for _, bits in reversed(groups)]
+        factors = [hadamard_matrix(n, n, torch.float64, device) * math.sqrt(n) for n in sizes]
+        on_pairs = torch.kron(factors[-1], torch.eye(2, device=device))
+        return cls(tuple(factor.to(dtype) for factor in factors), on_pairs.to(dtype))
 
 
 def transform(walsh: Walsh, state: Tensor) -> Tensor:
-    """Transform complex `(*, 2^wires)` states."""
-    if walsh.whole is not None and (
-        torch.compiler.is_compiling() or state.numel() * state.shape[-1] <= WHOLE_MATRIX_PRODUCTS
-    ):
-        return state @ walsh.whole
-    below = walsh.lowest.shape[0]
-    parts = torch.view_as_real(state).reshape(-1, below) @ walsh.lowest
-    for factor in walsh.higher:
-        parts = parts.view(-1, factor.shape[0], below)
-        parts = torch.bmm(factor.expand(parts.shape[0], -1, -1), parts)
-        below *= factor.shape[0]
-    return torch.view_as_complex(parts.view(*state.shape, 2))
+    """The transform in operations that autograd and compilers can trace."""
+    parts = torch.view_as_real(state)
+    above, below, rows = state.shape
+    for factor in walsh.factors:
+        size = factor.shape[0]
+        below //= size
+        parts = torch.bmm(factor.expand(above, -1, -1), parts.reshape(above, size, below * rows * 2))
+        above *= size
+    return torch.view_as_complex(parts.reshape(*state.shape, 2))
+
+
+class Workspace:
+    """Numbered slots for states, transformed from one into another with no allocation.
+
+    A small state costs what its torch calls cost, so every view is made once, in advance.
+    """
+
+    def __init__(self, walsh: Walsh, buffer: Tensor) -> None:
+        slots, above, _, rows = buffer.shape
+        self.buffer, self.states = buffer, buffer.unbind()
+        parts = torch.view_as_real(buffer)
+        self._products = []
+        for factor in walsh.factors:
+            size = factor.shape[0]
+            if rows == 1 and factor is walsh.factors[-1]:
+                product = (False, walsh.on_pairs, parts.view(slots, -1, 2 * size).unbind())
+            else:
+                views = parts.view(slots, above, size, -1).unbind()
+                product = (True, factor.expand(above, size, size), views)
+            self._products.append(product)
+            above *= size
+
+    def transform(self, source: int, target: int, spare: int) -> None:
+        """From slot `source` to slot `target`. The three slots must differ."""
+        into, other = (target, spare) if len(self._products) % 2 else (spare, target)
+        for batched, factor, views in self._products:
+            if batched:
+                torch.bmm(factor, views[source], out=views[into])
+            else:
+                torch.mm(views[source], factor, out=views[into])
+            source, into, other = into, other, into

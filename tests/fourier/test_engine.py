@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from qtorch import FourierQNN
-from qtorch.simulator import sweep
 from qtorch.simulator.engine import engine_for
 
 
@@ -53,11 +52,12 @@ def test_any_layer(features, outputs, repeats, depth, groups, kind, rows):
 
 
 @pytest.mark.parametrize(
-    "limit", ["MAX_KEPT_BYTES", "MAX_BATCH_AMPLITUDES", "MAX_DIAGONAL_ENTRIES"]
+    "limit", ["sweep.MAX_KEPT_BYTES", "sweep.MAX_BATCH_AMPLITUDES", "phases.MAX_DIAGONAL_ENTRIES"]
 )
 @pytest.mark.parametrize("options", [{"repeats": 2}, {"repeats": 3, "layout": "sequential"}])
 def test_routes_that_save_memory(monkeypatch, limit, options):
-    monkeypatch.setattr(sweep, limit, 1)
+    monkeypatch.setattr(f"qtorch.simulator.{limit}", 1)
+    monkeypatch.setattr("qtorch.simulator.sweep.MAX_KEPT_BYTES", 1)
     assert_agrees_with_default_qubit(FourierQNN(6, 2, depth=2, **options).double())
 
 
