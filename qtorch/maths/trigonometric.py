@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,33 @@ class TrigonometricGrid:
 
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
         """The series through `values` `(size, copies, outputs)` at `(rows, copies, variables)`."""
-        kernels = self._cardinal_functions(inputs.double()).to(values.dtype).unbind(2)
-        grid = values.movedim(0, 1).reshape(values.shape[1], self.points, -1)
-        result = torch.einsum("rcp,cpq->rcq", kernels[0], grid)
-        for kernel in kernels[1:]:
+        rows, copies, _ = inputs.shape
+        if not rows:
+            return values[:0] + inputs.sum().to(values.dtype)
+        first, *others = inputs.double().unbind(2)
+        result = self._series(values.movedim(0, 1).reshape(copies, self.points, -1), first)
+        for x in others:
+            # For each node, the series that is 1 there and 0 at the others.
+            kernel = torch.fft.irfft(_waves(-x, self.max_frequency + 1, values.dtype), self.points)
             result = torch.einsum("rcp,rcpq->rcq", kernel, result.unflatten(-1, (self.points, -1)))
         return result
 
-    def _cardinal_functions(self, x: Tensor) -> Tensor:
-        """For each node, the series that is 1 there and 0 at the others."""
-        waves = x[..., None] * torch.arange(self.max_frequency + 1, device=x.device)
-        if not waves.numel():
-            return x[..., None].expand(*x.shape, self.points)
-        return torch.fft.irfft(torch.complex(waves.cos(), -waves.sin()), self.points)
+    def _series(self, samples: Tensor, x: Tensor) -> Tensor:
+        """`(rows, copies, series)` from `(copies, points, series)` samples of one variable.
+
+        Frequency k is written as a * stride + b, so that a row needs 2√K waves rather than K.
+        """
+        count = self.max_frequency + 1
+        stride = math.isqrt(count - 1) + 1
+        coefficients = torch.fft.rfft(samples, dim=1, norm="forward")
+        table = pad(coefficients, (0, 0, 0, -count % stride)).unflatten(1, (-1, stride))
+        fine = torch.einsum("rcb,cabq->rcaq", _waves(x, stride, samples.dtype), table)
+        coarse = _waves(stride * x, table.shape[1], samples.dtype)
+        return 2 * (coarse.unsqueeze(3) * fine).sum(2).real - coefficients[:, 0].real
+
+
+def _waves(x: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    """exp(ikx) for k below `count`, on a new last dimension, from float64 `x`."""
+    turns = x.unsqueeze(-1) / math.tau * torch.arange(count, device=x.device)
+    phases = math.tau * turns.frac().to(dtype)
+    return torch.complex(phases.cos(), phases.sin())

@@ -8,11 +8,19 @@ from torch import Tensor
 
 from qtorch.circuits.fourier import FourierCircuit
 from qtorch.maths.constants import constant
+from qtorch.maths.pullback import is_transformed
+from qtorch.maths.trigonometric import TrigonometricGrid
 from qtorch.simulator.dense import Dense, dense_squares
 from qtorch.simulator.plan import make_plan, parity_signs
 from qtorch.simulator.shots import ShotNoise
 from qtorch.simulator.sweep import Sweep, sweep_outputs
 from qtorch.simulator.trace import UntraceableCircuit, trace
+
+#: Sweeping the grid's nodes and interpolating pays once there are this many rows for each node, and
+#: the rows beyond them hold this many amplitudes. Each variable doubles the work for a row.
+ROWS_PER_NODE = 1.2
+INTERPOLATION_OVERHEAD = 2**14
+MAX_GRID_VARIABLES = 3
 
 
 class Engine(NamedTuple):
@@ -20,6 +28,7 @@ class Engine(NamedTuple):
 
     tables: Dense | Sweep
     signs: Tensor
+    grid: TrigonometricGrid
 
 
 @constant
@@ -31,13 +40,19 @@ def engine_for(circuit: FourierCircuit, dtype: torch.dtype, device: torch.device
         return None
     signs = torch.from_numpy(parity_signs(np.array(plan.measured), 2**plan.num_wires))
     if dense := Dense.of(plan, dtype, device):
-        return Engine(dense, signs.repeat(1, 2).to(device, dtype))
-    return Engine(Sweep.of(plan, dtype, device), signs.to(device, dtype))
+        return Engine(dense, signs.repeat(1, 2).to(device, dtype), circuit.interpolation())
+    return Engine(Sweep.of(plan, dtype, device), signs.to(device, dtype), circuit.interpolation())
 
 
 def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise | None) -> Tensor:
     """`(rows, copies, outputs)` for `(rows, copies, inputs)` and `(copies, weights)`."""
-    tables, signs = engine
+    tables, signs, grid = engine
+    if isinstance(tables, Sweep) and not noise and not is_transformed():
+        rows, copies, _ = inputs.shape
+        saved_amplitudes = (rows - ROWS_PER_NODE * grid.size) * copies * tables.states
+        if saved_amplitudes > INTERPOLATION_OVERHEAD and grid.variables <= MAX_GRID_VARIABLES:
+            nodes = _nodes(grid, inputs.device).expand(-1, copies, -1)
+            return grid.evaluate(simulate(engine, nodes, weights, None), inputs)
     inputs = inputs.double().permute(1, 2, 0)
     if isinstance(tables, Sweep):
         result = sweep_outputs(tables, None if noise else signs, inputs, weights)
@@ -47,6 +62,11 @@ def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise |
             result = torch.bmm(signs.expand(weights.shape[0], -1, -1), result)
     result = result.permute(2, 0, 1)
     return _sampled(result, signs, noise) if noise else result
+
+
+@constant
+def _nodes(grid: TrigonometricGrid, device: torch.device) -> Tensor:
+    return grid.nodes().to(device).unsqueeze(1)
 
 
 def _sampled(probabilities: Tensor, signs: Tensor, noise: ShotNoise) -> Tensor:

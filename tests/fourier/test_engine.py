@@ -1,6 +1,7 @@
 """The engine against default.qubit, along each of its routes and with users' own ansätze."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import pennylane as qml
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from qtorch import FourierQNN
+from qtorch.maths.trigonometric import TrigonometricGrid
 from qtorch.simulator.engine import engine_for
 
 
@@ -59,6 +61,23 @@ def test_routes_that_save_memory(monkeypatch, limit, options):
     monkeypatch.setattr(f"qtorch.simulator.{limit}", 1)
     monkeypatch.setattr("qtorch.simulator.sweep.MAX_KEPT_BYTES", 1)
     assert_agrees_with_default_qubit(FourierQNN(6, 2, depth=2, **options).double())
+
+
+@pytest.mark.parametrize(
+    ("features", "options"),
+    [
+        (1, {"repeats": 7}),
+        (1, {"encoding": [3, -1, 2, 2, 40]}),
+        (2, {"repeats": 3}),
+        (4, {"repeats": 3, "groups": 2, "encoding": "linear"}),
+        (3, {"repeats": 2}),
+    ],
+)
+def test_many_rows_are_interpolated_exactly(monkeypatch, features, options):
+    evaluate = Mock(wraps=TrigonometricGrid.evaluate)
+    monkeypatch.setattr(TrigonometricGrid, "evaluate", lambda *given: evaluate(*given))
+    assert_agrees_with_default_qubit(FourierQNN(features, 2, **options).double(), rows=1200)
+    assert evaluate.called
 
 
 def test_a_circuit_too_deep_for_dense_tables():
