@@ -1,5 +1,6 @@
 """FourierQNN beside PennyLane's TorchLayer and PennyLane under jax.jit, on the same circuit."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,6 +72,8 @@ def torch_layer(work: Work, device: str = "default.qubit") -> Step:
 
 def jax_jit(work: Work) -> Step:
     import jax
+
+    warnings.filterwarnings("ignore", "Explicitly requested dtype")
 
     layer, x = work.build()
     circuit = qnode(layer, "default.qubit", "jax")

@@ -46,7 +46,11 @@ def pykan(rows):
 
     def fit():
         # `refine` writes a checkpoint whatever `auto_save` says.
-        with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        with (
+            TemporaryDirectory() as folder,
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
             model = KAN([2, 1, 1], grid=3, k=3, ckpt_path=folder)
             model.fit(dataset, opt="LBFGS", steps=20)
             for grid in (5, 10, 20):
@@ -58,9 +62,7 @@ def pykan(rows):
 
 
 def cases() -> Iterable[Case]:
-    for rows in (1000, 10000):
-        yield Case(
-            table="Fitting a formula",
-            row=f"{rows:,} rows",
-            contenders={"qtorch": partial(ours, rows), "pykan": partial(pykan, rows)},
-        )
+    table = "Fitting exp(sin πx + y²)"
+    yield Case(table, "1,000 rows", {"qtorch": partial(ours, 1000), "pykan": partial(pykan, 1000)})
+    # With these settings pykan does not converge on the larger sample, so its time says nothing.
+    yield Case(table, "10,000 rows", {"qtorch": partial(ours, 10000)})

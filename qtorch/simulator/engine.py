@@ -53,14 +53,15 @@ def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise |
         if saved_amplitudes > INTERPOLATION_OVERHEAD and grid.variables <= MAX_GRID_VARIABLES:
             nodes = _nodes(grid, inputs.device).expand(-1, copies, -1)
             return grid.evaluate(simulate(engine, nodes, weights, None), inputs)
-    inputs = inputs.double().permute(1, 2, 0)
+    inputs = inputs.double()
     if isinstance(tables, Sweep):
-        result = sweep_outputs(tables, None if noise else signs, inputs, weights)
+        by_input = inputs.transpose(0, 2).contiguous()
+        result = sweep_outputs(tables, None if noise else signs, by_input, weights).transpose(0, 2)
     else:
-        result = dense_squares(tables, inputs, weights)
+        result = dense_squares(tables, inputs.permute(1, 2, 0), weights)
         if not noise:
             result = torch.bmm(signs.expand(weights.shape[0], -1, -1), result)
-    result = result.permute(2, 0, 1)
+        result = result.permute(2, 0, 1)
     return _sampled(result, signs, noise) if noise else result
 
 

@@ -52,8 +52,8 @@ class PhaseMap(NamedTuple):
 
         return cls(
             torch.tensor(variables, dtype=torch.long, device=device),
-            torch.tensor(slopes[:, None], dtype=torch.float64, device=device),
-            torch.tensor(offsets[:, None], dtype=torch.float64, device=device),
+            torch.tensor(slopes[:, None, None], dtype=torch.float64, device=device),
+            torch.tensor(offsets[:, None, None], dtype=torch.float64, device=device),
             math.tau * signs(masks.astype(int) >> low_bits, wires - low_bits).mT,
             signs(masks, low_bits)[..., None] if low_bits else None,
         )
@@ -72,17 +72,16 @@ class PhaseMap(NamedTuple):
 
 
 def diagonals(of: PhaseMap, values: Tensor) -> Tensor:
-    """From `(copies, values, rows)` to complex `(copies, stages, states, rows)`."""
-    copies, _, rows = values.shape
+    """From `(values, copies, rows)` to complex `(stages, states, copies, rows)`."""
+    _, copies, rows = values.shape
     stages, states, width = of.high.shape
     # Whole turns are dropped in float64, so a large scale times a large input loses nothing.
-    turns = torch.addcmul(of.offsets, values.index_select(1, of.variables), of.slopes).frac()
-    turns = turns.to(of.high.dtype).view(copies, stages, width, rows)
-    if of.low is None:
-        phases = of.high @ turns
-    else:
-        phases = of.high @ (of.low * turns.unsqueeze(3)).flatten(3)
-        phases = phases.view(copies, stages, states * of.low.shape[2], rows)
+    turns = torch.addcmul(of.offsets, values.index_select(0, of.variables), of.slopes).frac()
+    turns = turns.to(of.high.dtype).reshape(stages, width, copies * rows)
+    if of.low is not None:
+        turns = (of.low * turns.unsqueeze(2)).flatten(2)
+        states *= of.low.shape[2]
+    phases = torch.bmm(of.high, turns).view(stages, states, copies, rows)
     return torch.complex(phases.cos(), phases.sin())
 
 
@@ -91,23 +90,24 @@ class StageDiagonals:
 
     def __init__(self, of: PhaseMap, values: Tensor, states: int) -> None:
         self._of, self._values = of, values
-        entries = values.shape[0] * of.high.shape[0] * states * values.shape[2]
-        self._built = diagonals(of, values).unbind(1) if entries <= MAX_DIAGONAL_ENTRIES else ()
+        _, copies, rows = values.shape
+        at_once = of.high.shape[0] * states * copies * rows <= MAX_DIAGONAL_ENTRIES
+        self._built = diagonals(of, values).unbind() if at_once else ()
         self._products: list[Tensor] = []
         self._gradient: Tensor | None = None
 
     def __getitem__(self, stage: int) -> Tensor:
         if self._built:
             return self._built[stage]
-        return diagonals(self._of.stages(stage, 1), self._values)[:, 0]
+        return diagonals(self._of.stages(stage, 1), self._values)[0]
 
     def add_gradient(self, first: int, products: Tensor) -> None:
-        """Take adjoint times state, `(stages, copies, states, rows)`, later stages first.
+        """Take adjoint times state, `(stages, states, copies, rows)`, later stages first.
 
         `products` may be overwritten afterwards.
         """
         shared = self._values.shape[2] == 1
-        products = (products.sum(3, keepdim=True) if shared else products).imag
+        products = products.sum(3, keepdim=True) if shared else products
         if self._built and shared:
             self._products.append(products)
         else:
@@ -120,11 +120,12 @@ class StageDiagonals:
         return self._gradient
 
     def _pull_back(self, of: PhaseMap, products: Tensor) -> None:
-        stages, copies, _, rows = products.shape
-        turns = of.high.mT @ products.transpose(0, 1).reshape(copies, stages, of.high.shape[1], -1)
+        stages, _, copies, rows = products.shape
+        by_phase = products.imag.contiguous().view(stages, of.high.shape[1], -1)
+        turns = torch.bmm(of.high.mT, by_phase)
         if of.low is not None:
-            turns = (turns.unflatten(3, (-1, rows)) * of.low).sum(3)
-        parts = (turns.view(copies, -1, rows) * of.slopes).to(self._values.dtype)
+            turns = (turns.unflatten(2, (-1, copies * rows)) * of.low).sum(2)
+        parts = (turns.view(-1, copies, rows) * of.slopes).to(self._values.dtype)
         if self._gradient is None:
             self._gradient = torch.zeros_like(self._values)
-        self._gradient.index_add_(1, of.variables, parts, alpha=-1)
+        self._gradient.index_add_(0, of.variables, parts, alpha=-1)

@@ -58,14 +58,14 @@ class Sweep(NamedTuple):
 
 
 def sweep_outputs(sweep: Sweep, signs: Tensor | None, inputs: Tensor, weights: Tensor) -> Tensor:
-    """`signs @ probabilities`, or the probabilities: `(copies, outputs or states, rows)`.
+    """`signs @ probabilities`, or the probabilities: `(outputs or states, copies, rows)`.
 
-    Inputs are `(copies, inputs, rows)` and weights `(copies, weights)`.
+    Inputs are `(inputs, copies, rows)` and weights `(copies, weights)`.
     """
-    weights = weights.unsqueeze(2)
+    weights = weights.t().unsqueeze(2)
     if is_transformed() or not inputs.numel():
         return _traced(sweep, signs, weights, inputs)
-    copies, _, rows = inputs.shape
+    _, copies, rows = inputs.shape
     per_row = copies * sweep.states
     stages = sum(count for _, _, count in sweep.segments[1:])
     kept_bytes = (stages + 3) * rows * per_row * 2 * weights.element_size()
@@ -80,10 +80,10 @@ def sweep_outputs(sweep: Sweep, signs: Tensor | None, inputs: Tensor, weights: T
 def _traced(sweep: Sweep, signs: Tensor | None, weights: Tensor, inputs: Tensor) -> Tensor:
     """The sweep in operations that autograd and compilers can trace."""
     built = [diagonals(sweep.maps[BLOCK], weights), diagonals(sweep.maps[ENCODING], inputs)]
-    state = built[BLOCK][:, 0] * sweep.states**-0.5
+    state = built[BLOCK][0] * sweep.states**-0.5
     for kind, stage in _steps(sweep.segments)[1:]:
         state = transform(sweep.walsh, state) if kind == BLOCK else state
-        state = state * built[kind][:, stage]
+        state = state * built[kind][stage]
     return _measured(state, signs)
 
 
@@ -91,9 +91,9 @@ def _swept(
     sweep: Sweep, signs: Tensor | None, keep: bool, weights: Tensor, inputs: Tensor
 ) -> tuple[Tensor, JointPullback]:
     def pullback(grad: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
-        weighted = (grad.unsqueeze(3) * sweep.conjugate_twice).flatten(2)
+        weighted = (grad.unsqueeze(3) * sweep.conjugate_twice).reshape(len(grad), -1)
         if signs is not None:
-            weighted = torch.bmm(signs.mT.expand(len(weighted), -1, -1), weighted)
+            weighted = torch.mm(signs.t(), weighted)
         parts = torch.view_as_real(each_row.state)
         adjoint = torch.view_as_complex(weighted.view(parts.shape).mul_(parts))
         adjoint = each_row.backward(adjoint, needed)
@@ -186,6 +186,5 @@ def _measured(state: Tensor, signs: Tensor | None) -> Tensor:
     parts = torch.view_as_real(state)
     squares = parts * parts
     if signs is not None:
-        squares = torch.bmm(signs.expand(state.shape[0], -1, -1), squares.flatten(2))
-        squares = squares.unflatten(2, (state.shape[2], 2))
-    return squares[..., 0] + squares[..., 1]
+        squares = torch.mm(signs, squares.flatten(1)).view(signs.shape[0], *parts.shape[1:])
+    return torch.add(*squares.unbind(3))

@@ -1,10 +1,12 @@
-"""The Hadamard gate on every qubit of `(copies, 2^wires, rows)` complex states.
+"""The Hadamard gate on every qubit of `(2^wires, copies, rows)` complex states.
 
 It is applied a few qubits at a time. The factors are real, so they act on real and imaginary parts
 alike, and with rows last every product is long however few qubits it covers.
 """
 
 import math
+import operator
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -13,33 +15,50 @@ from torch import Tensor
 from qtorch.maths.mixing import bit_groups, hadamard_matrix
 
 FACTOR_BITS = 4
+#: Up to this many wires, one product with the whole matrix beats two with its factors: for a batch,
+#: and for a single state.
+WHOLE_WIRES = 5
+WHOLE_WIRES_ALONE = 6
 
 
 class Walsh(NamedTuple):
-    """The factors from the highest bits down, and the last one for a single row's (re, im) pairs."""
+    """The factors from the highest bits down.
+
+    A single state has no rows to make its last product long. Its lowest bits take `alone`, which
+    acts from the right on (real, imaginary) pairs, and the others take `above_alone`.
+    """
 
     factors: tuple[Tensor, ...]
-    on_pairs: Tensor
+    above_alone: tuple[Tensor, ...]
+    alone: Tensor
 
     @classmethod
     def on(cls, wires: int, dtype: torch.dtype, device: torch.device) -> "Walsh":
         """The transform for states whose real parts have this dtype."""
-        groups = bit_groups(wires, FACTOR_BITS if wires != 5 else 5)
-        sizes = [2**bits for _, bits in reversed(groups)]
-        factors = [hadamard_matrix(n, n, torch.float64, device) * math.sqrt(n) for n in sizes]
-        on_pairs = torch.kron(factors[-1], torch.eye(2, device=device))
-        return cls(tuple(factor.to(dtype) for factor in factors), on_pairs.to(dtype))
+
+        def factors(whole_up_to: int) -> list[Tensor]:
+            groups = bit_groups(wires, wires if wires <= whole_up_to else FACTOR_BITS)
+            sizes = [2**bits for _, bits in reversed(groups)]
+            exact = (hadamard_matrix(n, n, torch.float64, device) * math.sqrt(n) for n in sizes)
+            return [factor.to(dtype) for factor in exact]
+
+        def batched(factors: list[Tensor]) -> tuple[Tensor, ...]:
+            above = accumulate(map(len, factors), operator.mul, initial=1)
+            return tuple(f.expand(count, -1, -1) for f, count in zip(factors, above, strict=False))
+
+        *higher, lowest = factors(WHOLE_WIRES_ALONE)
+        alone = torch.kron(lowest, torch.eye(2, dtype=dtype, device=device))
+        return cls(batched(factors(WHOLE_WIRES)), batched(higher), alone)
 
 
 def transform(walsh: Walsh, state: Tensor) -> Tensor:
     """The transform in operations that autograd and compilers can trace."""
     parts = torch.view_as_real(state)
-    above, below, rows = state.shape
+    states, copies, rows = state.shape
     for factor in walsh.factors:
-        size = factor.shape[0]
-        below //= size
-        parts = torch.bmm(factor.expand(above, -1, -1), parts.reshape(above, size, below * rows * 2))
-        above *= size
+        above, size, _ = factor.shape
+        below = states // (above * size)
+        parts = torch.bmm(factor, parts.reshape(above, size, below * copies * rows * 2))
     return torch.view_as_complex(parts.reshape(*state.shape, 2))
 
 
@@ -50,19 +69,16 @@ class Workspace:
     """
 
     def __init__(self, walsh: Walsh, buffer: Tensor) -> None:
-        slots, above, _, rows = buffer.shape
+        slots, _, copies, rows = buffer.shape
         self.buffer, self.states = buffer, buffer.unbind()
-        parts = torch.view_as_real(buffer)
-        self._products = []
-        for factor in walsh.factors:
-            size = factor.shape[0]
-            if rows == 1 and factor is walsh.factors[-1]:
-                product = (False, walsh.on_pairs, parts.view(slots, -1, 2 * size).unbind())
-            else:
-                views = parts.view(slots, above, size, -1).unbind()
-                product = (True, factor.expand(above, size, size), views)
-            self._products.append(product)
-            above *= size
+        parts, alone = torch.view_as_real(buffer), copies * rows == 1
+        self._products = [
+            (True, factor, parts.view(slots, *factor.shape[:2], -1).unbind())
+            for factor in (walsh.above_alone if alone else walsh.factors)
+        ]
+        if alone:
+            views = parts.view(slots, -1, walsh.alone.shape[0]).unbind()
+            self._products.append((False, walsh.alone, views))
 
     def transform(self, source: int, target: int, spare: int) -> None:
         """From slot `source` to slot `target`. The three slots must differ."""
