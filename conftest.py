@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests: seeded, on one thread, and away from AWS."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -27,8 +28,11 @@ settings.load_profile("qtorch")
 
 
 @pytest.fixture(autouse=True)
-def _seeded():
+def _isolated():
     torch.manual_seed(0)
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(scope="session")
