@@ -75,7 +75,8 @@ def main() -> None:
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     os.environ.update(OMP_NUM_THREADS="1", AWS_EC2_METADATA_DISABLED="true", MPLBACKEND="agg")
-    multiprocessing.set_forkserver_preload(["torch"])
+    # torch imports the second of these in the first backward pass that is given a gradient.
+    multiprocessing.set_forkserver_preload(["torch", "torch.fx.experimental.symbolic_shapes"])
     for topic in arguments.topics:
         tables = run_topic(topic, arguments.match)
         if not arguments.match:

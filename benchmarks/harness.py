@@ -1,5 +1,6 @@
 """What a benchmark is, and how one contender is measured."""
 
+import ctypes
 import importlib
 import re
 import statistics
@@ -14,6 +15,8 @@ SECONDS_PER_CONTENDER = 0.6
 MIN_CALLS = 5
 #: A call that takes longer than this is repeated only once.
 SLOW_SECONDS = 2.0
+#: Here page faults would slow the peers, which allocate far more, several times over and unevenly.
+TOPICS_THAT_REUSE_MEMORY = ("fourier", "kan")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def cases(topic: str) -> list[Case]:
 
 def measure(topic: str, index: int, name: str) -> Measurement:
     """Measure in this process, which must be a fresh one for the memory figure to hold."""
+    if topic in TOPICS_THAT_REUSE_MEMORY:
+        _never_return_memory()
     case = cases(topic)[index]
     call = case.contenders[name]()
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak of the set-up.
@@ -59,6 +64,13 @@ def measure(topic: str, index: int, name: str) -> Measurement:
         times.append(_timed(call)[0])
     kept = None if case.agree is None else _as_array(result)
     return Measurement(statistics.median(times), first, _peak_megabytes() - before, kept)
+
+
+def _never_return_memory() -> None:
+    """As MALLOC_MMAP_MAX_=0 with the highest MALLOC_TRIM_THRESHOLD_."""
+    mallopt, mmap_max, trim_threshold = ctypes.CDLL(None).mallopt, -4, -1
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, 2**31 - 1)
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, object]:

@@ -46,8 +46,12 @@ def step(build: Callable, shape: tuple[int, ...], train: bool = True) -> Callabl
     if not train:
         return torch.no_grad()(lambda: module(x))
     leaves = [x, *(parameter for parameter in module.parameters() if parameter.requires_grad)]
-    grad = torch.randn_like(module(x))
-    return lambda: torch.autograd.grad(module(x), leaves, grad, allow_unused=True)[0]
+
+    def forward_and_backward():
+        y = module(x)
+        return torch.autograd.grad(y, leaves, y.detach(), allow_unused=True)[0]
+
+    return forward_and_backward
 
 
 def kan_cases(table, sizes, peers, train=True):
