@@ -62,7 +62,8 @@ def kan_cases(table, sizes, peers, train=True):
                 name: partial(step, partial(build, inputs, outputs), (rows, inputs), train)
                 for name, build in builders.items()
             }
-            yield Case(table, f"{inputs} to {outputs}, {rows:,} rows, {mixing}", contenders)
+            batch = f"{rows:,} rows" if rows > 1 else "one row"
+            yield Case(table, f"{inputs} to {outputs}, {batch}, {mixing}", contenders)
 
 
 def cases() -> Iterable[Case]:
