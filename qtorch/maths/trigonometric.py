@@ -25,6 +25,11 @@ class TrigonometricGrid:
         """How many nodes there are."""
         return self.points**self.variables
 
+    @property
+    def partial_sums(self) -> int:
+        """About how many complex numbers `evaluate` holds for each row and output."""
+        return (math.isqrt(self.max_frequency) + 1) * self.size // self.points
+
     def nodes(self) -> Tensor:
         """`(size, variables)`, with the last variable changing fastest."""
         axis = torch.arange(self.points, dtype=torch.float64) * (math.tau / self.points)

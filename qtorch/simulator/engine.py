@@ -17,10 +17,9 @@ from qtorch.simulator.sweep import Sweep, sweep_outputs
 from qtorch.simulator.trace import UntraceableCircuit, trace
 
 #: Sweeping the grid's nodes and interpolating pays once there are this many rows for each node, and
-#: the rows beyond them hold this many amplitudes. Each variable doubles the work for a row.
+#: the rows beyond them hold this many amplitudes.
 ROWS_PER_NODE = 1.2
 INTERPOLATION_OVERHEAD = 2**14
-MAX_GRID_VARIABLES = 3
 
 
 class Engine(NamedTuple):
@@ -47,12 +46,9 @@ def engine_for(circuit: FourierCircuit, dtype: torch.dtype, device: torch.device
 def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise | None) -> Tensor:
     """`(rows, copies, outputs)` for `(rows, copies, inputs)` and `(copies, weights)`."""
     tables, signs, grid = engine
-    if isinstance(tables, Sweep) and not noise and not is_transformed():
-        rows, copies, _ = inputs.shape
-        saved_amplitudes = (rows - ROWS_PER_NODE * grid.size) * copies * tables.states
-        if saved_amplitudes > INTERPOLATION_OVERHEAD and grid.variables <= MAX_GRID_VARIABLES:
-            nodes = _nodes(grid, inputs.device).expand(-1, copies, -1)
-            return grid.evaluate(simulate(engine, nodes, weights, None), inputs)
+    if not noise and _interpolation_pays(engine, inputs):
+        nodes = _nodes(grid, inputs.device).expand(-1, inputs.shape[1], -1)
+        return grid.evaluate(simulate(engine, nodes, weights, None), inputs)
     inputs = inputs.double()
     if isinstance(tables, Sweep):
         by_input = inputs.transpose(0, 2).contiguous()
@@ -63,6 +59,19 @@ def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise |
             result = torch.bmm(signs.expand(weights.shape[0], -1, -1), result)
         result = result.permute(2, 0, 1)
     return _sampled(result, signs, noise) if noise else result
+
+
+def _interpolation_pays(engine: Engine, inputs: Tensor) -> bool:
+    tables, signs, grid = engine
+    if not isinstance(tables, Sweep) or is_transformed():
+        return False
+    rows, copies, _ = inputs.shape
+    if rows <= grid.size:
+        return False
+    saved_amplitudes = (rows - ROWS_PER_NODE * grid.size) * copies * tables.states
+    # With several variables, interpolating a row can take far more memory than its state.
+    compact = grid.partial_sums * signs.shape[0] <= 2 * tables.states
+    return compact and saved_amplitudes > INTERPOLATION_OVERHEAD
 
 
 @constant

@@ -20,7 +20,7 @@ from qtorch.simulator.walsh import Walsh, Workspace, transform
 #: Past this, the backward pass undoes stages rather than keep their states. Memory then does not
 #: grow with depth, and undoing a stage is quicker than fetching fresh pages for it.
 MAX_KEPT_BYTES = 30 * 2**20
-#: Rows are then swept in batches of about this many amplitudes, so that memory is reused.
+#: A CPU then sweeps rows in batches of about this many amplitudes, so that memory is reused.
 BATCH_AMPLITUDES = 2**18
 #: Each batch repeats the first block and the diagonals, so wide circuits take more rows than that.
 MIN_BATCH_ROWS = 32
@@ -71,7 +71,9 @@ def sweep_outputs(sweep: Sweep, signs: Tensor | None, inputs: Tensor, weights: T
     kept_bytes = (stages + 3) * rows * per_row * 2 * weights.element_size()
     keep = kept_bytes <= MAX_KEPT_BYTES and (is_traced(weights) or is_traced(inputs))
     run = partial(apply_differentiated, partial(_swept, sweep, signs, keep), weights)
-    batch = min(max(BATCH_AMPLITUDES // per_row, MIN_BATCH_ROWS), MAX_BATCH_AMPLITUDES // per_row)
+    batch = MAX_BATCH_AMPLITUDES // per_row
+    if inputs.is_cpu:
+        batch = min(batch, max(BATCH_AMPLITUDES // per_row, MIN_BATCH_ROWS))
     if keep or rows <= batch:
         return run(inputs)
     return torch.cat([run(part) for part in inputs.tensor_split(-(-rows // max(batch, 1)), 2)], 2)

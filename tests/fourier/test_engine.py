@@ -70,7 +70,7 @@ def test_routes_that_save_memory(monkeypatch, limit, options):
         (1, {"encoding": [3, -1, 2, 2, 40]}),
         (2, {"repeats": 3}),
         (4, {"repeats": 3, "groups": 2, "encoding": "linear"}),
-        (3, {"repeats": 2}),
+        (3, {"repeats": 3, "encoding": "linear"}),
     ],
 )
 def test_many_rows_are_interpolated_exactly(monkeypatch, features, options):
@@ -78,6 +78,20 @@ def test_many_rows_are_interpolated_exactly(monkeypatch, features, options):
     monkeypatch.setattr(TrigonometricGrid, "evaluate", lambda *given: evaluate(*given))
     assert_agrees_with_default_qubit(FourierQNN(features, 2, **options).double(), rows=1200)
     assert evaluate.called
+
+
+@pytest.mark.parametrize("frozen", ["weights", "inputs"])
+@pytest.mark.parametrize("kept_bytes", [1, 2**30])
+def test_gradients_for_one_argument_alone(monkeypatch, frozen, kept_bytes):
+    monkeypatch.setattr("qtorch.simulator.sweep.MAX_KEPT_BYTES", kept_bytes)
+    layer = FourierQNN(5, 2, layout="sequential").double().requires_grad_(frozen != "weights")
+    x = torch.randn(3, 5, dtype=torch.float64, requires_grad=frozen != "inputs")
+    wanted = x if frozen == "weights" else layer.weight
+    found, expected = (
+        torch.autograd.grad(y.square().sum(), wanted)
+        for y in (layer(x), layer.torch_layer("default.qubit")(x))
+    )
+    assert_close(found, expected, atol=1e-10, rtol=0)
 
 
 def test_a_circuit_too_deep_for_dense_tables():
