@@ -19,6 +19,7 @@ from qtorch.circuits.base import Circuit
 from qtorch.layers.base import QuantumLayer
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.messages import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -137,7 +138,7 @@ def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Circuit,
     named = [shortened(name, 18) for name in names("feature_names", feature_names, count, "x")]
     title = type(owner).__name__
     if isinstance(owner, FourierQNN):
-        qubits = f"{owner.num_qubits} qubit{'s' * (owner.num_qubits > 1)}"
+        qubits = counted(owner.num_qubits, "qubit")
         title += f", {owner.layout}: {qubits}" + f", the first of {owner.groups} groups" * (
             owner.groups > 1
         )

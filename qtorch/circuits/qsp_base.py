@@ -12,6 +12,7 @@ from torch import Tensor
 from qtorch.circuits.base import Circuit
 from qtorch.circuits.gates import Rotation, Step, Steps, when_set
 from qtorch.maths.qsp import eq2_phases
+from qtorch.messages import counted
 
 #: Past these, a simulation takes gigabytes or minutes a row, and a device returns only noise.
 MAX_QUBITS = 24
@@ -43,9 +44,6 @@ class Resources:
         return Resources(sum(r.circuits for r in every), *map(max, largest))
 
     def __str__(self) -> str:
-        def counted(number: int, noun: str) -> str:
-            return f"{number:,} {noun}{'s' * (number != 1)}"
-
         return (
             f"{counted(self.circuits, 'circuit')} of {counted(self.qubits, 'qubit')}, "
             f"{counted(self.gates, 'gate')} ({counted(self.cnots, 'CNOT')}) and "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from qtorch.backends.ionq.device import DeviceSpec
 from qtorch.backends.ionq.program import Task
+from qtorch.messages import counted
 
 # Sums are rounded to a millionth of a dollar, so that $8.30 three times fits a cap of $24.90.
 _DECIMALS = 6
@@ -64,7 +65,7 @@ class Cost:
 
     def __str__(self) -> str:
         counts = {"task": self.tasks, "circuit": self.circuits, "shot": self.shots}
-        listed = ", ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items())
+        listed = ", ".join(counted(n, noun) for noun, n in counts.items())
         return f"${self.dollars:,.2f} ({listed})"
 
 

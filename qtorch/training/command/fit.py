@@ -10,6 +10,7 @@ import qtorch
 from qtorch.backends.base import Backend
 from qtorch.backends.ionq.cost import BudgetExceeded
 from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.messages import counted
 from qtorch.training.command.budget import Budget
 from qtorch.training.command.evaluate import MakeTrainer
 from qtorch.training.command.options import Request
@@ -21,7 +22,6 @@ from qtorch.training.data import TableData
 from qtorch.training.keeper import Diverged, RunKeeper
 from qtorch.training.module import TableModule
 from qtorch.training.run_folder import RunFolder
-from qtorch.training.tables.names import counted
 
 _MACHINE = ("default_root_dir", "accelerator", "devices", "num_nodes", "strategy")
 

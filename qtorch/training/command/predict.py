@@ -8,6 +8,7 @@ from torch import Tensor
 import qtorch
 from qtorch.backends.base import Backend
 from qtorch.backends.ionq.planned import PlannedBackend
+from qtorch.messages import counted
 from qtorch.training.command.options import Request
 from qtorch.training.command.spending import announce, billed, make_backend, say
 from qtorch.training.command.stored import open_model, table_options
@@ -37,7 +38,7 @@ def predict(request: Request, run: Runner = lambda model, backend, x: model.outp
     for note in rows.notes:
         say(f"Note: {note}")
     if isinstance(backend, PlannedBackend):
-        announce(request, qtorch.estimate_cost(model.network, x, backend), f"{len(x):,} rows")
+        announce(request, qtorch.estimate_cost(model.network, x, backend), counted(len(x), "row"))
     if request.estimate_only or output is None:
         return
     torch.manual_seed(request.seed_everything or 0)

@@ -5,13 +5,13 @@ import shlex
 from torch import Tensor
 
 from qtorch.layers.switching import quantum_layers
+from qtorch.messages import counted
 from qtorch.training.baselines import linear_outputs, trivial_outputs
 from qtorch.training.command.picture import draw_run
 from qtorch.training.command.spending import say
 from qtorch.training.command.start import Start
 from qtorch.training.metrics import Scores, model_scores
 from qtorch.training.run_folder import RunFolder
-from qtorch.training.tables.names import counted
 
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "log_loss": "log loss"}
 

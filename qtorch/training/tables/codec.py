@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .encoders import CategoryEncoder, Encoder, Feature, NumberEncoder
 from .layout import Expected
 from .matching import find_columns
-from .names import counted, listing
+from .names import listing
 from .options import DEFAULT_OPTIONS, TableOptions
 from .reading import Source, read_table
 from .surprises import describe_surprises

@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .cells import as_text, is_numeric, matches
 from .layout import ONE_COLUMN, Expected, Layout, Record, find_layout, records
-from .names import counted, listing, unique_names
+from .names import listing, unique_names
 from .numbers import decimal_mark
 from .options import TableOptions
 from .table import Table

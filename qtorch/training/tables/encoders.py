@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from qtorch.messages import counted
+
 from .cells import Categories, as_text, category_keys, spread
 from .kinds import MAX_CATEGORIES, Column
-from .names import counted, listing, quote
+from .names import listing, quote
 from .numbers import parse_numbers
 from .table import Table
 

@@ -1,8 +1,9 @@
 """Finding a model's columns in a table other than the one that it was trained on."""
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
-from .names import counted, listing, match_names, near_names
+from .names import listing, match_names, near_names
 from .table import Table
 
 

@@ -39,11 +39,6 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(map(quote, items[:most])) + rest
 
 
-def counted(number: int, noun: str) -> str:
-    """`1 row` or `1,200 rows`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def unique_names(cells: Sequence[str]) -> list[str]:
     """Name blank and repeated header cells as pandas does, so that its frames match files."""
     names: dict[str, None] = {}

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
-
-from .names import counted
 
 _MIN_TRAINING_ROWS = 4
 _MIN_GROUPS = 50

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from qtorch.messages import counted
+
 from .encoders import MISSING, Encoder, NumberEncoder
-from .names import counted, listing, quote
+from .names import listing, quote
 
 _MOST_COLUMNS = 5
 

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .cells import as_text, is_numeric, matches, sample
 from .dates import parse_dates
-from .names import counted, quote
+from .names import quote
 from .numbers import decimal_mark, parse_numbers, stray_marks, without_unit
 from .options import TableOptions
 
