@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 Selection = str | int | Sequence[str | int] | None
