@@ -38,9 +38,10 @@ def engine_for(circuit: FourierCircuit, dtype: torch.dtype, device: torch.device
     except UntraceableCircuit:
         return None
     signs = torch.from_numpy(parity_signs(np.array(plan.measured), 2**plan.num_wires))
-    if dense := Dense.of(plan, dtype, device):
-        return Engine(dense, signs.repeat(1, 2).to(device, dtype), circuit.interpolation())
-    return Engine(Sweep.of(plan, dtype, device), signs.to(device, dtype), circuit.interpolation())
+    tables = Dense.of(plan, dtype, device) or Sweep.of(plan, dtype, device)
+    if isinstance(tables, Dense):
+        signs = signs.repeat(1, 2)  # It squares real and imaginary parts apart.
+    return Engine(tables, signs.to(device, dtype), circuit.interpolation())
 
 
 def simulate(engine: Engine, inputs: Tensor, weights: Tensor, noise: ShotNoise | None) -> Tensor:
@@ -66,7 +67,7 @@ def _interpolation_pays(engine: Engine, inputs: Tensor) -> bool:
     if not isinstance(tables, Sweep) or is_transformed():
         return False
     rows, copies, _ = inputs.shape
-    if rows <= grid.size:
+    if rows <= grid.size:  # Compared as integers: a grid's size can be too large for a float.
         return False
     saved_amplitudes = (rows - ROWS_PER_NODE * grid.size) * copies * tables.states
     # With several variables, interpolating a row can take far more memory than its state.
