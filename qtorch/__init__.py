@@ -6,4 +6,8 @@ package costs nothing and qtorch --help answers at once.
 
 import lazy_loader
 
+from qtorch import moved
+
+moved.register()
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,14 +2,14 @@ from . import analysis as analysis
 from . import backends as backends
 from . import optim as optim
 from . import training as training
-from .circuits.base import Circuit as Circuit
-from .layers.base import QuantumLayer as QuantumLayer
+from .circuits.circuit import Circuit as Circuit
 from .layers.estimate import estimate_cost as estimate_cost
 from .layers.fourier import FourierQNN as FourierQNN
 from .layers.qsp_activation import QSPActivation as QSPActivation
 from .layers.qsp_kan import QSPKAN as QSPKAN
 from .layers.qsp_kan import CoherentQSPKAN as CoherentQSPKAN
 from .layers.qsp_kan_layer import QSPKANLayer as QSPKANLayer
+from .layers.quantum_layer import QuantumLayer as QuantumLayer
 from .layers.switching import set_backend as set_backend
 from .layers.switching import use_backend as use_backend
 from .layers.torch_layer import TorchLayer as TorchLayer

@@ -23,6 +23,8 @@ _MODULE_CALL = nn.Module.__call__.__code__
 
 # Nothing public says whether `vmap` or `grad` is running.
 is_functional: Callable[[], bool] = torch._C._are_functorch_transforms_active
+# Torch 2.6 cannot tell.
+is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def is_transformed() -> bool:

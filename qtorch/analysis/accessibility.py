@@ -12,25 +12,18 @@ from matplotlib.axes import Axes
 from torch import Tensor
 
 from qtorch.analysis.drawing import axes
-from qtorch.analysis.harmonics import (
-    MAX_COEFFICIENTS,
-    Harmonics,
-    check_size,
-    gradients,
-    random_weights,
-)
-from qtorch.analysis.layer_circuit import stateful_layer
+from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.layer_series import GroupSeries, reached_frequencies
 from qtorch.analysis.models import check_index, fourier_layer
-from qtorch.analysis.output_rank import output_rank
+from qtorch.analysis.rank import DRAWS, SPARE, rank_at
+from qtorch.analysis.sizes import MAX_COEFFICIENTS, check_size
 from qtorch.checks import check_count
 from qtorch.circuits.ansatz import Ansatz
 from qtorch.circuits.fourier import FourierCircuit
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.switching import warn_of_unused_noise
+from qtorch.layers.torch_layer import TorchLayer
 from qtorch.maths.encodings import wavenumbers
-
-#: Rounding leaves singular values near 1e-15 where the exact ones are 0.
-RANK_TOLERANCE = 1e-12
-_DRAWS = 3
 
 
 def coefficient_phases(
@@ -65,12 +58,13 @@ def _phases(layer: FourierQNN, samples: int, output: int, seed: int) -> tuple[li
     samples = check_count("samples", samples)
     output = check_index("output", output, layer.quantum_circuit.outputs)
     what = f"Sampling {samples:,} circuits"
-    harmonics = Harmonics(layer, [0], samples, what)
-    circuit, axis = harmonics.circuit, harmonics.frequencies
+    group, frequencies = _first_group(layer, samples, what)
+    circuit, axis = group.circuit, torch.from_numpy(frequencies)
     size = max(circuit.num_weights, len(axis) ** circuit.features) * samples
     check_size(what, size, 4 * MAX_COEFFICIENTS, "numbers", "Use fewer samples.")
-    values = harmonics.values(random_weights(circuit, samples, np.random.default_rng(seed)))
-    series = harmonics.coefficients(values[..., output]).flatten(0, -2)
+    weights = np.random.default_rng(seed).uniform(0, math.tau, (samples, circuit.num_weights))
+    values = group.values(torch.from_numpy(weights))
+    series = group.coefficients(values[..., output], frequencies).flatten(0, -2)
     # With trained scales the axis also holds frequencies that only other features reach.
     kept = (series.abs().amax(1) > 0) | (layer.scales is None)
     kept[: len(series) // 2 + 1] = False
@@ -176,12 +170,12 @@ def jacobian_rank(layer: Any, *, x: Any = None, current: bool = False, seed: int
     """
     layer = stateful_layer(layer)
     if not isinstance(layer, FourierQNN):
-        return output_rank(layer, x, current, seed)
-    harmonics = Harmonics(layer, [0], 1, "This Jacobian")
-    if current:
-        weights = layer.weight[0].detach().cpu().double().flatten()
-        return _rank(harmonics, harmonics.circuit, weights)
-    return _generic_rank(harmonics, harmonics.circuit, num_directions(layer), seed)
+        return _output_rank(layer, x, current, seed)
+    group, frequencies = _first_group(layer, 1, "This Jacobian")
+    weights = layer.weight[0].detach().cpu().double().flatten() if current else None
+    return _coefficient_rank(
+        group, frequencies, group.circuit, num_directions(layer), seed, weights
+    )
 
 
 def least_depth(layer: Any, *, max_depth: int = 64, seed: int = 0) -> int:
@@ -202,17 +196,17 @@ def least_depth(layer: Any, *, max_depth: int = 64, seed: int = 0) -> int:
         1
     """
     layer, max_depth = fourier_layer(layer), check_count("max_depth", max_depth)
-    harmonics, wanted = Harmonics(layer, [0], 1, "This Jacobian"), num_directions(layer)
-    ansatz = harmonics.circuit.ansatz
+    (group, frequencies), wanted = _first_group(layer, 1, "This Jacobian"), num_directions(layer)
+    ansatz = group.circuit.ansatz
 
     @cache
     def circuit(depth: int) -> FourierCircuit:
         deeper = Ansatz.of(ansatz.template, depth, ansatz.num_wires, None)
-        return replace(harmonics.circuit, ansatz=deeper)
+        return replace(group.circuit, ansatz=deeper)
 
     @cache
     def rank(depth: int) -> int:
-        return _generic_rank(harmonics, circuit(depth), wanted, seed)
+        return _coefficient_rank(group, frequencies, circuit(depth), wanted, seed)
 
     if circuit(layer.depth).ansatz.shapes != ansatz.shapes:
         raise ValueError(
@@ -239,23 +233,48 @@ def least_depth(layer: Any, *, max_depth: int = 64, seed: int = 0) -> int:
     return next(d for d in candidates if rank(d) == wanted)
 
 
-def _generic_rank(harmonics: Harmonics, circuit: FourierCircuit, most: int, seed: int) -> int:
-    best = 0
-    for weights in random_weights(circuit, _DRAWS, np.random.default_rng(seed)):
-        best = max(best, _rank(harmonics, circuit, weights))
-        if best == most:
-            break
-    return best
+def _first_group(layer: FourierQNN, circuits: int, what: str) -> tuple[GroupSeries, np.ndarray]:
+    """A layer's first group, and the frequencies that it reaches."""
+    warn_of_unused_noise(layer, "This analysis describes")
+    return GroupSeries(layer, 0, circuits, what), reached_frequencies(layer, [0])
 
 
-def _rank(harmonics: Harmonics, circuit: FourierCircuit, weights: Tensor) -> int:
-    rows = max(harmonics.grid.size, len(harmonics.frequencies) ** circuit.features)
+@torch.inference_mode(False)
+def _output_rank(layer: TorchLayer, x: Any, current: bool, seed: int) -> int:
+    random = np.random.default_rng(seed)
+    with undisturbed():
+        count = len(LayerCircuit.of(layer, example_rows(layer, x, 1)).weights) + SPARE
+        circuit = LayerCircuit.of(layer, example_rows(layer, x, count, random))
+        size = count * len(circuit.call.inputs) << circuit.qubits
+        check_size("This Jacobian", size, 2**32, "simulated amplitudes", "Use a smaller circuit.")
+        sets = circuit.weights[None] if current else circuit.random_weights(DRAWS, random)
+        return max(rank_at(circuit, weights, random) for weights in sets)
+
+
+@torch.inference_mode(False)
+def _coefficient_rank(
+    group: GroupSeries,
+    frequencies: np.ndarray,
+    circuit: FourierCircuit,
+    most: int,
+    seed: int,
+    weights: Tensor | None = None,
+) -> int:
+    """For a circuit with the group's encoding, at these weights or else at random ones."""
+    rows = max(group.grid.size, len(frequencies) ** circuit.features)
     entries = rows * circuit.outputs * circuit.num_weights
     check_size("This Jacobian", entries, MAX_COEFFICIENTS, "entries")
     check_size("This Jacobian", entries << circuit.num_wires, 2**32, "simulated amplitudes")
-    nodes = harmonics.grid.nodes()
-    copies = weights.expand(len(nodes), -1)
-    slopes = torch.stack([gradients(circuit, nodes, copies, k) for k in range(circuit.outputs)], 1)
-    series = harmonics.coefficients(slopes).flatten(0, -2)
-    # c(-k) is the conjugate of c(k), so these sums hold every real and imaginary part.
-    return int(torch.linalg.matrix_rank(series.real + series.imag, atol=RANK_TOLERANCE, rtol=0.0))
+
+    def to_coefficients(slopes: Tensor) -> Tensor:
+        series = group.coefficients(slopes, frequencies).flatten(0, -2)
+        # c(-k) is the conjugate of c(k), so these sums hold every real and imaginary part.
+        return series.real + series.imag
+
+    sampled = LayerCircuit.bare(circuit, group.grid.angles(range(group.grid.size)))
+    best, random = 0, np.random.default_rng(seed)
+    for each in sampled.random_weights(DRAWS, random) if weights is None else [weights]:
+        best = max(best, rank_at(sampled, each, random, to_coefficients))
+        if best == most:
+            break
+    return best

@@ -3,7 +3,8 @@
 `qml.draw_mpl` cannot draw on given axes, wrap within one figure, or colour and name single gates.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,13 +19,15 @@ from qtorch.analysis.drawing import GREY, LITERAL, canvas, shortened
 from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, undisturbed
 from qtorch.analysis.models import checked_names, circuit_input_names, network_of
 from qtorch.checks import check_count
-from qtorch.circuits.base import Circuit
-from qtorch.circuits.tracing.recording import in_standard_order
-from qtorch.layers.base import QuantumLayer
+from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.call import Call
+from qtorch.frontend.circuits import stand_in_call
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.layers.quantum_layer import QuantumLayer
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.messages import counted
+from qtorch.tracing.pennylane.recording import in_standard_order
 
 _DATA, _TRAINED, _FIXED, _MEASURED = "#fdd9a8", "#c6dbef", "white", "0.88"
 #: Sizes in inches on a figure of our own, which are also the units of the axes.
@@ -44,10 +47,6 @@ class _Symbol(NamedTuple):
         return 0.14 + _LETTER * max(2, *map(len, self.text.splitlines()))
 
 
-#: A circuit's title, wires, gates and measurements.
-_Drawn = tuple[str, Sequence[Any], list[_Symbol], list[_Symbol]]
-
-
 class _QueueFull(Exception):
     pass
 
@@ -55,7 +54,7 @@ class _QueueFull(Exception):
 class _ShortQueue(qml.queuing.AnnotatedQueue):
     """Stops its circuit once it is over `limit`, since a coherent stack may have 100,000 gates."""
 
-    limit: int
+    limit: float = math.inf
 
     def append(self, obj: Any, **kwargs: Any) -> None:
         if len(self) > self.limit:
@@ -96,10 +95,12 @@ def plot_circuit(
     for k, owner in enumerate(owners):
         given = None if k else circuit_input_names(model, feature_names)
         if isinstance(owner, TorchLayer):
-            drawn = _of_qnode(owner, len(given) if x is None and given else x, given, expand, limit)
+            call, title, names = _describe_qnode(owner, x, given)
         else:
-            drawn = _of_circuit(*_describe(owner, given), expand, limit)
-        title, wires, symbols, measured = drawn
+            call, title, names = _describe(owner, given)
+        wires, symbols, measured = _symbols(call, names, expand, limit)
+        if not call.circuit:
+            title += f": {counted(len(wires), 'qubit')}"
         if len(wires) > _MAX_WIRES:
             raise ValueError(f"{title} is too wide to draw: the limit is {_MAX_WIRES} qubits.")
         columns = _columns(symbols[:limit], len(wires))
@@ -135,10 +136,12 @@ def _layers_with_circuits(module: nn.Module) -> list[QuantumLayer | TorchLayer]:
     return [owner for child in module.children() for owner in _layers_with_circuits(child)]
 
 
-def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Circuit, str, list[str]]:
-    """The circuit, its title and the names of its inputs."""
+def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Call, str, list[str]]:
+    """A call of the circuit on one row, its title and the names of its inputs."""
     bare = isinstance(owner, Circuit)
     circuit = owner if bare else owner.quantum_circuit
+    call = stand_in_call(circuit)
+    call = call._replace(inputs=torch.ones_like(call.inputs))
     count = circuit.num_inputs if bare else owner.in_features
     names = [shortened(n, 18) for n in checked_names("feature_names", feature_names, count, "x")]
     title = "QSPKAN" if isinstance(owner, QSPKAN) else type(owner).__name__
@@ -148,11 +151,11 @@ def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Circuit,
         if circuit.prescaled:
             features = range(circuit.features)
             names = [_times(t.scale, names[f]) for f in features for t in owner.terms(f)]
-        return circuit, title, names
+        return call, title, names
     if not bare:
         form = "coherent" if isinstance(owner, QSPKAN) else getattr(owner, "circuit", "separate")
         title += f", {form}: {str(owner.resources()).partition(' and ')[0]}"
-    return circuit, title, [f"θ({n})" for n in names] if count == circuit.num_inputs else ["θ"]
+    return call, title, [f"θ({n})" for n in names] if count == circuit.num_inputs else ["θ"]
 
 
 def _times(factor: float, name: str) -> str:
@@ -162,43 +165,43 @@ def _times(factor: float, name: str) -> str:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _of_circuit(
-    circuit: Circuit, title: str, inputs: list[str], expand: bool, limit: int
-) -> _Drawn:
-    sizes = circuit.num_inputs, circuit.num_weights
-    arguments = [torch.ones(n, dtype=torch.float64, device="cpu").requires_grad_() for n in sizes]
-    with suppress(_QueueFull), _ShortQueue() as queue:
-        queue.limit = limit
-        circuit.apply(*arguments)
-    gates = _expanded(queue.queue) if expand else queue.queue
-    wires = range(circuit.num_wires)
-    symbols = [_symbol(gate, wires, arguments[0], inputs) for gate in gates[: limit + 1]]
-    measured = sorted({wire for each in circuit.observables() for wire in each.wires})
-    return title, wires, symbols, [_Symbol((wire,), "⟨Z⟩", _MEASURED) for wire in measured]
-
-
-@torch.inference_mode(False)
-@torch.enable_grad()
-def _of_qnode(
-    layer: TorchLayer, x: Any, names: Sequence[str] | None, expand: bool, limit: int
-) -> _Drawn:
-    # Ones, unlike zeros, can be amplitudes, and leave no product of inputs without a slope.
-    rows = example_rows(layer, x, 1) + isinstance(x, int)
-    inputs = [shortened(n, 18) for n in checked_names("feature_names", names, rows.shape[1], "x")]
-    with undisturbed():
-        circuit, row = LayerCircuit(layer, rows), rows[0].clone().requires_grad_()
-        tape = circuit.recorded(row.clone(), *map(Tensor.requires_grad_, circuit.call.weights))
-        gates = _expanded(tape.operations) if expand else tape.operations
-    wires = list(layer.qnode.device.wires or in_standard_order(tape))
-    symbols = [
-        _symbol(gate, wires, row, inputs, circuit.call.weights) for gate in gates[: limit + 1]
-    ]
-    measured = [
+def _symbols(
+    call: Call, inputs: list[str], expand: bool, limit: int
+) -> tuple[list[Hashable], list[_Symbol], list[_Symbol]]:
+    """The wires, the gates and the measurements of a call on one row."""
+    row, *weights = (each.clone().requires_grad_() for each in (call.inputs, *call.weights))
+    with undisturbed(), suppress(_QueueFull), _ShortQueue() as queue:
+        if call.circuit:  # A QNode is queued whole, as its wires may only be known from its gates.
+            queue.limit = limit
+            call.circuit.apply(row, *weights)
+        else:
+            call.queue(row.clone(), weights)
+    tape = qml.tape.QuantumScript.from_queue(queue)
+    gates = _expanded(tape.operations) if expand else tape.operations
+    wires = list(call.qnode.device.wires or in_standard_order(tape))
+    named = () if call.circuit else weights
+    symbols = [_symbol(gate, wires, row, inputs, named) for gate in gates[: limit + 1]]
+    if call.circuit:  # Its observables are all read from one measurement of Z on their wires.
+        measured = sorted({wire for each in call.circuit.observables() for wire in each.wires})
+        return wires, symbols, [_Symbol((wire,), "⟨Z⟩", _MEASURED) for wire in measured]
+    measurements = [
         _Symbol(tuple(map(wires.index, each.wires or wires)), _measurement(each), _MEASURED)
         for each in tape.measurements[:limit]
     ]
-    name = shortened(getattr(layer.qnode.func, "__name__", "circuit"), 40)
-    return f"TorchLayer, {name}: {counted(len(wires), 'qubit')}", wires, symbols, measured
+    return wires, symbols, measurements
+
+
+def _describe_qnode(
+    layer: TorchLayer, x: Any, feature_names: Sequence[str] | None
+) -> tuple[Call, str, list[str]]:
+    """As `_describe`, but the title lacks the number of qubits."""
+    x = len(feature_names) if x is None and feature_names else x
+    rows = example_rows(layer, x, 1)
+    # Ones, unlike zeros, can be amplitudes, and leave no product of inputs without a slope.
+    rows = torch.ones_like(rows) if isinstance(x, int) else rows
+    names = checked_names("feature_names", feature_names, rows.shape[1], "x")
+    call = LayerCircuit.of(layer, rows).call._replace(inputs=rows[0])
+    return call, f"TorchLayer, {shortened(call.name, 40)}", [shortened(n, 18) for n in names]
 
 
 def _measurement(measurement: Any) -> str:

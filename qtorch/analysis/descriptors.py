@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.analysis.harmonics import MAX_AMPLITUDES, check_size
 from qtorch.analysis.layer_circuit import (
     LayerCircuit,
     check_finite,
@@ -15,6 +14,7 @@ from qtorch.analysis.layer_circuit import (
     stateful_layer,
     undisturbed,
 )
+from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 
 _AMPLITUDES_AT_ONCE = 2**20
@@ -95,7 +95,7 @@ def entangling_capability(
 def _random_states(model: Any, x: Any, count: int, seed: int) -> Iterator[Tensor]:
     """`count` states, in blocks of even length."""
     layer = stateful_layer(model)
-    circuit = LayerCircuit(layer, example_rows(layer, x, 1))
+    circuit = LayerCircuit.of(layer, example_rows(layer, x, 1))
     own, inputs = circuit.own_state(), circuit.call.inputs
     if own.dim() > 1:
         raise ValueError(

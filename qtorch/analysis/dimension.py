@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.analysis.harmonics import MAX_AMPLITUDES, check_size
 from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 from qtorch.layers.fourier import FourierQNN
 
@@ -67,7 +67,7 @@ def effective_dimension(
         )
     random = np.random.default_rng(seed)
     with undisturbed():
-        circuit = LayerCircuit(layer, example_rows(layer, x, 100, random))
+        circuit = LayerCircuit.of(layer, example_rows(layer, x, 100, random))
         rows, count = len(circuit.call.inputs), len(circuit.weights)
         n = check_count("n", rows if n is None else n, minimum=2)
         kappa = gamma * n / (math.tau * math.log(n))

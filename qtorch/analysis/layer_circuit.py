@@ -7,23 +7,26 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pennylane as qml
 import torch
 from torch import Tensor
 
 from qtorch.analysis.models import network_of
 from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_count
-from qtorch.circuits.tracing.cache import Remembered
-from qtorch.circuits.tracing.recording import record
-from qtorch.circuits.tracing.traced import Leaf, TracedCircuit
+from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.call import Call
+from qtorch.frontend.circuits import FRONT_END, circuit_call
+from qtorch.frontend.front_end import FrontEnd
+from qtorch.ir.passes import with_all_leaves_per_row
+from qtorch.ir.traced_circuit import Job
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer
-from qtorch.layers.qnode.attempt import stand_in_trace
-from qtorch.layers.qnode.call import Call
-from qtorch.layers.qnode.routing import UserCircuit
+from qtorch.layers.states import StateCalls
 from qtorch.layers.torch_layer import pennylane_layers
-from qtorch.simulator.engine import simulate
+from qtorch.tracing.cache import Trace
+from qtorch.tracing.pennylane.recording import record
+
+_with_weights_by_row = functools.lru_cache(maxsize=32)(with_all_leaves_per_row)
 
 
 def stateful_layer(model: Any) -> StatefulLayer:
@@ -114,29 +117,40 @@ class LayerCircuit:
         weights: Its own, as one vector.
     """
 
-    def __init__(self, layer: StatefulLayer, rows: Tensor) -> None:
-        self._states, (call, *_) = layer.state_calls(rows)
+    def __init__(self, states: StateCalls) -> None:
+        self._states, self.simulator, call = states, states.simulator, states.calls[0]
         own = [each.detach().double().clone() for each in call.weights]
-        self.call = call._replace(inputs=call.inputs.detach().double(), weights=own)
-        self.weights = torch.cat([rows.new_empty(0), *(each.flatten() for each in own)])
-        self._outputs, self.simulator = UserCircuit(), call.backend.for_states() or Simulator()
+        inputs = call.inputs.detach().double()
+        self.call = call._replace(
+            inputs=inputs, weights=own, dtype=torch.float64, wants_state=False
+        )
+        self.weights = torch.cat([inputs.new_empty(0), *(each.flatten() for each in own)])
+        # A front end of its own, so that the layer still tells how its own latest call ran.
+        self._front_end = FRONT_END if call.circuit else FrontEnd()
+
+    @classmethod
+    def of(cls, layer: StatefulLayer, rows: Tensor) -> "LayerCircuit":
+        """A layer's circuit on these rows."""
+        return cls(layer.state_calls(rows))
+
+    @classmethod
+    def bare(cls, circuit: Circuit, inputs: Tensor) -> "LayerCircuit":
+        """A `Circuit` on these inputs, without noise, and with weights of one."""
+        call = circuit_call(circuit, inputs, inputs.new_ones(1, circuit.num_weights))
+        return cls(StateCalls(FRONT_END, Simulator(), [call]))
 
     @functools.cached_property
     def qubits(self) -> int:
         """How many wires its device has or, if that does not say, it uses."""
-        return len(self.call.qnode.device.wires or self.recorded().wires)
-
-    def recorded(self, *arguments: Tensor) -> qml.tape.QuantumScript:
-        """What the function queues for one row and the weights: by default, the layer's own."""
-        qnode, _, names, inputs, weights, _ = self.call
-        named = dict(zip(names, arguments or (inputs[0].clone(), *weights), strict=True))
-        return record(lambda: qnode.func(**named)).tape
+        if wires := self.call.qnode.device.wires:
+            return len(wires)
+        row = self.call.inputs[0].clone()
+        return len(record(lambda: self.call.queue(row, self.call.weights)).tape.wires)
 
     @functools.cached_property
-    def trace(self) -> Remembered | None:
+    def trace(self) -> Trace | None:
         """The trace of its outputs, if it has one."""
-        call = self.call._replace(backend=self.simulator)
-        return None if self.simulator.obstacle(call.qnode) else stand_in_trace(call)
+        return self._front_end.trace_for_any_batch(self.call, self.simulator)
 
     def random_weights(
         self, count: int, random: np.random.Generator, low: float = 0, high: float = math.tau
@@ -151,16 +165,20 @@ class LayerCircuit:
 
     def states(self, inputs: Tensor, weights: Tensor) -> Tensor:
         """`(rows, 2^n)` likewise, for a circuit whose states are pure."""
-        parts = self._each(self._states.pure_trace(self.call), self._state, inputs, weights)
+        trace = self._states.pure_trace(self.call._replace(wants_state=True))
+        parts = self._each(
+            trace, lambda call: torch.view_as_real(self._state(call)), inputs, weights
+        )
         return torch.view_as_complex(parts.unflatten(1, (-1, 2)))
 
     def own_state(self) -> Tensor:
         """The state of the first row."""
-        return self._states.state(self.call._replace(inputs=self.call.inputs[:1]))[0]
+        return self._state(self.call._replace(inputs=self.call.inputs[:1]))[0]
 
     def _each(
-        self, trace: Remembered | None, run: Callable[[Call], Tensor], x: Tensor, weights: Tensor
+        self, trace: Trace | None, run: Callable[[Call], Tensor], x: Tensor, weights: Tensor
     ) -> Tensor:
+        """All rows as one job if there is a trace, and otherwise by a `run` for each."""
         own, rows = self.call.weights, len(x)
         parts = weights.split([each.numel() for each in own], 1) if own else ()
         if trace is None:
@@ -170,21 +188,15 @@ class LayerCircuit:
             by_row = zip(x.split(1), *shaped, strict=True)
             calls = (self.call._replace(inputs=row, weights=rest) for row, *rest in by_row)
             return torch.stack([run(call).flatten() for call in calls])
-        outer = (each.detach().to(x.device).flatten().expand(rows, -1) for each in trace.outer)
-        pool, circuit = (
-            [*parts, *outer],
-            _with_weights_by_row(self.simulator.with_noise(trace.circuit)),
+        captured = (
+            each.detach().to(x.device).flatten().expand(rows, -1) for each in trace.captured
         )
-        leaves = [x, *(pool[pick] for pick in trace.picks)]
-        return simulate(circuit.serial, leaves, rows, 1, (rows, circuit.outputs), torch.float64)
+        others, circuit = [*parts, *captured], _with_weights_by_row(trace.circuit)
+        job = Job(circuit, rows, 1, (rows, circuit.outputs), torch.float64)
+        return self.simulator.prepare(job)([x, *(others[source] for source in trace.sources)])
 
     def _output(self, call: Call) -> Tensor:
-        return self._outputs(call._replace(backend=self.simulator))
+        return self._front_end.run(call, self.simulator)
 
     def _state(self, call: Call) -> Tensor:
-        return torch.view_as_real(self._states.state(call))
-
-
-@functools.lru_cache(maxsize=32)
-def _with_weights_by_row(circuit: TracedCircuit) -> TracedCircuit:
-    return circuit.changed(leaves=tuple(Leaf(True, leaf.size) for leaf in circuit.leaves))
+        return self._states.state(call._replace(wants_state=True))

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.analysis.drawing import as_array
-from qtorch.layers.base import BackendModule
 from qtorch.layers.fourier import FourierQNN
-from qtorch.layers.qsp_base import QSPLayer
 from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.layers.quantum_layer import BackendModule
+from qtorch.layers.signal_layer import QSPLayer
 from qtorch.layers.switching import noise_models, simulating, use_backend
 
 MAX_ROWS = 2048

@@ -8,7 +8,6 @@ import torch
 from matplotlib.axes import Axes
 
 from qtorch.analysis.drawing import axes, label, legend, whole_ticks
-from qtorch.analysis.harmonics import MAX_AMPLITUDES, check_size
 from qtorch.analysis.layer_circuit import (
     LayerCircuit,
     check_finite,
@@ -16,6 +15,7 @@ from qtorch.analysis.layer_circuit import (
     stateful_layer,
     undisturbed,
 )
+from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 from qtorch.layers.metric import StatefulLayer
 
@@ -47,13 +47,13 @@ def _variance(layer: StatefulLayer, samples: int, x: Any, seed: int) -> tuple[in
     """The circuit's qubits, and the variance."""
     samples, random = check_count("samples", samples, minimum=2), np.random.default_rng(seed)
     with undisturbed():
-        circuit = LayerCircuit(layer, example_rows(layer, x, 1))
+        circuit = LayerCircuit.of(layer, example_rows(layer, x, 1))
         size = samples * max(1 << circuit.qubits, len(circuit.weights))
         cure = "Use fewer samples or qubits."
         check_size(f"Sampling {samples:,} gradients", size, MAX_AMPLITUDES >> 4, "numbers", cure)
         rows = example_rows(layer, x, samples, random)
         rows = rows if len(rows) == samples else rows[random.integers(len(rows), size=samples)]
-        inputs = LayerCircuit(layer, rows).call.inputs
+        inputs = LayerCircuit.of(layer, rows).call.inputs
         weights = circuit.random_weights(samples, random).requires_grad_()
         [slopes] = torch.autograd.grad(circuit.outputs(inputs, weights)[:, 0].sum(), weights)
     return circuit.qubits, float(check_finite(slopes).var(0).mean())

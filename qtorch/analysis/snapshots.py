@@ -13,7 +13,7 @@ from torch import Tensor
 from qtorch.analysis.drawing import as_array
 from qtorch.analysis.models import ModelAndRows, exact_evaluation
 from qtorch.layers.qsp_activation import QSPActivation
-from qtorch.layers.qsp_base import QSPLayer
+from qtorch.layers.signal_layer import QSPLayer
 from qtorch.layers.switching import use_backend, warn_of_unused_noise
 from qtorch.maths import kan, qsp
 

@@ -9,12 +9,13 @@ import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from qtorch.analysis.circuit_series import circuit_series
 from qtorch.analysis.drawing import axes, label, name_ticks, whole_ticks
-from qtorch.analysis.harmonics import MAX_COEFFICIENTS, SMALLER, Harmonics, check_size
 from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.layer_series import GroupSeries, reached_frequencies, traced_series
 from qtorch.analysis.models import check_index, checked_names, circuit_input_names, fourier_layer
+from qtorch.analysis.sizes import MAX_COEFFICIENTS, SMALLER, check_size
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.switching import warn_of_unused_noise
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.maths.encodings import wavenumbers
 
@@ -98,7 +99,7 @@ def spectrum(layer: Any, *, x: Any = None, group: int | None = None) -> Spectrum
 
 def _circuit_spectrum(layer: TorchLayer, x: Any) -> Spectrum:
     with undisturbed():
-        frequencies, series = circuit_series(LayerCircuit(layer, example_rows(layer, x, 1)))
+        frequencies, series = traced_series(LayerCircuit.of(layer, example_rows(layer, x, 1)))
     *axes, outputs = series.shape
     return Spectrum(
         frequencies, series.squeeze(-1), (range(len(axes)),) * outputs, (*range(outputs),)
@@ -108,25 +109,28 @@ def _circuit_spectrum(layer: TorchLayer, x: Any) -> Spectrum:
 def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     circuit = layer.quantum_circuit
     width, measured = circuit.features, circuit.outputs
-    harmonics = Harmonics(layer, groups, len(groups), "This spectrum")
-    frequencies = harmonics.frequencies
-    count = len(frequencies) if circuit.prescaled else circuit.interpolation().points
+    warn_of_unused_noise(layer, "This analysis describes")
+    series = [GroupSeries(layer, group, len(groups), "This spectrum") for group in groups]
+    frequencies = reached_frequencies(layer, groups)
+    highest = round(frequencies[-1])
+    count = len(frequencies) if circuit.prescaled else 2 * highest + 1
     cure = "Choose one circuit with group=." if len(groups) > 1 else SMALLER
     size = count**width * measured * len(groups)
     check_size("This spectrum", size, MAX_COEFFICIENTS, "coefficients", cure)
-
-    values = harmonics.values(layer.weight.detach().flatten(1).cpu().double()[list(groups)])
-    averaged = max(layer.groups // layer.out_features, 1)
-    parts = [harmonics.coefficients(part, k) for k, part in enumerate(values.unbind(1))]
-    coefficients = torch.cat(parts, -1) / averaged
     if not circuit.prescaled:
         # Whole scales may leave gaps between -K and K, where the coefficients are zero.
-        filled = coefficients.new_zeros(*[count] * width, coefficients.shape[-1])
-        filled[np.ix_(*[frequencies.round().long().numpy() + count // 2] * width)] = coefficients
-        frequencies, coefficients = torch.arange(count, device="cpu") - count // 2, filled
+        frequencies = np.arange(-highest, highest + 1)
+
+    weights = layer.weight.detach().flatten(1).cpu().double()
+    averaged = max(layer.groups // layer.out_features, 1)
+    parts = [
+        each.coefficients(each.values(weights[group, None])[:, 0], frequencies)
+        for each, group in zip(series, groups, strict=True)
+    ]
+    coefficients = torch.cat(parts, -1) / averaged
     features = tuple(range(g * width, (g + 1) * width) for g in groups for _ in range(measured))
     outputs = tuple((g * measured + qubit) // averaged for g in groups for qubit in range(measured))
-    return Spectrum(frequencies, coefficients.squeeze(-1), features, outputs)
+    return Spectrum(torch.from_numpy(frequencies), coefficients.squeeze(-1), features, outputs)
 
 
 def degeneracy(layer: Any, feature: int = 0) -> dict[float, int]:

@@ -8,8 +8,6 @@ from typing import Any, NoReturn
 
 import pennylane as qml
 
-from qtorch.backends.calls import WIDEST_STAND_IN
-
 #: The devices that are known to run on this machine. Any other may charge, whatever its name.
 LOCAL = (
     *("default.qubit", "default.mixed", "default.clifford", "default.tensor", "default.gaussian"),
@@ -46,11 +44,6 @@ def is_local(device: Any) -> bool:
             return is_local(getattr(device, wrapped))
     # A subclass keeps its parent's name, wherever it sends its circuits.
     return device_name(device) in LOCAL and _class_name(device).startswith(("pennylane", "braket."))
-
-
-def stand_in(num_wires: int) -> str:
-    """The device that takes a paid one's place where results are discarded."""
-    return "default.qubit" if num_wires <= WIDEST_STAND_IN else "null.qubit"
 
 
 def is_exact(device: Any) -> bool:

@@ -1,11 +1,15 @@
 """The default backend of a `TorchLayer`."""
 
 import pennylane as qml
+from torch import Tensor
 
-from qtorch.backends.calls import results_are_discarded
-from qtorch.backends.devices import device_name, is_exact, is_local, stand_in
-from qtorch.backends.pennylane import PennyLane
+from qtorch.backends.devices import device_name, is_exact, is_local
+from qtorch.backends.pennylane import stand_in
 from qtorch.backends.simulator import Simulator
+from qtorch.billing.account import Mode, mode_of
+from qtorch.frontend.fallback import Fallback
+from qtorch.ir.traced_circuit import Job
+from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
 
 _EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
@@ -14,7 +18,7 @@ _EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", 
 class OwnDevice(Simulator):
     """A QNode's own device and shots. The engine stands in for an exact local simulator."""
 
-    def obstacle(self, qnode: qml.QNode) -> str | None:
+    def fallback_reason(self, qnode: qml.QNode) -> str | None:
         if not is_exact(qnode.device):
             return f"its device, {device_name(qnode.device)}, is no exact local simulator"
         # That order decides what `qml.probs()` means, and follows the device's own decompositions.
@@ -26,16 +30,16 @@ class OwnDevice(Simulator):
             return f"it asks for diff_method={qnode.diff_method!r}"
         if qnode.shots.has_partitioned_shots:
             return "it has several numbers of shots"
-        return super().obstacle(qnode)
+        return super().fallback_reason(qnode)
 
-    def host(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode:
-        if not is_local(qnode.device) and results_are_discarded():
-            return PennyLane(stand_in(len(wires or ()))).host(qnode, wires)
-        return qnode
+    def prepare(self, job: Job) -> Simulation:
+        return Simulation(job, ShotNoise(job.shots) if job.shots else None)
 
-    def noise_for(self, qnode: qml.QNode) -> ShotNoise | None:
-        shots = qnode.shots.total_shots
-        return ShotNoise(shots) if shots else None
+    def _through_pennylane(self, request: Fallback) -> Tensor:
+        qnode = request.call.qnode
+        if not is_local(qnode.device) and mode_of(self) is Mode.DISCARD:
+            return stand_in(len(request.wires or ())).fallback(request)
+        return request.outputs(qnode)
 
     def __repr__(self) -> str:
         return "OwnDevice()"

@@ -12,15 +12,16 @@ import torch
 from torch import Tensor
 
 from qtorch._torch import is_transformed
-from qtorch.backends.base import Backend
-from qtorch.backends.calls import results_are_discarded
-from qtorch.backends.devices import Saved, device_name, is_local, moved, restored, stand_in
+from qtorch.backends.backend import Backend
+from qtorch.backends.devices import Saved, device_name, is_local, moved, restored
+from qtorch.billing.account import WIDEST_STAND_IN, Mode, mode_of
 from qtorch.checkpointing import hidden_from_checkpoint
 from qtorch.checks import check_choice, check_count
-from qtorch.circuits.base import Circuit
-from qtorch.circuits.tracing.elementary import elementary_gates
-from qtorch.simulator.kernels.node import gradients_through, is_first_order
+from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.fallback import Fallback
+from qtorch.simulator.autograd import gradients_through, is_first_order
 from qtorch.simulator.limits import check_memory
+from qtorch.tracing.pennylane.elementary import elementary_gates
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
 #: The devices that hold a whole state here, and the factor by which each qubit enlarges it.
@@ -99,12 +100,18 @@ class PennyLane(Backend):
             self._qnodes[circuit] = self._new_qnode(circuit)
         return self._qnodes[circuit]
 
-    def obstacle(self, qnode: qml.QNode) -> str:
+    def fallback_reason(self, qnode: qml.QNode) -> str:
         return f"its backend is {self!r}"
 
-    def host(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode:
-        if not self.is_free and results_are_discarded():
-            return PennyLane(stand_in(len(wires or ()))).host(qnode, wires)
+    def fallback(self, request: Fallback) -> Tensor:
+        call = request.call
+        if not self.is_free and mode_of(self) is Mode.DISCARD:
+            return stand_in(len(request.wires or ())).fallback(request)
+        if call.circuit:
+            self._check_memory(call.circuit, call.rows, call.copies)
+        return request.outputs(self._moved_here(call.qnode, request.wires))
+
+    def _moved_here(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode:
         device = self._built(wires and list(wires))
         method = self._method(device)
         # The adjoint method takes only expectation values; PennyLane's "best" knows when.
@@ -123,9 +130,9 @@ class PennyLane(Backend):
         if not len(inputs) or inputs.is_meta:
             no_values = inputs.sum(-1, keepdim=True) + weights.sum()
             return no_values.repeat(1, 1, len(circuit.observables()))
-        if not self.is_free and results_are_discarded():
-            return PennyLane(stand_in(circuit.num_wires)).run(circuit, inputs, weights)
-        self._check_memory(circuit, inputs)
+        if not self.is_free and mode_of(self) is Mode.DISCARD:
+            return stand_in(circuit.num_wires).run(circuit, inputs, weights)
+        self._check_memory(circuit, *inputs.shape[:2])
         qnode = self.qnode(circuit)
         if qnode.diff_method == "backprop":
             return _through_torch_layer(qnode, inputs, weights)
@@ -185,7 +192,7 @@ class PennyLane(Backend):
                 return method
         return "parameter-shift"
 
-    def _check_memory(self, circuit: Circuit, inputs: Tensor) -> None:
+    def _check_memory(self, circuit: Circuit, rows: int, copies: int) -> None:
         if self.name not in STATE_GROWTH:
             return
         who = f"A circuit of {circuit.num_wires} qubits on {self.name}"
@@ -194,7 +201,6 @@ class PennyLane(Backend):
         if self.name.startswith("default."):
             # These hold all rows at once, and backpropagation keeps the states of every copy.
             backprop = not self._sampled and self.diff_method in ("best", "backprop")
-            rows, copies, _ = inputs.shape
             if backprop and torch.is_grad_enabled():
                 who += ", with backpropagation,"
                 state *= 1 + copies * circuit.kept_states
@@ -206,6 +212,11 @@ class PennyLane(Backend):
 
     def __repr__(self) -> str:
         return f"PennyLane({self.name!r}, shots={self.shots}, diff_method={self.diff_method!r})"
+
+
+def stand_in(num_wires: int) -> PennyLane:
+    """The backend that takes a paid device's place where results are discarded."""
+    return PennyLane("default.qubit" if num_wires <= WIDEST_STAND_IN else "null.qubit")
 
 
 def _restored(device: Any, shots: int | None, diff_method: str) -> PennyLane:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.simulator import Simulator
 
 if TYPE_CHECKING:

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend, Layer
 from qtorch.checks import check_count
+from qtorch.frontend.target import TraceOptions
+from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.simulator import limits
+from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
 
+# PennyLane takes a second to import, and layers that have a closed form never need it.
 if TYPE_CHECKING:
     import pennylane as qml
 
-    from qtorch.backends.planning.device import DeviceSpec
-    from qtorch.circuits.base import Circuit
-    from qtorch.circuits.tracing.traced import TracedCircuit
+    from qtorch.circuits.circuit import Circuit
+    from qtorch.frontend.fallback import Fallback
+    from qtorch.ir.traced_circuit import Job
+    from qtorch.tracing.pennylane.noise_rules import NoiseRules
 
 
 class FallbackWarning(UserWarning):
@@ -32,12 +37,6 @@ class FallbackWarning(UserWarning):
     """
 
 
-def warn_of_fallback(who: str, reason: str) -> None:
-    """Say why a circuit does not run on the engine."""
-    message = f"{who} runs through PennyLane, at its speed, because {reason}."
-    warnings.warn(message, FallbackWarning, stacklevel=2)
-
-
 class Simulator(Backend):
     """Exact results in plain torch, on the layer's own device, with gradients of any order.
 
@@ -45,8 +44,9 @@ class Simulator(Backend):
         shots: Add the noise of this many measurements. Gradients stay exact.
         seed: Give the noise a stream of its own. By default it follows `torch.manual_seed`.
         noise_model: A `qml.NoiseModel`, applied as `qml.add_noise` would, or any device that
-            `Emulator` takes, such as `"Garnet"`. A device gives its emulator's mean over the seats
-            of a program, with every row measured itself. Results may depend on at most 10 qubits.
+            `Emulator` takes, such as `"Garnet"`. A device gives its emulator's mean over the
+            copies in a program, with every row measured itself. Results may depend on at most 10
+            qubits.
 
     Examples:
         >>> import qtorch
@@ -58,8 +58,9 @@ class Simulator(Backend):
         True
     """
 
-    takes_shortcuts = takes_channels = is_engine = True
     is_free = True
+    noise: ShotNoise | None = None
+    rules: NoiseRules | None = None
     _spec: DeviceSpec | None = None
 
     def __init__(
@@ -76,15 +77,13 @@ class Simulator(Backend):
             return
         import pennylane as qml
 
-        from qtorch.backends.planning.device import DeviceSpec
-        from qtorch.backends.planning.emulator import find_spec
-        from qtorch.circuits.tracing.noise_rules import NoiseRules
+        from qtorch.hardware.find_device import find_spec
+        from qtorch.tracing.pennylane.noise_rules import NoiseRules
 
-        self.takes_shortcuts = False
         if isinstance(noise_model, qml.NoiseModel):
             self.rules = NoiseRules(noise_model)
         elif isinstance(noise_model, str | PathLike | DeviceSpec) or _is_reply(noise_model):
-            self._spec, self.takes_channels = find_spec(noise_model), False
+            self._spec = find_spec(noise_model)
         else:
             raise TypeError(
                 f"noise_model={noise_model!r} must be a qml.NoiseModel or a device's name, such as "
@@ -101,88 +100,66 @@ class Simulator(Backend):
         """Measurements a circuit, or None for exact results."""
         return self.noise.shots if self.noise else None
 
-    def check_qubits(self, who: str, qubits: int, cure: str) -> None:
-        limits.check_qubits(who, qubits, cure)
+    def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
+        from qtorch.frontend.circuits import run_circuit
 
-    def host(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode | None:
+        if self._spec and not torch.compiler.is_dynamo_compiling():
+            from qtorch.backends.layer_circuits import compile_layer_circuit
+
+            compile_layer_circuit(circuit, self, self._spec)  # It refuses what cannot fit.
+        outputs = run_circuit(circuit, self, inputs.flatten(1), weights)
+        return outputs.unflatten(1, (weights.shape[0], -1))
+
+    def run_layer(self, layer: Layer, x: Tensor) -> Tensor:
+        if self.rules or self._spec:
+            return layer.through_circuit(self, x)
+        return layer.simulated(self, x, self.noise)
+
+    @property
+    def trace_options(self) -> TraceOptions:
+        return TraceOptions(self._spec is not None, self.rules)
+
+    def prepare(self, job: Job) -> Simulation:
+        if self._spec:
+            from qtorch.hardware.noisy_circuits import with_device_noise
+
+            job = job._replace(circuit=with_device_noise(job.circuit, self._spec))
+        return Simulation(job, self.noise)
+
+    def fallback(self, request: Fallback) -> Tensor:
+        call, reason = request.call, request.reason
+        if self._spec and call.wants_state:
+            raise DeviceLimitError(f"The state is unknown on {self!r}, because {reason}.")
+        if self._spec:
+            return super().fallback(request)
+        if self.noise_model is not None and call.circuit and not call.wants_state:
+            raise ValueError(
+                f"{call.name} cannot be simulated under this noise model, because {reason}. Use "
+                "other gates or channels, or the backend "
+                "qml.add_noise(qml.device('default.mixed'), noise_model)."
+            )
+        if request.is_first:
+            who = f"The state of {call.name}" if call.wants_state else call.name
+            message = f"{who} runs through PennyLane, at its speed, because {reason}."
+            warnings.warn(message, FallbackWarning, stacklevel=2)
+        return request.states(self.rules) if call.wants_state else self._through_pennylane(request)
+
+    def _through_pennylane(self, request: Fallback) -> Tensor:
         import pennylane as qml
 
         from qtorch.backends.devices import is_local
         from qtorch.backends.pennylane import PennyLane
 
-        if self._spec:
-            return None
+        qnode = request.call.qnode
+        if request.call.circuit:  # Its gradients stay exact, as they are on the engine.
+            exact = PennyLane("default.qubit").fallback(request)
+            return self.noise.expectation(exact) if self.noise else exact
         if self.rules:
-            limits.check_noisy_qubits(len(wires or ()))
-            noisy = qml.add_noise(qnode, self.rules.model)
-            return PennyLane("default.mixed", self.shots).host(noisy, wires)
+            limits.check_noisy_qubits(len(request.wires or ()))
+            noisy = request.call._replace(function=qml.add_noise(qnode, self.rules.model))
+            return PennyLane("default.mixed", self.shots).fallback(request._replace(call=noisy))
         device = qnode.device if is_local(qnode.device) else "default.qubit"
-        return PennyLane(device, self.shots).host(qnode, wires)
-
-    def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
-        # Imported here, so that the layers with a shortcut need not wait for PennyLane.
-        from qtorch.circuits.tracing.traced import Unsupported
-        from qtorch.simulator.circuits import run_circuit
-
-        if self.noise_model is not None:
-            return self._run_noisy(circuit, inputs, weights)
-        try:
-            return run_circuit(circuit, inputs, weights, self.noise)
-        except Unsupported as reason:
-            from qtorch.backends.pennylane import PennyLane
-
-            warn_of_fallback(type(circuit).__name__, str(reason))
-        exact = PennyLane("default.qubit").run(circuit, inputs, weights.to(inputs)).to(weights)
-        return self.noise.expectation(exact) if self.noise else exact
-
-    def _run_noisy(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._run_noisy)(circuit, inputs, weights)
-        from qtorch.circuits.tracing.traced import Unsupported
-        from qtorch.simulator.circuits import run_circuit
-        from qtorch.simulator.engine import simulate
-
-        if self._spec:
-            from qtorch.backends.planning.layer_circuits import compile_call
-            from qtorch.backends.planning.noisy_circuits import mean_over_seats
-
-            compiled, leaves = compile_call(circuit, self._spec, inputs, weights)
-            noisy, (rows, copies, _) = mean_over_seats(compiled, self._spec), inputs.shape
-            shape = (rows, copies, noisy.outputs)
-            return simulate(noisy.serial, leaves, rows, copies, shape, weights.dtype, self.noise)
-        try:
-            return run_circuit(circuit, inputs, weights, self.noise, self.rules)
-        except Unsupported as reason:
-            raise ValueError(
-                f"{type(circuit).__name__} cannot be simulated under this noise model, because "
-                f"{reason}. Use other gates or channels, or the backend "
-                "qml.add_noise(qml.device('default.mixed'), noise_model)."
-            ) from reason
-
-    def for_states(self) -> Backend | None:
-        if self.noise_model is None:
-            return None
-        exact = copy.copy(self)
-        exact.noise = None
-        return exact
-
-    def with_noise(self, circuit: TracedCircuit) -> TracedCircuit:
-        if self._spec is None:
-            return circuit
-        from qtorch.backends.planning.compiler import compile_circuit
-        from qtorch.backends.planning.noisy_circuits import mean_over_seats, mean_state
-
-        if circuit.is_mixed:
-            return mean_state(circuit, self._spec)
-        return mean_over_seats(compile_circuit(circuit, self._spec), self._spec)
-
-    def run_traced(
-        self, circuit: TracedCircuit, leaves: Sequence[Tensor], rows: int, dtype: torch.dtype
-    ) -> Tensor:
-        from qtorch.simulator.engine import simulate
-
-        circuit = self.with_noise(circuit)
-        return simulate(circuit.serial, leaves, rows, 1, (rows, circuit.outputs), dtype, self.noise)
+        return PennyLane(device, self.shots).fallback(request)
 
     def __repr__(self) -> str:
         if not (self._spec or self.rules):
@@ -195,13 +172,18 @@ def _is_reply(given: object) -> bool:
     return isinstance(given, Mapping) and all(isinstance(key, str) for key in given)
 
 
-def with_simulated_gradients(
-    backend: Backend, compute: Callable[[Backend, Tensor], Tensor], x: Tensor, *others: Tensor
-) -> Tensor:
-    """`compute(backend, x)`, with the simulator's gradients if `x` or the others need any."""
-    needed = any(tensor.requires_grad for tensor in (x, *others))
-    # Simulated first, so that a circuit too wide for that fails before it is paid for.
-    exact = compute(Simulator(), x) if needed else None
-    with torch.no_grad():
-        measured = compute(backend, x)
-    return measured if exact is None else measured + (exact - exact.detach())
+def is_ideal_simulator(backend: Backend) -> bool:
+    """Whether a backend is a simulator with neither shots nor a noise model."""
+    return isinstance(backend, Simulator) and not (backend.noise or backend.rules or backend._spec)
+
+
+def exact_simulator(backend: Backend) -> Simulator:
+    """A simulator without shots, and with the backend's noise model if that is a `Simulator`'s."""
+    if not (isinstance(backend, Simulator) and (backend.rules or backend._spec)):
+        return _IDEAL
+    exact = copy.copy(backend)
+    exact.noise = None
+    return exact
+
+
+_IDEAL = Simulator()

@@ -6,7 +6,7 @@ import pennylane as qml
 from torch import Tensor
 
 from qtorch.circuits.ansatz import Ansatz
-from qtorch.circuits.base import Circuit
+from qtorch.circuits.circuit import Circuit
 from qtorch.maths.encodings import Term, wavenumbers
 from qtorch.maths.trigonometric import TrigonometricGrid
 
@@ -23,6 +23,8 @@ class FourierCircuit(Circuit):
         prescaled: The inputs are the gates' angles, feature by feature, rather than the features.
         ansatz: The trainable block.
     """
+
+    elementary_on_hardware = True
 
     features: int
     outputs: int

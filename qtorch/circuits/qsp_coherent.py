@@ -13,11 +13,11 @@ from itertools import pairwise
 import pennylane as qml
 from torch import Tensor
 
-from qtorch.circuits import gates
-from qtorch.circuits.gates import Hadamards, Rotation, SignFlip, Step, Steps
-from qtorch.circuits.qsp_base import QSPCircuit, half_chain
+from qtorch.circuits import steps as gates
+from qtorch.circuits.qsp_circuit import QSPCircuit, half_chain
 from qtorch.circuits.qsp_direct_sum import DirectSum, learned_mixing
 from qtorch.circuits.qsp_nodes import Grid
+from qtorch.circuits.steps import Hadamards, Rotation, SignFlip, Step, Steps
 from qtorch.maths.kan import to_slots
 
 

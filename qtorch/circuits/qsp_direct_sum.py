@@ -6,10 +6,10 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch.circuits import gates
-from qtorch.circuits.gates import CNot, Hadamards, Rotation, SignFlip, Step, Steps
-from qtorch.circuits.qsp_base import QSPCircuit, eq2
+from qtorch.circuits import steps as gates
+from qtorch.circuits.qsp_circuit import QSPCircuit, eq2
 from qtorch.circuits.qsp_nodes import Cross, Diagonal
+from qtorch.circuits.steps import CNot, Hadamards, Rotation, SignFlip, Step, Steps
 from qtorch.maths.kan import to_slots
 from qtorch.maths.mixing import index_bits
 from qtorch.maths.qsp import polynomial_degree

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pennylane as qml
 from torch import Tensor
 
-from qtorch.circuits.gates import CNot, Hadamards, Rotation, Step, Steps
-from qtorch.circuits.qsp_base import QSPCircuit
+from qtorch.circuits.qsp_circuit import QSPCircuit
 from qtorch.circuits.qsp_nodes import Grid
+from qtorch.circuits.steps import CNot, Hadamards, Rotation, Step, Steps
 
 
 @dataclass(frozen=True)

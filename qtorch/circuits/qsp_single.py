@@ -9,9 +9,9 @@ import numpy as np
 import pennylane as qml
 from torch import Tensor
 
-from qtorch.circuits.gates import CNot, Hadamards, Rotation, Step, Steps, when_set
-from qtorch.circuits.qsp_base import QSPCircuit, eq2, half_chain
+from qtorch.circuits.qsp_circuit import QSPCircuit, eq2, half_chain
 from qtorch.circuits.qsp_nodes import Grid
+from qtorch.circuits.steps import CNot, Hadamards, Rotation, Step, Steps, when_set
 from qtorch.maths.qsp import eq2_phases, polynomial_degree
 
 

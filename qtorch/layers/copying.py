@@ -5,10 +5,9 @@ functions, so that a QNode or a hook would go on using the original.
 """
 
 import copy
-import sysconfig
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -20,14 +19,14 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 from torch.utils.data import DataLoader, Dataset
 
 from qtorch._torch import without_forward_hooks
-from qtorch.instructions import instructions
+from qtorch.tracing.code_names import code_names
+from qtorch.tracing.libraries import is_library
 
 _SHARED = (
     *(type(None), int, float, complex, str, bytes, type, ModuleType, CodeType),
     *(threading.Thread, Executor, DataLoader, Dataset),
 )
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
-_LIBRARIES = (sysconfig.get_path("stdlib"), "<frozen")
 _GENERATED = (torch.jit.ScriptModule, torch.fx.GraphModule)
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -54,13 +53,13 @@ class Copier:
             return original
         if id(original) not in self._memo:
             self._originals.append(original)
-            twin = self._replace(original)
-            self._note(original, self._copy(original) if twin is None else twin)
+            duplicate = self._replace(original)
+            self._note(original, self._copy(original) if duplicate is None else duplicate)
         return self._memo[id(original)]
 
-    def _note(self, original: Any, twin: Any) -> Any:
+    def _note(self, original: Any, duplicate: Any) -> Any:
         """Record a copy before its contents are made, since they may lead back to it."""
-        return self._memo.setdefault(id(original), twin)
+        return self._memo.setdefault(id(original), duplicate)
 
     def _copy(self, original: Any) -> Any:
         kind = type(original)
@@ -101,35 +100,34 @@ class Copier:
             return self._rebuilt(original)
 
     def _module(self, original: Any) -> nn.Module:
-        twin = self._note(original, object.__new__(type(original)))
+        duplicate = self._note(original, object.__new__(type(original)))
         # Other classes leave out of their state what a pickle cannot hold, but a call may need.
         kinds: Any = type_before_parametrizations(original).__mro__
         base = next(kind for kind in kinds if kind.__module__.startswith(("torch.", "qtorch.")))
-        base.__setstate__(twin, self(without_forward_hooks(base.__getstate__(original))))
+        base.__setstate__(duplicate, self(without_forward_hooks(base.__getstate__(original))))
         if _is_lightning(original, "LightningModule"):
-            twin.log = twin.log_dict = lambda *_, **__: None
-        return twin
+            duplicate.log = duplicate.log_dict = lambda *_, **__: None
+        return duplicate
 
     def _function(self, original: FunctionType) -> FunctionType:
         """A function that reads copies of its closure, and of the globals that its code names."""
         code, space, cells = original.__code__, original.__globals__, original.__closure__ or ()
         # A library's globals are its own business, but its wrappers may hold the user's objects.
-        is_library = "-packages" in code.co_filename or code.co_filename.startswith(_LIBRARIES)
-        if is_library or str(space.get("__name__")).startswith("qtorch."):
+        if is_library(space.get("__name__")):
             if not cells:
                 return original
             names, new_space = set(), space
         else:
-            names, new_space = set(_globals(code)) & space.keys(), dict(space)
+            names, new_space = space.keys() & code_names(code).globals, dict(space)
         new_cells = tuple(CellType() for _ in cells)
-        twin = self._note(original, FunctionType(code, new_space, None, None, new_cells))
+        duplicate = self._note(original, FunctionType(code, new_space, None, None, new_cells))
         for name in ("__name__", "__defaults__", "__kwdefaults__", "__dict__"):
-            setattr(twin, name, self(getattr(original, name)))
+            setattr(duplicate, name, self(getattr(original, name)))
         new_space.update({name: self(space[name]) for name in names})
         for new, old in zip(new_cells, cells, strict=True):
             with suppress(ValueError):  # The variable has no value yet.
                 new.cell_contents = self(old.cell_contents)
-        return twin
+        return duplicate
 
     def _rebuilt(self, original: Any) -> Any:
         """A copy by the protocol of pickle, or the original if that refuses it."""
@@ -141,23 +139,19 @@ class Copier:
             return original
         build, arguments, *optional = recipe
         state, items, entries = (*optional, None, None, None)[:3]
-        twin = self._note(original, build(*map(self, arguments)))
-        if state is not None and hasattr(type(twin), "__setstate__"):
-            twin.__setstate__(self(state))
+        duplicate = self._note(original, build(*map(self, arguments)))
+        if state is not None and hasattr(type(duplicate), "__setstate__"):
+            duplicate.__setstate__(self(state))
         elif state is not None:
             attributes, slots = state if isinstance(state, tuple) else (state, {})
             for name, value in (dict(attributes or {}) | slots).items():
-                object.__setattr__(twin, name, self(value))
+                object.__setattr__(duplicate, name, self(value))
         # Listed first, since another thread may be adding to them.
         for item in list(items or ()):
-            twin.append(self(item))
+            duplicate.append(self(item))
         for key, value in list(entries or ()):
-            twin[self(key)] = self(value)
-        return twin
-
-
-def _globals(code: CodeType) -> Iterator[str]:
-    return (name for opname, name in instructions(code) if opname == "LOAD_GLOBAL")
+            duplicate[self(key)] = self(value)
+        return duplicate
 
 
 def _is_lightning(thing: object, name: str) -> bool:

@@ -3,17 +3,22 @@
 import copy
 from typing import Any
 
+import pennylane as qml
 import torch
 from torch import nn
 
 from qtorch._torch import tree_leaves
-from qtorch.backends.base import Backend
-from qtorch.backends.cost import Cost
-from qtorch.backends.planning.dry_run import DryRun
+from qtorch.backends.backend import Backend
+from qtorch.backends.devices import Saved, device_name, is_local, moved
+from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike, resolve_backend
+from qtorch.backends.simulator import Simulator
+from qtorch.billing.account import priced_in, pricing
+from qtorch.billing.cost import Cost
 from qtorch.checkpointing import keeping_random_state
 from qtorch.layers.copying import Copier
-from qtorch.layers.switching import paid_devices, use_backend
+from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
+from qtorch.layers.switching import use_backend
 
 
 def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool = False) -> Cost:
@@ -33,41 +38,34 @@ def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool
     Examples:
         >>> import qtorch, torch
         >>> layer, x = qtorch.FourierQNN(1), torch.rand(100, 1)
-        >>> estimate_cost(layer, x, qtorch.backends.IonQEmulator())
+        >>> estimate_cost(layer, x, qtorch.backends.Emulator("Forte-1"))
         Cost(dollars=8.3, tasks=1, circuits=1, shots=100)
     """
-    from qtorch.layers.reach import outside_paid_device
-
     if outside := outside_paid_device(model):
         raise _unknown_prices(outside)
     resolved = resolve_backend(backend)
     # None leaves a user's QNode on its own device, which may charge.
-    if backend is None and (paid := paid_devices(model)):
+    if backend is None and (paid := held_paid_devices(model)):
         raise _unknown_prices(next(iter(paid.values())))
     if resolved.is_free:
         return Cost()
     if not resolved.billed:
         raise _unknown_prices(repr(resolved))
-    bill = DryRun()
-    pricing = bill.bound_to(resolved)
     with (
         torch.inference_mode(False),
         torch.set_grad_enabled(backward),
         keeping_random_state(*model.parameters()),
-        bill.active(),  # For layers that the model reaches without holding them.
+        pricing() as bill,  # For layers that the model reaches without holding them.
     ):
-        twin, x = _harmless_copy((model, x), resolved, pricing)
-        with use_backend(twin, pricing):
-            outputs = tree_leaves(twin(x))
-    return bill.forward_costs[pricing] + bill.forward_costs[resolved] + bill.backward_cost(outputs)
+        stand_in = priced_in(bill, resolved)
+        model_copy, x = _harmless_copy((model, x), resolved, stand_in)
+        with use_backend(model_copy, stand_in):
+            outputs = tree_leaves(model_copy(x))
+    return bill.forward_costs[stand_in] + bill.forward_costs[resolved] + bill.backward_cost(outputs)
 
 
 def _harmless_copy(original: Any, backend: Backend, pricing: Backend) -> Any:
     """A copy with `pricing` for `backend`, whose paid PennyLane devices refuse to run."""
-    import pennylane as qml
-
-    from qtorch.backends.devices import Saved, device_name, is_local, moved
-    from qtorch.backends.pennylane import PennyLane
 
     class Unpriced(qml.devices.Device):
         def execute(self, *_: Any, **__: Any) -> Any:
@@ -84,7 +82,7 @@ def _harmless_copy(original: Any, backend: Backend, pricing: Backend) -> Any:
         if isinstance(thing, PennyLane) and not thing.is_free:
             return PennyLane(harmless(thing.device))
         if isinstance(thing, Backend):
-            if thing.is_engine:  # A simulator may have a stream of random numbers.
+            if isinstance(thing, Simulator):  # A simulator may have a stream of random numbers.
                 return None
             return pricing if thing is backend else thing
         if isinstance(thing, qml.QNode):

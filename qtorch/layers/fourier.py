@@ -11,22 +11,36 @@ import torch
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike
+from qtorch.backends.simulator import Simulator, exact_simulator
 from qtorch.checks import check_choice, check_count
 from qtorch.circuits.ansatz import Ansatz
 from qtorch.circuits.fourier import FourierCircuit
-from qtorch.layers.base import QuantumLayer
-from qtorch.layers.qnode.call import Call
-from qtorch.layers.qnode.states import StateCircuit, circuit_calls, complex_dtype
+from qtorch.frontend.circuits import (
+    FRONT_END,
+    circuit_call,
+    fallback_reason,
+    run_circuit,
+    stand_in_call,
+)
+from qtorch.layers.quantum_layer import QuantumLayer
+from qtorch.layers.states import StateCalls
 from qtorch.maths.constants import constant
 from qtorch.maths.encodings import Term, encoding_terms, wavenumbers
-from qtorch.simulator.circuits import obstacle, outputs_without_input, run_trace
+from qtorch.simulator import limits
+from qtorch.simulator.executor import PlanRun
+from qtorch.simulator.shots import ShotNoise
+from qtorch.simulator.statevector.state_plan import plan_readouts
+from qtorch.simulator.torch_executor import in_torch
+from qtorch.tracing.pennylane.recording import in_isolation
 
 LAYOUTS = ("parallel", "sequential")
 DEFAULT_REPEATS = 2
 #: Layers of the ansatz times qubits. Past this, tracing the circuit takes many minutes.
 MAX_VOLUME = 2**15
+#: A wider circuit is not tried out while the layer is built.
+_MAX_PROBED_WIRES = 14
 
 
 class FourierQNN(QuantumLayer):
@@ -106,7 +120,8 @@ class FourierQNN(QuantumLayer):
         features, outputs = _group_widths(self.in_features, self.out_features, self.groups)
         self.num_qubits = max(features * (self.repeats if layout == "parallel" else 1), outputs)
         who = f"FourierQNN({self.in_features}, {self.out_features}, repeats={self.repeats})"
-        self.backend.check_qubits(who, self.num_qubits, self._narrower())
+        if isinstance(self.backend, Simulator):
+            limits.check_qubits(who, self.num_qubits, self._narrower())
         blocks = 2 if layout == "parallel" else self.repeats + 1
         if blocks * self.depth * self.num_qubits > MAX_VOLUME:
             raise ValueError(
@@ -189,16 +204,25 @@ class FourierQNN(QuantumLayer):
         """
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.state)(x)
-        circuit, calls = self.state_calls(x)
-        states = torch.stack([circuit.state(call) for call in calls], 1).squeeze(1)
-        return states.reshape(*x.shape[:-1], *states.shape[1:]).to(complex_dtype(self.dtype))
+        groups = self.state_calls(x)
+        states = torch.stack([groups.state(call) for call in groups.calls], 1).squeeze(1)
+        dtype = torch.promote_types(self.dtype, torch.float32).to_complex()
+        return states.reshape(*x.shape[:-1], *states.shape[1:]).to(dtype)
 
-    def state_calls(self, x: Tensor) -> tuple[StateCircuit, list[Call]]:
+    def state_calls(self, x: Tensor) -> StateCalls:
         """What `state` runs for each group, for analyses that vary it."""
         self._check_input(x)
         refresh_weights(self)
         rows = x.to(torch.promote_types(self.dtype, torch.float32)).reshape(-1, self.in_features)
-        return circuit_calls(self._circuit, self._backend, *self.before(rows))
+        inputs, weights = self.before(rows)
+        limits.check_memory("This layer", len(rows), 8 * self.groups << self.num_qubits)
+        calls = [
+            circuit_call(self._circuit, own_inputs, own_weights)._replace(wants_state=True)
+            for own_inputs, own_weights in zip(
+                inputs.unbind(1), weights.to(inputs).split(1), strict=True
+            )
+        ]
+        return StateCalls(FRONT_END, exact_simulator(self._backend), calls)
 
     def extra_repr(self) -> str:
         names = ("in_features", "out_features", "encoding", "repeats", "layout", "depth", "groups")
@@ -208,18 +232,20 @@ class FourierQNN(QuantumLayer):
             settings.append(f"ansatz={getattr(template, '__name__', template)}")
         if self.scales is not None:
             settings.append("trainable_scales=True")
-        if template is not qml.StronglyEntanglingLayers and (reason := obstacle(self._circuit)):
+        is_default = template is qml.StronglyEntanglingLayers
+        if not is_default and (reason := fallback_reason(self._circuit, Simulator())):
             settings.append(f"through PennyLane because {reason}")
         return ", ".join(settings)
 
-    def compute(self, backend: Backend, x: Tensor) -> Tensor:
-        if not backend.takes_shortcuts:
-            return super().compute(backend, x.double())  # So that large scales lose nothing.
-        weight, circuit, y = self.weight, self._circuit, None
+    def simulated(self, simulator: Backend, x: Tensor, noise: ShotNoise | None) -> Tensor:
+        weight, circuit = self.weight, self._circuit
         # Where `before` and `after` would only reshape, that would be a quarter of a small step.
         if not circuit.prescaled and self.out_features >= self.groups and weight.dtype == x.dtype:
-            y = run_trace(circuit, x, weight, (*x.shape[:-1], self.out_features), backend.noise)
-        return super().compute(backend, x) if y is None else y
+            return run_circuit(circuit, simulator, x, weight)
+        return super().simulated(simulator, x, noise)
+
+    def through_circuit(self, backend: Backend, x: Tensor) -> Tensor:
+        return super().through_circuit(backend, x.double())  # So that large scales lose nothing.
 
     def before(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         weights = self.weight.flatten(1)
@@ -238,7 +264,7 @@ class FourierQNN(QuantumLayer):
         return values.flatten(1).contiguous()
 
     def _warn_of_constant_outputs(self) -> None:
-        if constant_outputs := outputs_without_input(self._circuit):
+        if constant_outputs := in_isolation(lambda: _outputs_without_input(self._circuit)):
             warnings.warn(
                 f"Outputs {constant_outputs} of each of this FourierQNN's circuits do not depend "
                 "on the input, whatever the weights. Use a greater depth, or another ansatz.",
@@ -258,6 +284,25 @@ class FourierQNN(QuantumLayer):
                 f"nn.Linear({groups}, {self.out_features})."
             )
         return f"Use groups={groups} or fewer repeats."
+
+
+def _outputs_without_input(circuit: FourierCircuit) -> list[int]:
+    """The outputs that stay the same at several random inputs, for several random weights.
+
+    It finds none in a circuit that has no trace, has noise, or is too wide to try out at once.
+    """
+    trace = FRONT_END.trace_for_any_batch(stand_in_call(circuit), Simulator())
+    if not trace or trace.circuit.is_noisy or circuit.num_wires > _MAX_PROBED_WIRES:
+        return []
+    rows, copies, random = 3, 2, torch.Generator().manual_seed(0)
+    points = [
+        6 * torch.rand(rows if per_row else 1, copies, size, generator=random, dtype=torch.float64)
+        for per_row, size in trace.circuit.leaves
+    ]
+    # In plain torch, so that building a layer never waits for the kernel to compile.
+    shape = rows, copies, circuit.outputs
+    run = PlanRun(plan_readouts(trace.circuit), rows, copies, shape, torch.float64)
+    return (in_torch(run, *points).std(0).amax(0) < 1e-12).nonzero().flatten().tolist()
 
 
 @constant

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
+from qtorch.frontend.call import Call
+from qtorch.frontend.front_end import trace_leaves
 from qtorch.layers.fourier import FourierQNN
-from qtorch.layers.qnode.call import Call
-from qtorch.layers.qnode.states import StateCircuit
+from qtorch.layers.states import StateCalls
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.simulator import limits
-from qtorch.simulator.shifts import tangents
+from qtorch.simulator.shifts import state_tangents
 
 StatefulLayer = TorchLayer | FourierQNN
 
@@ -31,10 +32,10 @@ def metric(layer: StatefulLayer, rows: Tensor, mean: bool) -> Tensor:
     limits.check_memory("This metric", 1 if mean else len(rows), 8 * count**2)
 
     def compute() -> Tensor:
-        circuit, calls = layer.state_calls(rows)
-        total = calls[0].inputs.new_zeros(1 if mean else len(rows), count, count)
-        for call in calls:  # The state is a product over them, so their metrics add.
-            for span, used, part in _blocks(circuit, call, parameters):
+        states = layer.state_calls(rows)
+        total = states.calls[0].inputs.new_zeros(1 if mean else len(rows), count, count)
+        for call in states.calls:  # The state is a product over them, so their metrics add.
+            for span, used, part in _blocks(states, call, parameters):
                 if mean:
                     span, part = slice(1), part.sum(0, keepdim=True) / len(rows)
                 total[span, used[:, None], used] += part
@@ -63,24 +64,24 @@ def _prefixed(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _blocks(
-    circuit: StateCircuit, call: Call, parameters: Sequence[Tensor]
+    states: StateCalls, call: Call, parameters: Sequence[Tensor]
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
     """Some rows, the entries of the parameters that they depend on, and the metric in those."""
     with torch.no_grad():  # This also refuses what PennyLane would refuse.
-        size = circuit.state(call).shape[1:].numel()
-    count, trace = sum(each.numel() for each in call.weights), circuit.pure_trace(call)
+        size = states.state(call).shape[1:].numel()
+    count, trace = sum(each.numel() for each in call.weights), states.pure_trace(call)
     limits.check_memory("This metric", 1, 16 * count * size)
     # Autograd keeps a state for many of the gates.
     step = max(1, _NUMBERS_AT_ONCE // (max(count, 1) * max(size, count) * (1 if trace else 16)))
     for start in range(0, len(call.inputs), step):
         span = slice(start, start + step)
         if trace:
-            leaves = trace.leaves(call.inputs[span], call.weights)
-            state, by_slot, values = tangents(trace.circuit, leaves)
+            leaves = trace_leaves(trace, call._replace(inputs=call.inputs[span]))
+            state, by_slot, values = state_tangents(trace.circuit, leaves)
             used, chain = _jacobian(values, parameters)
             slopes = _complex(chain.to(leaves[0].dtype) @ _real(by_slot))
         else:
-            state = circuit.state(call._replace(inputs=call.inputs[span]))
+            state = states.state(call._replace(inputs=call.inputs[span]))
             used, slopes = _jacobian(torch.view_as_real(state), parameters)
             state, slopes = state.detach(), torch.view_as_complex(slopes.contiguous())
         yield span, used, (fubini_study if state.dim() == 2 else bures)(state, slopes)

@@ -6,7 +6,7 @@ import pennylane as qml
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike
 

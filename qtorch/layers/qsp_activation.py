@@ -10,14 +10,14 @@ from torch import Tensor
 
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.base import working
-from qtorch.layers.qsp_base import QSPLayer, check_degree, new_angles, smooth_angles
+from qtorch.layers.quantum_layer import working
+from qtorch.layers.signal_layer import QSPLayer, check_degree, new_angles, smooth_angles
 from qtorch.maths import kan, qsp
-from qtorch.simulator.qsp_layers import Activations
+from qtorch.simulator.qsp.layer_kernels import Activations
 from qtorch.simulator.shots import ShotNoise
 
 if TYPE_CHECKING:
-    from qtorch.circuits.qsp_base import Resources
+    from qtorch.circuits.qsp_circuit import Resources
     from qtorch.circuits.qsp_single import SeparateQSP
 
 #: The highest peak for which phases are found quickly and to full precision.

@@ -11,18 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
+from qtorch.backends.simulator import is_ideal_simulator
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.base import QuantumLayer, working
-from qtorch.layers.qsp_base import SignalLayer
 from qtorch.layers.qsp_kan_layer import QSPKANLayer
-from qtorch.layers.stacks import as_one_call
+from qtorch.layers.quantum_layer import QuantumLayer, working
+from qtorch.layers.signal_layer import SignalLayer
+from qtorch.layers.stacks import priced_as_one_call
 from qtorch.maths.kan import SQUASHES
 from qtorch.simulator.shots import ShotNoise
 
 if TYPE_CHECKING:
-    from qtorch.circuits.qsp_base import QSPCircuit, Resources
+    from qtorch.circuits.qsp_circuit import QSPCircuit, Resources
 
 _FORMAT = 1
 #: Hidden values start with this standard deviation, at which tanh bends but does not saturate.
@@ -245,7 +246,7 @@ class QSPKAN(QuantumLayer):
         own = backend is self._backend
         stages = ((layer, layer.backend if own else backend) for layer in self.layers)
         if billed := [(layer, each) for layer, each in stages if each.billed]:
-            return as_one_call(billed, x, lambda: self._through_layers(backend, own, x))
+            return priced_as_one_call(billed, x, lambda: self._through_layers(backend, own, x))
         return self._through_layers(backend, own, x)
 
     def _through_layers(self, backend: Backend, own: bool, x: Tensor) -> Tensor:
@@ -325,6 +326,7 @@ class CoherentQSPKAN(SignalLayer, QSPKAN):
 
     coherent = True
     is_stack = False
+    compute = QuantumLayer.compute  # The whole network is one circuit, unlike a `QSPKAN`.
 
     def stages(self) -> list[tuple[AffineMap | None, QSPKANLayer]]:
         first, *later = self.layers
@@ -356,7 +358,7 @@ class CoherentQSPKAN(SignalLayer, QSPKAN):
         for layer in self.layers:
             # The one circuit is measured as the last layer's direct sum would be.
             measured = noise if layer is self.layers[-1] else None
-            if layer.backend.takes_shortcuts and not (layer.backend.noise or measured):
+            if is_ideal_simulator(layer.backend) and not measured:
                 x = layer(x, stacked=True)
             else:
                 refresh_weights(layer)

@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.base import working
-from qtorch.layers.qsp_base import QSPLayer, check_degree, new_angles, smooth_angles
+from qtorch.layers.quantum_layer import working
+from qtorch.layers.signal_layer import QSPLayer, check_degree, new_angles, smooth_angles
 from qtorch.maths import chebyshev, kan, qsp
 from qtorch.maths.mixing import index_bits
 from qtorch.simulator import limits
-from qtorch.simulator.qsp_layers import EdgeMeans, MixedSlots, kan_layer
+from qtorch.simulator.qsp.layer_kernels import EdgeMeans, MixedSlots, kan_layer
 from qtorch.simulator.shots import ShotNoise
 
 if TYPE_CHECKING:
-    from qtorch.circuits.qsp_base import QSPCircuit, Resources
+    from qtorch.circuits.qsp_circuit import QSPCircuit, Resources
     from qtorch.circuits.qsp_single import SingleQSP
 
 MIXINGS = ("hadamard", "learned", "edge")
@@ -253,7 +253,7 @@ class QSPKANLayer(QSPLayer):
         """The exact output for `(rows, in_features)`, without loading or compiling a kernel."""
         series = qsp.coefficients(working(self.angles), self.signal, self.readout)
         kind = EdgeMeans if self.mixing == "edge" else MixedSlots
-        return kind(self.squash, None, self.out_features).plain(
+        return kind(self.squash, None, self.out_features).reference(
             rows, series, *self._mixing_angles()
         )
 

@@ -8,13 +8,11 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from qtorch.backends.base import Backend
-from qtorch.backends.calls import outside_graph, paid_call, results_are_discarded
-from qtorch.backends.planning.dry_run import DryRun
-from qtorch.layers.base import QuantumLayer
+from qtorch.backends.backend import Backend
+from qtorch.billing.account import as_one_call
+from qtorch.layers.quantum_layer import QuantumLayer
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -33,28 +31,26 @@ def priced_first(
         if not billed:
             return forward(self, x)
         repeats = getattr(self, "repeated_layers", {})
-        return as_one_call(billed, x, lambda: forward(self, x), repeats)
+        return priced_as_one_call(billed, x, lambda: forward(self, x), repeats)
 
     return priced
 
 
-def as_one_call(
+def priced_as_one_call(
     billed: Sequence[tuple[QuantumLayer, Backend]],
     x: Tensor,
     compute: Callable[[], Tensor],
     repeats: Mapping[nn.Module, int] | None = None,
 ) -> Tensor:
     """`compute()`, if all these layers fit their devices and budgets with the rows of `x`."""
-    if torch.compiler.is_compiling():
-        return torch.compiler.disable(outside_graph)(as_one_call, billed, x, compute, repeats)
-    if len(billed) == 1 or DryRun.current(billed[0][1]) or results_are_discarded():
-        return compute()
-    with torch.no_grad(), DryRun().active() as dry_run:
+
+    def rehearse() -> None:
         for layer, backend in billed:
             rows = x.shape[:-1].numel() * (repeats or {}).get(layer, 1)
             layer.run_on(backend, x.new_zeros(()).expand(rows, layer.in_features))
-    with paid_call(dry_run.forward_costs):
-        return compute()
+
+    # A single layer checks its own price before it pays.
+    return compute() if len(billed) == 1 else as_one_call(compute, billed[0][1], rehearse)
 
 
 def _stages(network: nn.Module) -> Iterator[QuantumLayer]:

@@ -2,20 +2,16 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
-from qtorch.layers.base import BackendModule, QuantumLayer
-from qtorch.layers.loan import Block
-
-
-def quantum_layers(model: nn.Module) -> list[QuantumLayer]:
-    """Every `QuantumLayer` inside `model`, itself included."""
-    return [module for module in model.modules() if isinstance(module, QuantumLayer)]
+from qtorch.backends.simulator import exact_simulator, is_ideal_simulator
+from qtorch.layers.overrides import OverrideScope
+from qtorch.layers.quantum_layer import BackendModule
 
 
 def set_backend(model: nn.Module, backend: BackendLike) -> Backend:
@@ -57,7 +53,7 @@ class use_backend:
     """
 
     def __init__(self, model: nn.Module, backend: BackendLike) -> None:
-        self._backend, self._block = resolve_backend(backend), Block()
+        self._backend, self._block = resolve_backend(backend), OverrideScope()
         # PennyLane's own layers are already where None would put them.
         self._undo = [] if backend is None else _convert_pennylane_layers(model)
         layers = [module for module in model.modules() if isinstance(module, BackendModule)]
@@ -76,7 +72,7 @@ class use_backend:
 
     def __enter__(self) -> Backend:
         for layer, own in self._before:
-            self._block.lend(layer, own)
+            self._block.add(layer, own)
         return self._backend
 
     def __exit__(self, *error: object) -> None:
@@ -85,10 +81,11 @@ class use_backend:
             undo()
 
 
-def noise_models(model: nn.Module) -> dict[nn.Module, Backend]:
+def noise_models(model: nn.Module) -> Mapping[BackendModule, Backend]:
     """The layers that run under a noise model, each with a simulator that has it and no shots."""
     layers = (each for each in model.modules() if isinstance(each, BackendModule))
-    return {layer: noisy for layer in layers if (noisy := layer.backend.for_states())}
+    simulators = {layer: exact_simulator(layer.backend) for layer in layers}
+    return {layer: each for layer, each in simulators.items() if not is_ideal_simulator(each)}
 
 
 def warn_of_unused_noise(model: nn.Module, what: str) -> None:
@@ -101,35 +98,20 @@ def warn_of_unused_noise(model: nn.Module, what: str) -> None:
         )
 
 
-def paid_devices(model: nn.Module) -> dict[nn.Module, str]:
-    """The modules that `set_backend(model, None)` leaves on a device that may charge, with it."""
-    if "pennylane" not in sys.modules:
-        return {}
-    import pennylane as qml
-
-    from qtorch.backends.devices import device_name, is_local
-    from qtorch.backends.pennylane import PennyLane
-
-    return {
-        module: device_name(held.device)
-        for module in model.modules()
-        for name, held in vars(module).items()
-        if isinstance(held, qml.QNode | PennyLane) and name != "_backend"
-        if not is_local(held.device)
-    }
-
-
 @contextmanager
 def simulating(model: nn.Module) -> Iterator[None]:
     """Run a model on local simulators for this block, or refuse it if a part cannot leave."""
-    if "pennylane" in sys.modules:
-        from qtorch.layers.reach import outside_paid_device
+    if "pennylane" not in sys.modules:  # Then there is no device, and importing it takes a second.
+        with use_backend(model, None):
+            yield
+        return
+    from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
 
-        if outside := outside_paid_device(model):
-            raise _may_charge(model, outside)
+    if outside := outside_paid_device(model):
+        raise _may_charge(model, outside)
     with ExitStack() as blocks:
         blocks.enter_context(use_backend(model, None))
-        for module, device in paid_devices(model).items():
+        for module, device in held_paid_devices(model).items():
             if not isinstance(module, BackendModule) and module not in _pennylane_layers(module):
                 raise _may_charge(module, device)
             blocks.enter_context(use_backend(module, "simulator"))

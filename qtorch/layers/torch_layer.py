@@ -1,7 +1,7 @@
 """Any PennyLane circuit as a layer, on qtorch's engine."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
 
 import pennylane as qml
@@ -9,16 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from qtorch._torch import is_transformed, refresh_weights
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.backends.devices import AbsentDevice, Saved, device_name, moved, restored
 from qtorch.backends.own_device import OwnDevice
 from qtorch.backends.resolve import BackendLike, resolve_backend
+from qtorch.backends.simulator import exact_simulator
+from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.front_end import FrontEnd
 from qtorch.layers import pennylane_view
-from qtorch.layers.base import BackendModule, check_real, in_full_precision
-from qtorch.layers.qnode.call import Call
-from qtorch.layers.qnode.compiling import Snapshots
-from qtorch.layers.qnode.routing import UserCircuit
-from qtorch.layers.qnode.states import StateCircuit
+from qtorch.layers.quantum_layer import BackendModule, check_real, in_full_precision
+from qtorch.layers.states import StateCalls
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -75,7 +75,9 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
         """The circuit's outputs for `(*, features)`, in the dtype of the inputs."""
         if type(inputs) is Tensor and not is_transformed():
             weights = [getattr(self, name) for name in self._weight_names]
-            outputs = self._circuit.at_once(self.qnode, self._backend, inputs, *weights)
+            outputs = self._front_end.from_cached_kernel(
+                self.qnode, self._signature, self._backend, inputs, *weights
+            )
             if outputs is not None:
                 return outputs
         return in_full_precision(self._compute, self._backend, inputs, self._dtype_for(inputs))
@@ -103,14 +105,15 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
         """
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self.state)(inputs)
-        circuit, [call] = self.state_calls(inputs)
-        return circuit.state(call)
+        states = self.state_calls(inputs)
+        return states.state(states.calls[0])
 
-    def state_calls(self, inputs: Tensor) -> tuple[StateCircuit, list[Call]]:
+    def state_calls(self, inputs: Tensor) -> StateCalls:
         """What `state` runs, for analyses that vary it."""
         precise = torch.promote_types(self._dtype_for(inputs), torch.float32)
         refresh_weights(self)
-        return self._states, [self._new_call(inputs.to(precise))]
+        call = self._new_call(inputs.to(precise))._replace(wants_state=True)
+        return StateCalls(self._state_front_end, exact_simulator(self._backend), [call])
 
     def _dtype_for(self, inputs: Tensor) -> torch.dtype:
         check_real(self, inputs)
@@ -119,25 +122,12 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
         return next((each.dtype for each in self.parameters()), torch.get_default_dtype())
 
     def _compute(self, backend: Backend, inputs: Tensor) -> Tensor:
-        call = self._new_call(inputs)
-        if not torch.compiler.is_compiling():
-            return self._circuit(call)
-        outputs = self._snapshots.run(call)
-        if outputs is not None:
-            return outputs
-        if _is_exporting() and torch.SymInt in map(type, inputs.shape):
-            raise RuntimeError(
-                "This circuit cannot be exported with dynamic shapes, because it has no trace that "
-                "holds for every batch. Export it for one shape, or have it read only its "
-                "arguments and parameters, and not branch on their values."
-            )
-        return torch.compiler.disable(self._circuit.__call__)(call)
+        return self._front_end.run(self._new_call(inputs), backend)
 
     def _new_call(self, inputs: Tensor) -> Call:
         # Read by name at each call, so that pruning, tying and `functional_call` take effect.
         weights = [getattr(self, name).to(inputs) for name in self._weight_names]
-        names = (self.input_arg, *self._weight_names)
-        return Call(self.qnode, self._backend, names, inputs, weights)
+        return Call(self.qnode, self._signature, inputs, weights, inputs.dtype)
 
     def __getattr__(self, name: str) -> Any:
         # PennyLane asks the QNode first, which would slow down every read of a parameter.
@@ -152,26 +142,22 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
         qnode, device = self.qnode, self.qnode.device
         bare = moved(qnode, AbsentDevice(device_name(device)), qnode.shots)
         state = super().__getstate__() | {"qnode": (bare, Saved(device))}
-        return {name: value for name, value in state.items() if name not in _views(self)}
+        return {name: value for name, value in state.items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         bare, device = state["qnode"]
         qnode = moved(bare, restored(device), bare.shots)
-        super().__setstate__(state | _views(self) | {"qnode": qnode})
+        super().__setstate__(state | _derived(self, state["_weight_names"]) | {"qnode": qnode})
 
     def __repr__(self) -> str:
         text = f"<Quantum Torch Layer: func={getattr(self.qnode.func, '__name__', 'circuit')}"
-        if reason := self._backend.obstacle(self.qnode) or self._circuit.fallback:
+        if reason := self._backend.fallback_reason(self.qnode) or self._front_end.fallback_reason:
             return f"{text}, through PennyLane because {reason}>"
-        if reason := self._circuit.traces.obstacle:
+        if reason := self._front_end.recording_reason:
             return f"{text}, recorded at every call because {reason}>"
         return f"{text}>"
 
     __str__ = __repr__
-
-
-# Torch 2.6 cannot tell.
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 class _Weights(MutableMapping[str, Tensor]):
@@ -201,19 +187,21 @@ class _Weights(MutableMapping[str, Tensor]):
         return repr(dict(self))
 
 
-def _views(layer: TorchLayer) -> dict[str, Any]:
-    """The attributes that hold nothing of their own, and which a copy therefore makes anew."""
-    return {
-        "qnode_weights": _Weights(layer),
-        "_circuit": UserCircuit(),
-        "_states": StateCircuit(),
-        "_snapshots": Snapshots(layer._new_call),
-    }
+#: The attributes that hold nothing of their own, and which a copy therefore makes anew.
+_DERIVED = ("qnode_weights", "_signature", "_front_end", "_state_front_end")
+
+
+def _derived(layer: TorchLayer, weight_names: Sequence[str]) -> dict[str, object]:
+    inputs = torch.empty(0)
+    arguments = {layer.input_arg: inputs} | {name: torch.empty(0) for name in weight_names}
+    signature, _ = Signature.of((), arguments, inputs)
+    return dict(zip(_DERIVED, (_Weights(layer), signature, FrontEnd(), FrontEnd()), strict=True))
 
 
 def _adopt(layer: Any) -> None:
     """Add to what PennyLane's constructor has set up."""
-    vars(layer).update(_views(layer), _weight_names=(*layer.qnode_weights,), _backend=OwnDevice())
+    names = tuple(layer.qnode_weights)
+    vars(layer).update(_derived(layer, names), _weight_names=names, _backend=OwnDevice())
 
 
 def pennylane_layers(model: nn.Module) -> list[nn.Module]:
@@ -229,7 +217,7 @@ def convert(layer: Any) -> Callable[[], None]:
     _adopt(layer)
 
     def undo() -> None:
-        for name in ("_weight_names", "_backend", "_circuit", "_states", "_snapshots"):
+        for name in ("_weight_names", "_backend", *_DERIVED):
             del vars(layer)[name]
         vars(layer)["qnode_weights"] = before["qnode_weights"]
         layer.__class__ = qml.qnn.TorchLayer

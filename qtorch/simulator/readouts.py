@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.ir.gates import Wires
+from qtorch.ir.traced_circuit import Readout, TracedCircuit
 from qtorch.maths.mixing import hadamard
-from qtorch.simulator.plan import Measure
 
 
 class Reader(NamedTuple):
@@ -22,13 +23,15 @@ class Reader(NamedTuple):
     factors: Tensor
 
 
-def readers(measure: Measure, dtype: torch.dtype, device: torch.device) -> tuple[Reader, ...]:
-    """The tables of a basis."""
-    states, found = np.arange(2 ** len(measure.wires)), []
-    for wires, parities, terms in measure.readouts:
+def readers(
+    measured: Wires, readouts: Sequence[Readout], dtype: torch.dtype, device: torch.device
+) -> tuple[Reader, ...]:
+    """The tables of a basis that measures these wires."""
+    states, found = np.arange(2 ** len(measured)), []
+    for wires, parities, terms in readouts:
         outcome = np.zeros_like(states)
         for wire in wires:
-            outcome = 2 * outcome + (states >> measure.wires[::-1].index(wire) & 1)
+            outcome = 2 * outcome + (states >> measured[::-1].index(wire) & 1)
         columns, bits, factors = (torch.tensor(np.array(part)) for part in zip(*terms, strict=True))
         # `hadamard` takes a mean where a sum is wanted.
         factors = (factors * (2 ** len(wires) if parities else 1)).to(device, dtype)
@@ -51,3 +54,16 @@ def read(
             terms = values.index_select(-1, reader.bits) * reader.factors
             result = result.index_add(-1, reader.columns, terms)
     return result
+
+
+def outputs_from_columns(circuit: TracedCircuit, columns: Tensor) -> Tensor:
+    """A circuit's outputs, from the columns that its readouts fill."""
+    if not circuit.variances:
+        return columns
+    return subtract_squared_means(columns, torch.tensor(circuit.variances, device=columns.device))
+
+
+def subtract_squared_means(columns: Tensor, variances: Tensor) -> Tensor:
+    """A circuit's outputs, from its columns and the positions of the outputs that are variances."""
+    outputs, means = columns.tensor_split([columns.shape[-1] - len(variances)], -1)
+    return outputs.index_add(-1, variances, means.square(), alpha=-1)

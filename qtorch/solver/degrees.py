@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from torch import Tensor, nn
 
-from qtorch.layers.qsp_base import QSPLayer, check_degree
+from qtorch.layers.signal_layer import QSPLayer, check_degree
 
 Model = TypeVar("Model", bound=nn.Module)
 

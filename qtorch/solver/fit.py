@@ -10,8 +10,8 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from qtorch.checks import check_count
-from qtorch.layers.qsp_base import check_degree
 from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.layers.signal_layer import check_degree
 from qtorch.layers.switching import warn_of_unused_noise
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import coordinate_systems

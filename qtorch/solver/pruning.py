@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
-from qtorch.layers.base import working
 from qtorch.layers.qsp_kan import QSPKAN
+from qtorch.layers.quantum_layer import working
 from qtorch.maths import chebyshev, kan
 
 #: Activations are ranked on as many rows as give about this many values.

@@ -9,8 +9,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
 import qtorch
-from qtorch.backends.base import Backend
-from qtorch.backends.cost import BudgetExceeded, Cost
+from qtorch.backends.backend import Backend
+from qtorch.billing.cost import BudgetExceeded, Cost
 from qtorch.training.data import TableData
 from qtorch.training.errors import OutOfBudget, UsageError
 

@@ -1,6 +1,6 @@
 """The errors that the command line reports without a traceback."""
 
-from qtorch.backends.cost import BudgetExceeded
+from qtorch.billing.cost import BudgetExceeded
 
 
 class UsageError(ValueError):

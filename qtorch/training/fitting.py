@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from lightning.pytorch.callbacks import Timer
 
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.training.baselines import baseline_outputs
 from qtorch.training.callbacks import RunCheckpoint, progress_bar
 from qtorch.training.metrics import Scores, model_scores

@@ -11,9 +11,9 @@ import pandas as pd
 from lightning.pytorch.utilities.seed import isolate_rng
 from numpy.typing import ArrayLike
 
-from qtorch.backends.cost import BudgetExceeded
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import Simulator
+from qtorch.billing.cost import BudgetExceeded
 from qtorch.layers.switching import set_backend
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError

@@ -9,7 +9,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from torch import Tensor, cuda
 
 import qtorch
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.training.budget import Budget
 from qtorch.training.callbacks import EpochBar
 from qtorch.training.data import TableData

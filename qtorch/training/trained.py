@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice
-from qtorch.layers.base import BackendModule
+from qtorch.layers.quantum_layer import BackendModule
 from qtorch.layers.switching import set_backend
 from qtorch.training.arrays import ArrayCodec
 from qtorch.training.checkpoint import FORMAT_VERSION, read_checkpoint, write_checkpoint

@@ -14,7 +14,7 @@ from torch import nn
 
 import qtorch
 from qtorch import QSPKAN, FourierQNN, analysis
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 
 # As a formula, this fails to parse.
 NAME = r"_cost $\notacommand{ in $"

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import qtorch
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.training import ModelOptions, UsageError, fit, load
 from qtorch.training.exporting.graph import Graph
 from qtorch.training.exporting.network import to_onnx

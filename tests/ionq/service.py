@@ -8,7 +8,8 @@ from unittest import mock
 
 import pytest
 
-from qtorch.backends.planning.program import Gate, Program, Task
+from qtorch.hardware.program import Program, Task
+from qtorch.ir.gates import Gate
 from tests.ionq.stand_in import stand_in
 
 

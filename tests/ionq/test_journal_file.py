@@ -12,11 +12,11 @@ from unittest import mock
 import pytest
 
 from qtorch.backends import BudgetExceeded, Cost, IonQ
-from qtorch.backends.braket import journal
-from qtorch.backends.braket.journal import Journal
-from qtorch.backends.braket.ledger import Call, Ledger
-from qtorch.backends.braket.processes import Process
-from qtorch.backends.braket.records import Entry, Records, Run
+from qtorch.hardware.braket import journal
+from qtorch.hardware.braket.journal import Journal
+from qtorch.hardware.braket.ledger import Ledger, PaidCall
+from qtorch.hardware.braket.processes import Process
+from qtorch.hardware.braket.records import Entry, Records, Run
 from tests.ionq import service
 from tests.ionq.devices import ARNS
 from tests.ionq.service import days_later, exit_code, fork, interrupt, readings, task
@@ -28,7 +28,7 @@ DOLLAR, DAY = Cost(1, 1, 1, 100), 86_400
 
 
 def spend(ledger, tasks):
-    ledger.reserve(call := Call(), [(str(key), DOLLAR) for key in range(tasks)])
+    ledger.reserve(call := PaidCall(), [(str(key), DOLLAR) for key in range(tasks)])
     ledger.finish(call, None)
 
 

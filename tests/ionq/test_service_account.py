@@ -12,8 +12,8 @@ from braket.aws import DirectReservation
 
 import qtorch
 from qtorch.backends import Braket, BudgetExceeded, DeviceLimitError, IonQ, ServiceError
-from qtorch.backends.braket.faults import patiently
-from qtorch.backends.braket.queued import cancel_tasks
+from qtorch.hardware.braket.faults import patiently
+from qtorch.hardware.braket.queued import cancel_tasks
 from tests.ionq import service
 from tests.ionq.devices import ARNS
 from tests.ionq.service import interrupt, readings, task

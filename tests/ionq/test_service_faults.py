@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from qtorch.backends import IonQ, ServiceError, TaskFailed
-from qtorch.backends.braket import faults, submission
-from qtorch.backends.braket.queued import cancel_tasks, list_tasks
+from qtorch.hardware.braket import faults, submission
+from qtorch.hardware.braket.queued import cancel_tasks, list_tasks
 from tests.ionq import replies, service
 from tests.ionq.service import days_later, interrupt, readings, task
 from tests.ionq.stand_in import KEYS, stand_in

@@ -14,9 +14,9 @@ from torch import nn
 
 import qtorch
 from qtorch.backends import BudgetExceeded, IonQ, ServiceError
-from qtorch.backends.braket import journal
-from qtorch.backends.braket.journal import Journal
-from qtorch.backends.braket.queued import cancel_tasks, list_tasks
+from qtorch.hardware.braket import journal
+from qtorch.hardware.braket.journal import Journal
+from qtorch.hardware.braket.queued import cancel_tasks, list_tasks
 from tests.ionq import service
 from tests.ionq.service import exit_code, fork, interrupt, readings, signal_at, task
 

@@ -13,8 +13,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from qtorch.backends import BudgetExceeded, IonQ, ServiceError
-from qtorch.backends.braket.queued import cancel_tasks
-from qtorch.backends.planning.program import Task
+from qtorch.hardware.braket.queued import cancel_tasks
+from qtorch.hardware.program import Task
 from tests.ionq import replies
 from tests.ionq.service import exit_code, fork, signal_at, task
 from tests.ionq.stand_in import stand_in

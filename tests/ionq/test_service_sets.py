@@ -7,8 +7,9 @@ import torch
 
 import qtorch
 from qtorch.backends import Braket, IonQ, ServiceError, TaskFailed
-from qtorch.backends.braket.queued import cancel_tasks, list_tasks
-from qtorch.backends.planning.program import Gate, Program, Task
+from qtorch.hardware.braket.queued import cancel_tasks, list_tasks
+from qtorch.hardware.program import Program, Task
+from qtorch.ir.gates import Gate
 from tests.ionq.replies import failure
 from tests.ionq.service import interrupt, readings, task
 from tests.ionq.stand_in import stand_in

@@ -12,8 +12,9 @@ from scipy.stats import unitary_group
 from torch.testing import assert_close
 
 import qtorch
-from qtorch.simulator.density import engine, plain
-from qtorch.simulator.kernels import density_code, launch
+from qtorch.simulator import engine, launch
+from qtorch.simulator.density import density_bytecode, density_reference
+from qtorch.simulator.torch_executor import TorchExecutor
 from tests.torch_layer.pairs import assert_agree, pair, route, rows, with_gradients
 
 
@@ -247,16 +248,16 @@ def chain(wires, measured):
 
 
 def test_the_limit_counts_the_qubits_that_a_result_depends_on():
-    x, layer = rows(2, 1), chain(40, 8).double()
-    assert_close(layer(x), (layer.weight * x[:, 0]).cos() ** 9)
+    x, layer = rows(2, 1), chain(40, 9).double()
+    assert_close(layer(x), (layer.weight * x[:, 0]).cos() ** 10)
     with pytest.raises(ValueError, match="depend on 11 qubits, but under noise the simulator's"):
-        chain(40, 9)(x)
+        chain(40, 10)(x)
 
 
 def test_stored_recomputed_and_threaded_states_give_the_same_gradients(monkeypatch):
     (ours, theirs), x = around(CHANNELS["reset"], wires=4), rows(40, 4)
-    monkeypatch.setattr(density_code, "MAX_STORED_BYTES", 0)
-    monkeypatch.setattr(plain, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(density_bytecode, "MAX_STORED_BYTES", 0)
+    monkeypatch.setattr(density_reference, "MAX_KEPT_BYTES", 0)
     monkeypatch.setattr(launch, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert_agree(ours, theirs, x)
@@ -270,15 +271,17 @@ def test_memory_grows_with_the_logarithm_of_the_depth(monkeypatch):
             qml.StronglyEntanglingLayers(weights, range(4))
             return qml.expval(qml.Z(0))
 
-        plans = []
-        monkeypatch.setattr(
-            engine, "_kernel", lambda task, *_: plans.append(engine._plan(task.part))
-        )
-        with pytest.raises(AttributeError):
-            pair(circuit, {"weights": (depth, 4, 3)}, "default.mixed", 4)[0](rows(1, 4))
-        return density_code.assemble(plans[0], 8).scratch
+        pair(circuit, {"weights": (depth, 4, 3)}, "default.mixed", 4)[0](rows(1, 4))
+        return density_bytecode.assemble(plans[-1], 8).scratch
 
-    monkeypatch.setattr(density_code, "MAX_STORED_BYTES", 0)
+    class Recording(TorchExecutor):
+        def prepare(self, run, leaves):
+            plans.append(run.plan)
+            return super().prepare(run, leaves)
+
+    plans = []
+    monkeypatch.setattr(engine, "EXECUTORS", [Recording()])
+    monkeypatch.setattr(density_bytecode, "MAX_STORED_BYTES", 0)
     assert scratch(32) < 1.5 * scratch(4)
 
 

@@ -10,9 +10,9 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch.backends import DeviceLimitError, Emulator, Simulator
-from qtorch.backends.planning import sampling
-from qtorch.backends.planning.device import Calibration
-from qtorch.backends.planning.presets import PRESETS
+from qtorch.hardware import sampling
+from qtorch.hardware.device_spec import Calibration
+from qtorch.hardware.presets import PRESETS
 from tests.planning.exact import GATES, Exact
 from tests.torch_layer.pairs import pair, rows, with_gradients
 

@@ -7,10 +7,10 @@ import numpy as np
 import pennylane as qml
 from scipy.sparse import coo_array, csgraph
 
-from qtorch.backends import BudgetExceeded, Cost, PlannedBackend
-from qtorch.backends.planning.packing import measure_through
-from qtorch.backends.planning.presets import PRESETS
-from qtorch.backends.planning.program import Outcomes
+from qtorch.backends import BudgetExceeded, PlannedBackend
+from qtorch.hardware.packing import measure_through
+from qtorch.hardware.presets import PRESETS
+from qtorch.hardware.program import Outcomes, price_of
 
 FORTE = replace(PRESETS["Forte-1"], set_programs=1)
 GATES = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "zz": qml.IsingZZ, "cnot": qml.CNOT}
@@ -73,7 +73,7 @@ class Exact(PlannedBackend):
 
     @property
     def spent(self):
-        return Cost.of(self.tasks, self.spec)
+        return price_of(self.tasks, self.spec)
 
     def check_budget(self, cost):
         if (self.spent + cost).dollars > self.max_cost:

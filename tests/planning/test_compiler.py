@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from qtorch import FourierQNN
 from qtorch.backends import DeviceLimitError
-from qtorch.backends.planning.program import Gate
-from qtorch.circuits.base import Circuit
+from qtorch.circuits.circuit import Circuit
+from qtorch.ir.gates import Gate
 from tests.planning.exact import FORTE, GATES, Exact, matrix
 from tests.torch_layer.pairs import with_gradients
 

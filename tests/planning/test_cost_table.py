@@ -6,7 +6,7 @@ import torch
 
 import qtorch
 from qtorch.backends import Emulator
-from qtorch.backends.planning.presets import CURRENT, PRESETS
+from qtorch.hardware.presets import CURRENT, PRESETS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "ionq-planning.md").read_text("utf-8")
 

@@ -11,7 +11,7 @@ import torch
 
 from qtorch import FourierQNN, QSPActivation, QSPKANLayer, estimate_cost, use_backend
 from qtorch.backends import BudgetExceeded, Cost, DeviceLimitError, IonQEmulator
-from qtorch.backends.planning import sampling
+from qtorch.hardware import sampling
 from tests.planning.exact import FORTE, GATES, Exact
 
 CURVE = torch.linspace(0, 2 * math.pi, 100).unsqueeze(1)

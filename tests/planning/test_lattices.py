@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from qtorch import FourierQNN, use_backend
 from qtorch.backends import DeviceLimitError, Emulator
-from qtorch.backends.planning import sampling
-from qtorch.backends.planning.compiler import Instruction
-from qtorch.backends.planning.device import Calibration
-from qtorch.backends.planning.native import native_gates
-from qtorch.backends.planning.presets import PRESETS
-from qtorch.backends.planning.seating import seating
+from qtorch.hardware import sampling
+from qtorch.hardware.compiler.native import native_gates
+from qtorch.hardware.compiler.placement import place_copies
+from qtorch.hardware.device_spec import Calibration
+from qtorch.hardware.presets import PRESETS
+from qtorch.ir.gates import Gate
 from tests.ionq import qasm
 
 GARNET, CEPHEUS = PRESETS["Garnet"], PRESETS["Cepheus-1-108Q"]
@@ -33,14 +33,14 @@ def circuits(draw):
     gates = []
     for slot, name in enumerate(draw(st.lists(st.sampled_from(names), min_size=4, max_size=30))):
         wires = draw(st.permutations(range(width)))[: 1 + (name[0] != "r")]
-        gates.append(Instruction(name, tuple(wires), None if name == "cnot" else slot))
+        gates.append(Gate(name, tuple(wires), None if name == "cnot" else slot))
     angle = st.sampled_from([0, math.pi, 1.0, 2.0]) | st.floats(-7, 7)
     return tuple(gates), width, [draw(angle) for _ in gates]
 
 
 def ring(width):
-    turns = [Instruction("ry", (wire,), wire) for wire in range(width)]
-    return (*turns, *(Instruction("cnot", (w, (w + 1) % width), None) for w in range(width)))
+    turns = [Gate("ry", (wire,), wire) for wire in range(width)]
+    return (*turns, *(Gate("cnot", (w, (w + 1) % width), None) for w in range(width)))
 
 
 def calibrated(spec, seed, dead=0.08):
@@ -60,15 +60,15 @@ def test_native_gates_on_coupled_qubits_give_the_circuits_own_chances(circuit, d
     spec = calibrated(replace(GARNET, native_gates=device.native_gates), day, dead=0.2)
     logical = [(name, () if slot is None else (angles[slot],), on) for name, on, slot in gates]
     expected = qasm.probabilities(logical, tuple(range(width)))
-    seats = seating(gates, width, spec, True)
+    seats = place_copies(gates, width, spec, True)
     assert len({qubit for seat in seats for qubit in seat.qubits}) == width * len(seats)
     for seat in seats:
         native = list(native_gates(seat.route.gates, angles, seat.qubits, spec))
         assert len(native) == seat.length
         assert {gate.name for gate in native} <= spec.native_gates
-        assert {qubit for gate in native for qubit in gate.qubits} == set(seat.qubits)
-        assert {abs(gate.angles[0]) for gate in native if gate.name == "rx"} <= {math.pi / 2}
-        for pair in (tuple(sorted(gate.qubits)) for gate in native if gate.name == "cz"):
+        assert {qubit for gate in native for qubit in gate.wires} == set(seat.qubits)
+        assert {abs(gate.angle[0]) for gate in native if gate.name == "rx"} <= {math.pi / 2}
+        for pair in (tuple(sorted(gate.wires)) for gate in native if gate.name == "cz"):
             assert spec.calibration.gates[pair] > 0.5
         measured = tuple(seat.qubits[site] for site in seat.route.ends)
         found = qasm.probabilities([(name, by, on) for name, on, by in native], measured)
@@ -77,15 +77,15 @@ def test_native_gates_on_coupled_qubits_give_the_circuits_own_chances(circuit, d
 
 @pytest.mark.parametrize(("width", "swaps"), [(2, 0), (3, 1), (4, 0), (6, 0)])
 def test_a_ring_needs_a_swap_only_if_the_lattice_has_no_such_cycle(width, swaps):
-    assert seating(ring(width), width, GARNET, True)[0].route.swaps == swaps
+    assert place_copies(ring(width), width, GARNET, True)[0].route.swaps == swaps
 
 
 def test_a_lone_circuit_gets_the_best_pair_and_a_full_program_spares_the_worst_qubits():
     calibration = Calibration({(14, 15): 0.9999, (9,): 0.95}, {12: 0.9, 20: 0.5})
     spec = replace(GARNET, calibration=calibration)
-    [alone] = seating(ring(2), 2, spec, False)
+    [alone] = place_copies(ring(2), 2, spec, False)
     assert set(alone.qubits) == {14, 15}
-    used = {qubit for seat in seating(ring(2), 2, spec, True) for qubit in seat.qubits}
+    used = {qubit for seat in place_copies(ring(2), 2, spec, True) for qubit in seat.qubits}
     assert len(used) == 16
     assert used.isdisjoint({9, 12, 20})
 
@@ -93,26 +93,26 @@ def test_a_lone_circuit_gets_the_best_pair_and_a_full_program_spares_the_worst_q
 @pytest.mark.parametrize("width", [2, 4, 8])
 def test_the_number_of_seats_outlasts_a_calibration(width):
     days = [CEPHEUS, *(calibrated(CEPHEUS, day) for day in range(3))]
-    assert {len(seating(ring(width), width, spec, True)) for spec in days} == {85 // width}
+    assert {len(place_copies(ring(width), width, spec, True)) for spec in days} == {85 // width}
 
 
 def test_swaps_count_against_the_gate_limit():
     line = replace(GARNET, qubits=4, couplers=LINE)
-    [straight] = seating(ring(4)[:-1], 4, line, True)
-    [closed] = seating(ring(4), 4, line, True)
+    [straight] = place_copies(ring(4)[:-1], 4, line, True)
+    [closed] = place_copies(ring(4), 4, line, True)
     assert (straight.route.swaps, closed.route.swaps) == (0, 2)
     with pytest.raises(DeviceLimitError, match=f"{closed.length} native gates .* with 2 swaps"):
-        seating(ring(4), 4, replace(line, max_gates=straight.length + 3), True)
-    [seat, *_] = seating(ring(4), 4, GARNET, True)
-    assert len(seating(ring(4), 4, replace(GARNET, max_gates=2 * seat.length + 1), True)) == 2
+        place_copies(ring(4), 4, replace(line, max_gates=straight.length + 3), True)
+    [seat, *_] = place_copies(ring(4), 4, GARNET, True)
+    assert len(place_copies(ring(4), 4, replace(GARNET, max_gates=2 * seat.length + 1), True)) == 2
 
 
 def test_what_a_lattice_cannot_run_is_refused_by_name():
     split = replace(GARNET, couplers=LINE, calibration=Calibration({(4, 5): 0.5}, {}))
     with pytest.raises(DeviceLimitError, match=r"needs 3 connected qubits.* on Garnet has 2"):
-        seating(ring(3), 3, split, True)
+        place_copies(ring(3), 3, split, True)
     with pytest.raises(DeviceLimitError, match="native gates iswap, rx"):
-        seating(ring(2), 2, replace(GARNET, native_gates=frozenset({"rx", "iswap"})), True)
+        place_copies(ring(2), 2, replace(GARNET, native_gates=frozenset({"rx", "iswap"})), True)
 
 
 def noisy_z(gates, qubits, spec):
@@ -126,7 +126,7 @@ def noisy_z(gates, qubits, spec):
         return whole.transpose(*axes, *(count + axis for axis in axes)).reshape(2**count, -1)
 
     state = np.diag(np.eye(2**count, dtype=complex)[0])
-    for name, on, angles in (gate for gate in gates if gate.qubits[0] in qubits):
+    for name, on, angles in (gate for gate in gates if gate.wires[0] in qubits):
         gate = widened(qasm.matrix(name, angles), on)
         state = gate @ state @ gate.conj().T
         words = PAULIS if len(on) == 1 else [np.kron(*two) for two in product(PAULIS, repeat=2)]
@@ -155,7 +155,7 @@ def test_each_seat_has_the_noise_of_its_own_qubits_and_swaps(device, density_cos
     ideal, shots = layer(x), 20_000
     with use_backend(layer, Recording(spec, shots, seed=0)) as emulator:
         emulated = layer(x)
-    assert all(seat.route.swaps for seat in emulator.packing(layer.quantum_circuit).places)
+    assert all(seat.route.swaps for seat in emulator.packing(layer.quantum_circuit).placements)
     gates, measured = emulator.program.verbatim
     expected = [noisy_z(gates, measured[k : k + 3], spec) for k in range(0, 15, 3)]
     expected, tolerance = torch.tensor(np.array(expected)).float(), 4 / math.sqrt(shots)

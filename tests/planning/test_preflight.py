@@ -10,9 +10,16 @@ import pytest
 import torch
 from torch import nn
 
-from qtorch import QSPKAN, FourierQNN, QSPActivation, estimate_cost, set_backend, use_backend
+from qtorch import (
+    QSPKAN,
+    FourierQNN,
+    QSPActivation,
+    QuantumLayer,
+    estimate_cost,
+    set_backend,
+    use_backend,
+)
 from qtorch.backends import BudgetExceeded, Cost, DeviceLimitError, IonQEmulator, PennyLane
-from qtorch.layers.switching import quantum_layers
 from qtorch.training import ModelOptions, defaults
 from tests.planning.exact import Exact
 
@@ -55,7 +62,7 @@ def hybrid(architecture):
 )
 def test_our_own_stacks_buy_a_whole_call_or_nothing(build, rows):
     model, x, calls = build(), torch.rand(*rows, 3), []
-    for layer in quantum_layers(model):
+    for layer in [each for each in model.modules() if isinstance(each, QuantumLayer)]:
         layer.register_forward_pre_hook(lambda module, _: calls.append(module))
     price = estimate_cost(model, x, IonQEmulator())
     device = set_backend(model, IonQEmulator(max_cost=price.dollars - 0.01))
@@ -66,7 +73,11 @@ def test_our_own_stacks_buy_a_whole_call_or_nothing(build, rows):
     calls.clear()
     model(x)
     assert device.spent == price
-    assert len(calls) == len(set(calls)) == len(quantum_layers(model))
+    assert (
+        len(calls)
+        == len(set(calls))
+        == len([each for each in model.modules() if isinstance(each, QuantumLayer)])
+    )
 
 
 def test_a_kan_built_on_a_backend_is_held_to_the_budget_as_a_whole():

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from qtorch import QSPKAN, FourierQNN, QSPActivation, QSPKANLayer, estimate_cost, use_backend
 from qtorch.backends import Cost, IonQEmulator
-from qtorch.backends.planning.packing import Batch
-from qtorch.backends.planning.program import Outcomes
+from qtorch.hardware.packing import Batch
+from qtorch.hardware.program import Outcomes, price_of
 from tests.planning.exact import Exact
 
 LAYERS = {
@@ -97,7 +97,7 @@ def test_any_number_of_circuits_is_seated_billed_and_read_back(size, qubits, set
     batch = Batch(packing, size, lambda n: np.zeros((len(n), len(packing.circuit.offsets))))
     programs = [program for task in batch.tasks() for program in task.programs]
     assert len(programs) == math.ceil(size / (qubits // 2))
-    assert batch.cost == Cost.of(batch.tasks(), device.spec)
+    assert batch.cost == price_of(batch.tasks(), device.spec)
     assert np.ptp(batch.repeats()) <= 1
     ones = [Outcomes(np.ones((1, program.qubits), np.uint8), np.ones(1)) for program in programs]
     assert batch.read(ones).tolist() == [[-1]] * size

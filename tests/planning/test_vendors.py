@@ -11,7 +11,7 @@ import torch
 
 import qtorch
 from qtorch.backends import Braket, DeviceLimitError, Emulator, IonQ
-from qtorch.backends.planning.presets import PRESETS, find_arn
+from qtorch.hardware.presets import PRESETS, find_arn
 from tests.ionq import devices, qasm
 from tests.ionq.service import interrupt
 from tests.ionq.stand_in import stand_in
@@ -84,7 +84,7 @@ def test_the_recorded_replies_agree_with_their_presets():
     own = replies[1]["provider"]["properties"]  # IQM's section, which qtorch does not read.
     assert garnet.gate_fidelity(9, 4) == own["two_qubit"]["4-9"]["fCZ"]
     assert garnet.reading_fidelity(12) == own["one_qubit"]["12"]["fRO"]
-    seats = Emulator(garnet).packing(qtorch.FourierQNN(1).quantum_circuit).places
+    seats = Emulator(garnet).packing(qtorch.FourierQNN(1).quantum_circuit).placements
     assert 12 not in {qubit for seat in seats for qubit in seat.qubits}  # It misreads 8% of bits.
 
 
@@ -139,14 +139,14 @@ def test_a_task_is_picked_up_after_the_device_is_calibrated_anew(rows):
     with stand_in() as service:
         service.hold = True
         first = qtorch.set_backend(layer, Braket(10, "Garnet", shots=1000))
-        before = first.packing(layer.quantum_circuit).places[0].qubits
+        before = first.packing(layer.quantum_circuit).placements[0].qubits
         interrupt(service, lambda: layer(x))
         couplers = service.devices["Garnet"]["standardized"]["twoQubitProperties"]
         [gate] = couplers["19-20"]["twoQubitGateFidelity"]
         couplers["19-20"] = {"twoQubitGateFidelity": [gate | {"fidelity": 0.9999}]}
         service.hold = False
         second = qtorch.set_backend(layer, Braket(10, "Garnet", shots=1000))
-        assert second.packing(layer.quantum_circuit).places[0].qubits != before
+        assert second.packing(layer.quantum_circuit).placements[0].qubits != before
         torch.testing.assert_close(layer(x), exact, atol=4 / math.sqrt(1000), rtol=0)
         assert len(service.tasks) == 1
 

@@ -9,8 +9,8 @@ import torch
 
 from qtorch import QSPKAN, QSPActivation, QSPKANLayer, use_backend
 from qtorch.backends import PennyLane, Simulator
-from qtorch.circuits.gates import Rotation
 from qtorch.circuits.qsp_lcu import SignalLCU
+from qtorch.circuits.steps import Rotation
 from tests.qsp.reference import MIXINGS, scrambled, unitary
 
 FORMS = ["separate", "direct-sum", "qubitized"]

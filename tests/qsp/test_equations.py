@@ -10,7 +10,7 @@ from numpy.polynomial import chebyshev as numpy_chebyshev
 from qtorch import QSPKAN, QSPActivation, QSPKANLayer
 from qtorch.maths import chebyshev
 from qtorch.maths.mixing import butterfly
-from qtorch.simulator.qsp_layers import Activations
+from qtorch.simulator.qsp.layer_kernels import Activations
 from tests.qsp.reference import MIXINGS, kan_layer, readouts, scrambled, unitary
 
 # Between them: a dense mixer, few features on many slots, and a pass over every slot.

@@ -9,9 +9,10 @@ from torch.testing import assert_close
 
 from qtorch import QSPActivation, QSPKANLayer
 from qtorch.maths.qsp import READOUTS, SIGNALS
-from qtorch.simulator import qsp_launch, qsp_layers
-from qtorch.simulator.qsp_layers import Activations, EdgeMeans, EdgeProducts, MixedSlots
-from qtorch.simulator.qsp_polynomials import Polynomials
+from qtorch.simulator.qsp import layer_kernels as qsp_layers
+from qtorch.simulator.qsp import qsp_launch
+from qtorch.simulator.qsp.layer_kernels import Activations, EdgeMeans, EdgeProducts, MixedSlots
+from qtorch.simulator.qsp.polynomials import Polynomials
 from tests.qsp.reference import MIXINGS, kan_layer, readouts, scrambled
 
 precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -41,7 +42,7 @@ def assert_equals_twin(kernel, tensors, dtype, count, fixed=()):
     found, again = (on_threads(count, lambda: results(kernel, tensors, dtype, fixed)) for _ in "12")
     assert found[0].grad_fn.kernel is kernel
     assert_close(found, again, rtol=0, atol=0)
-    expected = results(kernel.plain, tensors, torch.float64, fixed)
+    expected = results(kernel.reference, tensors, torch.float64, fixed)
     for actual, wanted in zip(found, expected, strict=True):
         tolerance = 200 * torch.finfo(dtype).eps * max(1, wanted.abs().max().item())
         assert_close(actual.double(), wanted, rtol=0, atol=tolerance)
@@ -139,7 +140,7 @@ def test_tanh_is_accurate_to_rounding(dtype):
 def test_angles_of_any_size(dtype, signal):
     angles = (torch.randn(400, 3) * torch.logspace(-3, 3, 400).unsqueeze(1)).to(dtype)
     kernel = Polynomials(signal)
-    assert_close(kernel(angles), kernel.plain(angles.double()).to(dtype))
+    assert_close(kernel(angles), kernel.reference(angles.double()).to(dtype))
     assert kernel(angles * 1e30).abs().max() < 2
     assert kernel(angles * torch.inf).isnan().all()
 
@@ -158,7 +159,7 @@ def test_nan_stays_in_its_row_and_infinities_are_the_ends(dtype, squash):
         tensors = [x, torch.randn(circuits, 4)]
         found = results(kernel, tensors, dtype, fixed)
         assert torch.equal(found[0].isnan(), x.isnan())
-        assert_close(found, results(kernel.plain, tensors, dtype, fixed), equal_nan=True)
+        assert_close(found, results(kernel.reference, tensors, dtype, fixed), equal_nan=True)
 
 
 @pytest.mark.parametrize("make", [lambda: QSPActivation(2, 2), lambda: QSPKANLayer(2, 2, 2)])

@@ -166,7 +166,9 @@ def test_reduced_matmul_precision_rounds_no_product(make, precision, monkeypatch
         with Watch() as watch:
             assert_close(step(layer, x), expected)
             step(layer, x, create_graph=True)[1].square().sum().backward()
-            monkeypatch.setattr("qtorch.simulator.qsp_layers.SeriesKernel.has_derivatives", False)
+            monkeypatch.setattr(
+                "qtorch.simulator.qsp.series_kernel.SeriesKernel.has_derivatives", False
+            )
             twins = step(layer, x, create_graph=True)
             twins[1].square().sum().backward()
         assert torch.get_float32_matmul_precision() == precision

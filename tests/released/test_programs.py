@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import qtorch
-from qtorch.backends.braket.journal import Journal
+from qtorch.hardware.braket.journal import Journal
 from tests.ionq.stand_in import stand_in
 from tests.released.programs import CALLS, LAYERS, program_hash
 

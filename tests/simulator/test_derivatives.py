@@ -14,15 +14,16 @@ from torch.utils.checkpoint import checkpoint
 
 import qtorch
 from qtorch.backends import Simulator
-from qtorch.simulator import limits, plain
+from qtorch.simulator import limits
+from qtorch.simulator.statevector.state_reference import StateTables
 
 
 @pytest.fixture
-def no_twin(monkeypatch):
+def on_the_kernel(monkeypatch):
     def refuse(*_):
         raise AssertionError("The derivative left the kernel.")
 
-    monkeypatch.setattr(plain, "distributions", refuse)
+    monkeypatch.setattr(StateTables, "results", refuse)
 
 
 def pair(function, shapes):
@@ -103,7 +104,7 @@ ANGLES = [
 
 
 @pytest.mark.parametrize("angle", ANGLES)
-def test_nonlinear_angles(angle, no_twin):
+def test_nonlinear_angles(angle, on_the_kernel):
     def circuit(inputs, weights):
         qml.RY(angle(inputs[..., 0], inputs[..., 1]) / 4, 0)
         qml.RX(angle(weights[0].sin() ** 2, inputs[..., 0]) / 4, 0)
@@ -114,7 +115,7 @@ def test_nonlinear_angles(angle, no_twin):
     assert "recorded" not in repr(ours)
 
 
-def test_powers_are_smooth_at_zero(no_twin):
+def test_powers_are_smooth_at_zero(on_the_kernel):
     def circuit(inputs, weights):
         qml.RY(inputs[..., 0] ** 2 + inputs[..., 0] ** 3 + weights[0], 0)
         return qml.expval(qml.Z(0))
@@ -124,7 +125,7 @@ def test_powers_are_smooth_at_zero(no_twin):
 
 
 @pytest.mark.parametrize("in_weights", [False, True])
-def test_amplitudes_from_the_inputs(in_weights, no_twin):
+def test_amplitudes_from_the_inputs(in_weights, on_the_kernel):
     def circuit(inputs, weights):
         qml.AmplitudeEmbedding(inputs, range(2), normalize=True)
         qml.BasicEntanglerLayers(weights, range(3))
@@ -139,7 +140,7 @@ def test_amplitudes_from_the_inputs(in_weights, no_twin):
 )
 def test_fourier_layers_to_fourth_order(options, request):
     layer = qtorch.FourierQNN(2, 2, repeats=2, depth=2, **options).double()
-    request.getfixturevalue("no_twin")
+    request.getfixturevalue("on_the_kernel")
     assert_agree(layer, layer.torch_layer(), rows(11, 2), order=4)
 
 

@@ -34,7 +34,7 @@ def plain_step(layer, x):
 
 @pytest.fixture
 def threads(monkeypatch):
-    monkeypatch.setattr("qtorch.simulator.kernels.launch.WORK_PER_THREAD", 1)
+    monkeypatch.setattr("qtorch.simulator.launch.WORK_PER_THREAD", 1)
     yield torch.set_num_threads
     torch.set_num_threads(1)
 
@@ -53,23 +53,22 @@ def test_threads_give_the_same_result_bit_for_bit_each_time(threads, count, grou
 @pytest.mark.parametrize(
     ("limit", "value"),
     [
-        ("kernels.launch.MAX_KEPT_BYTES", 0),
-        ("kernels.launch.LEAST_KEPT_WORK", 0),
-        ("plain.MAX_KEPT_BYTES", 0),
+        ("launch.MAX_KEPT_BYTES", 0),
+        ("launch.LEAST_KEPT_WORK", 0),
+        ("statevector.state_reference.MAX_KEPT_BYTES", 0),
     ],
 )
 def test_states_that_are_kept_or_worked_out_again(monkeypatch, limit, value):
     monkeypatch.setattr(f"qtorch.simulator.{limit}", value)
-    engine._kernel.cache_clear()
+    # A new executor has prepared nothing, so its kernels are made under this limit.
+    monkeypatch.setattr(engine, "EXECUTORS", [type(each)() for each in engine.EXECUTORS])
     layer = qtorch.FourierQNN(3, 2, layout="sequential").double()
     x = torch.rand(21, 3, dtype=torch.float64, requires_grad=True)
     expected = plain_step(layer, x)
     assert_close(step(layer, x), expected, atol=1e-12, rtol=0)
     found = []
     for on_kernel in (True, False):
-        monkeypatch.setattr(
-            "qtorch.simulator.kernels.launch.StateVector.has_derivatives", on_kernel
-        )
+        monkeypatch.setattr("qtorch.simulator.launch.StateKernel.has_derivatives", on_kernel)
         again = torch.autograd.grad(layer(x).square().sum(), [x, layer.weight], create_graph=True)
         assert_close(again, expected[1:], atol=1e-12, rtol=0)
         found.append(torch.autograd.grad(again[0].square().sum(), [x, layer.weight]))

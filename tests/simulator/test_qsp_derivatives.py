@@ -8,8 +8,9 @@ from torch.autograd.functional import hessian
 from torch.testing import assert_close
 
 import qtorch
-from qtorch.simulator import qsp_launch, qsp_layers
-from qtorch.simulator.kernels.node import Kernel
+from qtorch.simulator.autograd import Kernel
+from qtorch.simulator.qsp import layer_kernels as qsp_layers
+from qtorch.simulator.qsp import qsp_launch
 from tests.simulator.test_derivatives import derivatives, rows
 
 
@@ -22,10 +23,12 @@ def shaken(layer):
 
 def assert_kernels_equal_twins(layer, x, order=3, **patches):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Kernel, "__call__", lambda kernel, *tensors: kernel.plain(*tensors))
+        patch.setattr(Kernel, "__call__", lambda kernel, *tensors: kernel.reference(*tensors))
         expected = derivatives(layer, x, order)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(qsp_layers.SeriesKernel, "plain", lambda *_: pytest.fail("It took the twin."))
+        patch.setattr(
+            qsp_layers.SeriesKernel, "reference", lambda *_: pytest.fail("It left the kernel.")
+        )
         for name, value in patches.items():
             patch.setattr(qsp_layers, name, value)
         found = derivatives(layer, x, order)

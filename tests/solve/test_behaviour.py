@@ -11,7 +11,7 @@ import torch
 
 from qtorch import QSPKAN
 from qtorch.backends import Simulator
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.solver.network import ForwardPass, basis
 from qtorch.solver.transfer import read_layers
 from qtorch.training import solve

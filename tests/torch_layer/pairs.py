@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch.backends import FallbackWarning
-from qtorch.simulator.kernels.launch import StateVector
+from qtorch.simulator.launch import StateKernel
 
 
 def pair(function, shapes, device="default.qubit", wires=None, **settings):
@@ -30,7 +30,7 @@ def with_gradients(y, tensors, create_graph=False):
     if not y.requires_grad:
         return y, *map(torch.zeros_like, tensors)
     options = {"allow_unused": True, "materialize_grads": True, "create_graph": create_graph}
-    with mock.patch.object(StateVector, "has_derivatives", False):
+    with mock.patch.object(StateKernel, "has_derivatives", False):
         return y, *torch.autograd.grad(y, tensors, direction, **options)
 
 

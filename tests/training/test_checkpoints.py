@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import qtorch
-from qtorch.layers.switching import quantum_layers
+from qtorch import QuantumLayer
 from qtorch.training import UsageError, load
 from qtorch.training.checkpoint import write_checkpoint
 from tests.training.commands import assert_same_weights, refusal, stored, succeed, train
@@ -44,7 +44,8 @@ def test_checkpoints_name_only_tensors_and_no_backend(houses):
         }
         assert stored(file)["format_version"] == 2
         assert b"backend" not in file.read_bytes()
-        backends = {repr(layer.backend) for layer in quantum_layers(load(file).network)}
+        layers = (each for each in load(file).network.modules() if isinstance(each, QuantumLayer))
+        backends = {repr(layer.backend) for layer in layers}
         assert backends == {repr(qtorch.backends.Simulator())}
 
 

@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from qtorch.circuits.tracing.traced import Graph, TracedCircuit
+from qtorch.ir.expressions import Graph, leaves_read, per_row_leaves
+from qtorch.ir.operations import ADD, MUL, SUB
+from qtorch.ir.traced_circuit import TracedCircuit
 
 #: An index on each of a map's wires.
 Word = tuple[int, ...]
@@ -19,76 +21,76 @@ _ROUNDING = 2e-16
 CONSTANT, SHARED, BY_ROW = range(3)
 
 
-class Entry(NamedTuple):
+class MapEntry(NamedTuple):
     """A number times a node, or that number alone if the node is 0."""
 
     factor: float
     node: int = 0
 
 
-ONE = Entry(1.0)
-Products = Mapping[Place, list[tuple[Entry, Entry]]]
+ONE = MapEntry(1.0)
+Products = Mapping[Place, list[tuple[MapEntry, MapEntry]]]
 
 
-class Map(NamedTuple):
+class PauliMap(NamedTuple):
     """The entries at `(output, input)`. Those that are missing are zero."""
 
     wires: tuple[int, ...]
-    entries: Mapping[Place, Entry]
+    entries: Mapping[Place, MapEntry]
 
 
 class Algebra:
     """Sums and products of entries. What they need is added to a circuit's nodes."""
 
     def __init__(self, circuit: TracedCircuit) -> None:
-        self.graph, self._leaves = Graph.of(circuit.nodes), circuit.leaves
-        self._kinds: list[int] = []
+        self.graph, self._per_row = Graph(circuit.nodes), per_row_leaves(circuit.leaves)
+        self._leaves_read: list[int] = []
 
-    def entry(self, node: int, factor: float = 1.0) -> Entry:
+    def entry(self, node: int, factor: float = 1.0) -> MapEntry:
         """A multiple of one of the nodes."""
-        op, value, _ = self.graph.nodes[node]
-        return Entry(factor * value) if op == "constant" else Entry(factor, node)
+        value = self.graph[node].value
+        return MapEntry(factor, node) if value is None else MapEntry(factor * value)
 
-    def node(self, entry: Entry) -> int:
+    def node(self, entry: MapEntry) -> int:
         """An entry as one node."""
         factor = self.graph.constant(entry.factor)
-        return self.graph.apply("mul", factor, entry.node) if entry.node else factor
+        return self.graph.apply(MUL, factor, entry.node) if entry.node else factor
 
-    def kind(self, each: Map) -> int:
+    def kind(self, each: PauliMap) -> int:
         """Whether a map is `CONSTANT`, `SHARED` by all rows, or differs `BY_ROW`."""
-        kinds = self._kinds
-        for op, a, b in self.graph.nodes[len(kinds) :]:
-            if op == "leaf":
-                kinds.append(BY_ROW if self._leaves[a].per_row else SHARED)
-            else:
-                kinds.append(CONSTANT if op == "constant" else max(kinds[a], kinds[b]))
-        return max((kinds[entry.node] for entry in each.entries.values()), default=CONSTANT)
+        masks = leaves_read(self.graph.nodes, self._leaves_read)
+        read = {masks[entry.node] for entry in each.entries.values()}
+        if any(mask & self._per_row for mask in read):
+            return BY_ROW
+        return SHARED if any(read) else CONSTANT
 
-    def summed(self, wires: tuple[int, ...], products: Products) -> Map:
+    def summed(self, wires: tuple[int, ...], products: Products) -> PauliMap:
         """The map whose entries are these sums of products."""
         return sparse(wires, {place: self._sum(pairs) for place, pairs in products.items()})
 
-    def _sum(self, pairs: Iterable[tuple[Entry, Entry]]) -> Entry:
+    def _sum(self, pairs: Iterable[tuple[MapEntry, MapEntry]]) -> MapEntry:
         graph, factors = self.graph, defaultdict[int, float](float)
         for (first, a), (second, b) in pairs:
-            factors[graph.apply("mul", *sorted((a, b))) if a and b else a or b] += first * second
-        terms = [Entry(factor, node) for node, factor in factors.items() if _counts(factor)]
+            factors[graph.apply(MUL, *sorted((a, b))) if a and b else a or b] += first * second
+        terms = [MapEntry(factor, node) for node, factor in factors.items() if _counts(factor)]
         if len(terms) < 2:
-            return terms[0] if terms else Entry(0.0)
+            return terms[0] if terms else MapEntry(0.0)
         # The factors are mostly equal but for their signs, and then cost no products.
         scale, total = max(abs(term.factor) for term in terms), 0
         for factor, node in sorted(terms, reverse=True):
-            part = self.node(Entry(abs(factor) / scale, node))
-            total = graph.apply("add" if factor > 0 else "sub", total, part)
-        return Entry(scale, total)
+            part = self.node(MapEntry(abs(factor) / scale, node))
+            total = graph.apply(ADD if factor > 0 else SUB, total, part)
+        return MapEntry(scale, total)
 
 
-def sparse(wires: tuple[int, ...], entries: Mapping[Place, Entry]) -> Map:
+def sparse(wires: tuple[int, ...], entries: Mapping[Place, MapEntry]) -> PauliMap:
     """A map without its zeros."""
-    return Map(wires, {place: entry for place, entry in entries.items() if _counts(entry.factor)})
+    return PauliMap(
+        wires, {place: entry for place, entry in entries.items() if _counts(entry.factor)}
+    )
 
 
-def products(later: Map, earlier: Map) -> tuple[tuple[int, ...], Products]:
+def products(later: PauliMap, earlier: PauliMap) -> tuple[tuple[int, ...], Products]:
     """The wires and the terms of one map after another, whose wires are among the other's."""
     is_first = len(earlier.wires) <= len(later.wires)
     narrow, wide = (earlier, later) if is_first else (later, earlier)

@@ -16,7 +16,7 @@ from qtorch.checks import check_count
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.messages import counted
-from qtorch.simulator.kernels.compiling import announced
+from qtorch.simulator.simd.jit import announced
 from qtorch.solver.formulas import snapping
 from qtorch.solver.formulas.clock import Clock
 from qtorch.solver.formulas.columns import as_numbers, named_columns

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
-from qtorch.simulator.kernels.compiling import cached, inner
+from qtorch.simulator.simd.jit import cached, inner
 from qtorch.solver.formulas.tree import ASIN, ATAN, COS, EXP, IDENTITY, LOG, SIN, TAN, TANH
 
 Integers = NDArray[np.int64]

@@ -6,9 +6,9 @@ import numpy as np
 from torch import Tensor
 
 import qtorch
-from qtorch.backends.planning.device import DeviceLimitError
-from qtorch.backends.planning.emulator import Emulator
-from qtorch.backends.planning.presets import CURRENT
+from qtorch.backends.emulator import Emulator
+from qtorch.hardware.device_spec import DeviceLimitError
+from qtorch.hardware.presets import CURRENT
 from qtorch.training.command.devices import aligned
 from qtorch.training.command.evaluate import named_file, open_model, rows_to_score
 from qtorch.training.command.summary import say, say_notes

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from qtorch.backends.planning.presets import CURRENT, PRESETS, TASK_PRICE, find_arn
+from qtorch.hardware.presets import CURRENT, PRESETS, TASK_PRICE, find_arn
 from qtorch.training.errors import UsageError
 from qtorch.training.options import Request
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import qtorch
-from qtorch.backends.base import Backend
+from qtorch.backends.backend import Backend
 from qtorch.messages import counted
 from qtorch.training.command.spending import announce, billed, make_backend
 from qtorch.training.command.summary import say, say_notes, score_table, verdicts

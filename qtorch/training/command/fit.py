@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from qtorch.backends.base import Backend
-from qtorch.backends.cost import BudgetExceeded, Cost
+from qtorch.backends.backend import Backend
+from qtorch.billing.cost import BudgetExceeded, Cost
 from qtorch.messages import counted
 from qtorch.training.command.spending import FREE, announce, billed, make_backend
 from qtorch.training.command.summary import conclude, conclude_fits, introduce, report_fit

@@ -7,8 +7,8 @@ from typing import Any
 from torch import distributed
 
 import qtorch
-from qtorch.backends.base import Backend
-from qtorch.backends.cost import Cost
+from qtorch.backends.backend import Backend
+from qtorch.billing.cost import Cost
 from qtorch.checks import check_choice
 from qtorch.training.command.summary import say
 from qtorch.training.errors import OutOfBudget, UsageError

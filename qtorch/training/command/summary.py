@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from qtorch.layers.base import BackendModule
+from qtorch.layers.quantum_layer import BackendModule
 from qtorch.messages import counted
 from qtorch.training.arrays import holds_arrays
 from qtorch.training.command.options import with_flags

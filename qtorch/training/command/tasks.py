@@ -20,7 +20,7 @@ def tasks(args: list[str]) -> None:
     except argparse.ArgumentError as error:
         raise UsageError(f"{error}. Use qtorch tasks list or qtorch tasks cancel.") from error
 
-    from qtorch.backends.braket.queued import cancel_tasks, list_tasks
+    from qtorch.hardware.braket.queued import cancel_tasks, list_tasks
 
     if options.action == "cancel":
         found = cancel_tasks(options.arns or None, journal=options.journal)

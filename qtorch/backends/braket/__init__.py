@@ -1,1 +1,0 @@
-"""Running planned circuits on Amazon Braket: the connection, the journal and the spending cap."""

@@ -1,0 +1,215 @@
+"""What `Braket` and `Emulator` share: everything but running the planned circuits."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qtorch._torch import is_functional
+from qtorch.backends.backend import Backend, Layer
+from qtorch.backends.simulator import Simulator
+from qtorch.billing.account import WIDEST_STAND_IN, Mode, dry_run_of, mode_of, outside_graph
+from qtorch.billing.cost import BudgetExceeded as BudgetExceeded
+from qtorch.billing.cost import Cost as Cost
+from qtorch.checks import check_choice, check_count
+from qtorch.frontend.target import Runner
+from qtorch.hardware.compiler.compilation import CompiledCircuit, compile_circuit, finite
+from qtorch.hardware.compiler.placement import place_copies
+from qtorch.hardware.device_spec import DeviceLimitError as DeviceLimitError
+from qtorch.hardware.device_spec import DeviceSpec as DeviceSpec
+from qtorch.hardware.measurement import Measurement, connected_zeros
+from qtorch.hardware.packing import Batch, Packing
+from qtorch.hardware.series import fourier_series, normalised, within_bounds
+from qtorch.ir.traced_circuit import Job
+from qtorch.simulator.readouts import outputs_from_columns
+
+if TYPE_CHECKING:
+    from qtorch.circuits.circuit import Circuit
+
+GRADIENTS = ("parameter-shift", "spsa", "simulated")
+
+
+class PlannedBackend(Backend):
+    """A backend that pays by the shot, and so plans its circuits before it runs them.
+
+    Args:
+        shots: Shots of each program.
+        gradient: `"parameter-shift"` (exact, two circuits for each trainable gate), `"spsa"` (an
+            estimate from two circuits) or `"simulated"` (exact and free; only the forward pass
+            is measured).
+        pack: Run independent circuits side by side, and repeat them on spare qubits.
+        interpolate: Measure at interpolation nodes when there are no more of those than rows.
+        program_sets: Share task fees, on a device that has program sets.
+        debias: Ask for IonQ's debiasing, which needs more shots and rules out program sets.
+
+    Examples:
+        >>> import qtorch
+        >>> backend = qtorch.backends.Emulator("Forte-1", pack=False)
+        >>> backend.packing(qtorch.FourierQNN(1).quantum_circuit).seats
+        1
+    """
+
+    billed = True
+
+    def __init__(
+        self,
+        shots: int = 100,
+        gradient: str = "parameter-shift",
+        *,
+        pack: bool = True,
+        interpolate: bool = True,
+        program_sets: bool = True,
+        debias: bool = False,
+    ) -> None:
+        check_choice("gradient", gradient, GRADIENTS)
+        self.shots = check_count("shots", shots)
+        self.gradient = gradient
+        self.pack = check_switch("pack", pack)
+        self.interpolate = check_switch("interpolate", interpolate)
+        self.program_sets = check_switch("program_sets", program_sets)
+        self.debias = check_switch("debias", debias)
+        self.spsa_history: Counter[bytes] = Counter()
+
+    @property
+    @abstractmethod
+    def device_spec(self) -> DeviceSpec:
+        """The device's limits and prices."""
+
+    @abstractmethod
+    def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]:
+        """Run batches together, and give each one's expectations as `(size, outputs)`."""
+
+    def run_layer(self, layer: Layer, x: Tensor) -> Tensor:
+        if self.gradient != "simulated" or not torch.is_grad_enabled():
+            return layer.through_circuit(self, x)
+        # Simulating the whole layer lets it use its closed form, which has no limit on qubits.
+        tensors = [x, *layer.parameters()]
+        return self._with_simulated_gradients(lambda backend: backend.run_layer(layer, x), tensors)
+
+    def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
+        """Plan, pay and measure. See `Backend.run`."""
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(outside_graph)(self.run, circuit, inputs, weights)
+        from qtorch.frontend.circuits import run_circuit  # It needs PennyLane.
+
+        self._refuse_transforms()
+        compiled = self.packing(circuit).circuit
+        rows, copies, _ = inputs.shape
+        if not rows * copies:
+            return connected_zeros(inputs, weights, compiled.statistics.columns)
+        simulated = self._simulated(
+            compiled, lambda backend: backend.run(circuit, inputs, weights), [inputs, weights]
+        )
+        if simulated is not None:
+            return simulated
+        grid = circuit.interpolation() if self.interpolate else None
+        grid = grid if grid and grid.size <= rows else None
+        # The grid stays in float64, so that the points that are measured are those interpolated.
+        points = grid.nodes().to(inputs.device).repeat(1, copies) if grid else inputs.flatten(1)
+        values = run_circuit(circuit, self, points, weights).unflatten(1, (copies, -1)).to(inputs)
+        return grid.evaluate(values, inputs) if grid else values
+
+    def prepare(self, job: Job) -> Runner:
+        return partial(self._run_job, job)
+
+    def packing(self, circuit: Circuit) -> Packing:
+        """Compile a circuit and lay it out, or raise `DeviceLimitError` with the reason."""
+        from qtorch.backends.layer_circuits import compile_layer_circuit
+
+        return self._lay_out(compile_layer_circuit(circuit, self, self.device_spec))
+
+    def _run_job(self, job: Job, leaves: Sequence[Tensor]) -> Tensor:
+        self._refuse_transforms()
+        circuit = job.circuit
+        compiled = self._lay_out(compile_circuit(circuit, self.device_spec)).circuit
+        simulated = self._simulated(compiled, lambda backend: backend.prepare(job)(leaves), leaves)
+        if simulated is not None:
+            return simulated
+        mode = mode_of(self)
+        inputs, weights = compiled.terms(leaves, job.rows, job.copies)
+        # A `Circuit` names its own sample points, at which `run` has already called it.
+        may_interpolate = self.interpolate and not circuit.declared_wires
+        series = fourier_series(compiled) if may_interpolate else None
+        if not job.rows:
+            columns = connected_zeros(inputs, weights, compiled.statistics.columns)
+        elif series and series.size <= job.rows:
+            if mode is not Mode.PRICE:  # The sample points are finite even if training diverged.
+                finite("inputs", inputs)
+            points = series.nodes().to(inputs)[:, None]
+            samples = self._columns(series.circuit, points, weights, leaves, mode)
+            columns = within_bounds(
+                series.evaluate(samples, inputs), compiled, circuit.probabilities
+            )
+        else:
+            columns = self._columns(compiled, inputs, weights, leaves, mode)
+        if mode is not Mode.MEASURE:  # A model may rely on their sum, even in placeholders.
+            columns = normalised(columns, circuit.probabilities)
+        return outputs_from_columns(circuit, columns).to(job.dtype).reshape(job.shape)
+
+    def _lay_out(self, compiled: CompiledCircuit) -> Packing:
+        spec = self.device_spec
+        spec.check_shots(self.shots, self.debias)
+        placements = place_copies(compiled.gates, compiled.num_wires, spec, self.pack)
+        in_sets = self.program_sets and not self.debias
+        return Packing(compiled, spec, self.shots, self.debias, placements, in_sets)
+
+    def _refuse_transforms(self) -> None:
+        if is_functional():
+            raise RuntimeError(
+                f"torch.func transforms such as vmap and grad cannot run on {self!r}. Pass a batch "
+                "instead, and differentiate with torch.autograd, or use the default simulator."
+            )
+
+    def _simulated(
+        self,
+        compiled: CompiledCircuit,
+        compute: Callable[[Backend], Tensor],
+        tensors: Sequence[Tensor],
+    ) -> Tensor | None:
+        """The result, if the simulator is to give all of it or its gradients."""
+        if mode_of(self) is Mode.DISCARD:
+            return compute(Simulator()) if compiled.num_wires <= WIDEST_STAND_IN else None
+        if self.gradient == "simulated" and torch.is_grad_enabled():
+            return self._with_simulated_gradients(compute, tensors)
+        return None
+
+    def _with_simulated_gradients(
+        self, compute: Callable[[Backend], Tensor], tensors: Sequence[Tensor]
+    ) -> Tensor:
+        """`compute(self)`, with the simulator's gradients if any of these tensors needs one."""
+        # Simulated first, so that a circuit too wide for that fails before it is paid for.
+        exact = compute(Simulator()) if any(each.requires_grad for each in tensors) else None
+        with torch.no_grad():
+            measured = compute(self)
+        return measured if exact is None else measured + (exact - exact.detach())
+
+    def _columns(
+        self,
+        compiled: CompiledCircuit,
+        inputs: Tensor,
+        weights: Tensor,
+        leaves: Sequence[Tensor],
+        mode: Mode,
+    ) -> Tensor:
+        measurement = Measurement(self, self._lay_out(compiled), inputs.shape[:2].numel())
+        if mode is Mode.MEASURE:
+            return measurement(inputs, weights, leaves)
+        return measurement.placeholders(inputs, weights, leaves, dry_run_of(self))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Copies of a model share its backend, and with it one budget and one bill."""
+        return self
+
+
+def check_switch(name: str, given: object) -> bool:
+    """Refuse anything but a truth value: the text "false" would switch an option on."""
+    if given not in (True, False):
+        raise ValueError(f"{name}={given!r} must be True or False.")
+    return bool(given)

@@ -1,1 +1,0 @@
-"""Compiling, packing, pricing and emulating circuits, for any device that bills by the shot."""

@@ -1,0 +1,1 @@
+"""What calls cost, and when they are paid for, priced or discarded."""

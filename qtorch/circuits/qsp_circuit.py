@@ -1,0 +1,133 @@
+"""What the QSP circuits share. Their inputs are the angles θ = arccos x of squashed features."""
+
+import functools
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from fractions import Fraction
+
+import torch
+from torch import Tensor
+
+from qtorch.circuits.circuit import Circuit
+from qtorch.circuits.steps import Rotation, Step, Steps, when_set
+from qtorch.maths.qsp import eq2_phases
+from qtorch.messages import counted
+
+#: Past this, a simulation takes minutes a row, and a device returns only noise.
+MAX_GATES = 100_000
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one row of inputs needs, before any backend packs circuits or interpolates.
+
+    Attributes:
+        circuits: How many circuits run.
+        qubits: The width of each.
+        gates: The one-qubit gates and CNOTs of each.
+        cnots: The CNOTs among them.
+        shots: The shots of each that bound every output's standard error by the precision asked.
+    """
+
+    circuits: int
+    qubits: int
+    gates: int
+    cnots: int
+    shots: int
+
+    def beside(self, *others: "Resources") -> "Resources":
+        """All the circuits together, with the largest needs of any."""
+        every = (self, *others)
+        largest = zip(*((r.qubits, r.gates, r.cnots, r.shots) for r in every), strict=True)
+        return Resources(sum(r.circuits for r in every), *map(max, largest))
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.circuits, 'circuit')} of {counted(self.qubits, 'qubit')}, "
+            f"{counted(self.gates, 'gate')} ({counted(self.cnots, 'CNOT')}) and "
+            f"{counted(self.shots, 'shot')} each"
+        )
+
+
+class QSPCircuit(Circuit):
+    """A circuit made of `Step`s, so that its size is known before any gate is queued."""
+
+    elementary_on_hardware = True
+    #: What to do when the circuit is too large.
+    cure = "Lower the degree."
+
+    @abstractmethod
+    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+        """The whole circuit."""
+
+    @property
+    def variance(self) -> Fraction:
+        """A bound on the variance of what one shot says about a value."""
+        return Fraction(1)
+
+    @property
+    def kept_states(self) -> int:
+        gates, cnots = _count(self)
+        return gates - cnots
+
+    def apply(self, inputs: Tensor, weights: Tensor) -> None:
+        self.check_size()
+        self.steps(inputs, weights).queue()
+
+    def resources(self, copies: int, precision: float, weight: float = 1) -> Resources:
+        """The needs of `copies` circuits whose variance reaches the outputs times `weight`."""
+        if not 0 < precision < math.inf:
+            raise ValueError(f"precision={precision!r} must be a positive standard error, as 0.01.")
+        shots = self.variance * Fraction(weight) / Fraction(precision) ** 2
+        return Resources(copies, self.num_wires, *_count(self), math.ceil(round(shots, 6)) or 1)
+
+    def check_size(self, max_qubits: float = math.inf) -> None:
+        """Refuse a circuit past `max_qubits` or `MAX_GATES`."""
+        gates = _count(self)[0]
+        if self.num_wires > max_qubits or gates > MAX_GATES:
+            qubits = f"{max_qubits} qubits and " if max_qubits < math.inf else ""
+            raise ValueError(
+                f"{self} needs {self.num_wires} qubits and {gates:,} gates; the limit is "
+                f"{qubits}{MAX_GATES:,} gates. {self.cure}"
+            )
+
+
+@functools.lru_cache(maxsize=256)
+def _count(circuit: QSPCircuit) -> tuple[int, int]:
+    sizes = circuit.num_inputs, circuit.num_weights
+    steps = circuit.steps(*(torch.zeros(size, device="cpu") for size in sizes))
+    return steps.gates, steps.cnots
+
+
+def eq2(
+    theta: Tensor,
+    angles: Tensor,
+    signal: str,
+    target: int,
+    index: list[int],
+    control: int | None = None,
+) -> Step:
+    """Eq. 2 on `target`, or with an index register Eq. 5's direct sum of one for each slot.
+
+    Args:
+        theta: `(*, slots)`.
+        angles: `(slots, d + 1)`.
+        signal: `"half-angle"` or `"direct"`.
+        target: The signal qubit.
+        index: The wires that choose the slot.
+        control: A wire that must be 1 for anything to happen.
+    """
+    turns = -2 * eq2_phases(angles, signal).t()
+    # W(a) is RX(-2 arccos a).
+    theta = theta * (-2 if signal == "direct" else -1)
+    if control is not None:
+        turns, theta, index = when_set(turns), when_set(theta), [control, *index]
+    first, *rest = (Rotation("Z", target, turn, index) for turn in reversed(turns.unbind()))
+    w = Rotation("X", target, theta, index)
+    return Steps(first, *(Steps(w, phase) for phase in rest))
+
+
+def half_chain(turns: list[Step], signal: Step) -> Step:
+    """RY(t_d), then the signal and RY(t_k) for each lower k, given `turns[k]` = RY(t_k)."""
+    return Steps(turns[-1], *(Steps(signal, turn) for turn in reversed(turns[:-1])))

@@ -1,1 +1,0 @@
-"""From a PennyLane function to a `TracedCircuit`, the description that the simulator runs."""

@@ -1,0 +1,1 @@
+"""The one way from a quantum function's call to a backend."""

@@ -1,0 +1,169 @@
+"""One call of a quantum function, with its arguments split into tensors and the rest."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from qtorch.circuits.circuit import Circuit
+
+_COMPARED_BY_VALUE = (type(None), bool, int, float, complex, str)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A call's arguments without their tensors. Calls with equal signatures can share a trace.
+
+    Attributes:
+        template: The arguments as nested pairs of a kind and its contents.
+        objects: The arguments that are neither tensors, plain containers nor plain values. The
+            template holds their ids, and a trace's guards cover their contents.
+    """
+
+    template: tuple[type, object]
+    objects: tuple[object, ...] = field(compare=False)
+
+    @classmethod
+    def of(
+        cls, args: Sequence[object], kwargs: Mapping[str, object], inputs: Tensor
+    ) -> tuple[Signature, list[Tensor]]:
+        """The signature of any arguments, and their tensors other than the batch of `inputs`."""
+        weights: list[Tensor] = []
+        objects: list[object] = []
+
+        def template(value: Any) -> tuple[type, object]:
+            kind = type(value)
+            if value is inputs:
+                return Tensor, 0
+            if isinstance(value, Tensor):
+                weights.append(value)
+                return Tensor, len(weights)
+            if kind in (tuple, list):
+                return kind, tuple(map(template, value))
+            if kind is dict:
+                return dict, tuple(map(template, value.items()))
+            if kind in _COMPARED_BY_VALUE:
+                return kind, value
+            objects.append(value)
+            return object, (len(objects) - 1, id(value))
+
+        return cls(template((tuple(args), dict(kwargs))), tuple(objects)), weights
+
+    def bind(self, inputs: Tensor, weights: Sequence[Tensor]) -> tuple[tuple, dict[str, Any]]:
+        """The positional and the keyword arguments, with these tensors in their places."""
+        tensors = [inputs, *weights]
+
+        def filled(template: Any) -> Any:
+            kind, contents = template
+            if kind in (tuple, list, dict):
+                return kind(map(filled, contents))
+            if kind is object:
+                return self.objects[contents[0]]
+            return tensors[contents] if kind is Tensor else contents
+
+        return filled(self.template)
+
+
+class Call(NamedTuple):
+    """A call of a QNode or of a `Circuit`.
+
+    Attributes:
+        inputs: `(*, features)`: the one argument that has rows.
+        weights: The other tensors among the arguments.
+        dtype: The precision of the results.
+        copies: How many independent copies of a `Circuit` run. As in a grouped convolution, they
+            lie side by side along the last dimension of the inputs and of the results, and along
+            the first dimension of the weights.
+        wants_state: The result is the final state, whatever the function measures.
+    """
+
+    function: qml.QNode | Circuit
+    signature: Signature
+    inputs: Tensor
+    weights: Sequence[Tensor]
+    dtype: torch.dtype
+    copies: int = 1
+    wants_state: bool = False
+
+    @property
+    def circuit(self) -> Circuit | None:
+        """The function, if it is a `Circuit`, whose gates are the same for every batch."""
+        return self.function if isinstance(self.function, Circuit) else None
+
+    @property
+    def qnode(self) -> qml.QNode:
+        """The function as PennyLane can run it."""
+        return _as_qnode(self.function) if self.circuit else self.function
+
+    @property
+    def name(self) -> str:
+        """What messages call the function."""
+        if self.circuit:
+            return type(self.circuit).__name__
+        return getattr(self.qnode.func, "__name__", "The circuit")
+
+    @property
+    def shots(self) -> int | None:
+        """The shots that the function itself asks for."""
+        return None if self.circuit else self.qnode.shots.total_shots
+
+    @property
+    def rows(self) -> int:
+        """How many rows the inputs have."""
+        return self.inputs.shape[:-1].numel()
+
+    @property
+    def batch(self) -> Tensor:
+        """The inputs as the function gets them: one row, or `(rows, features)`."""
+        return self.inputs.flatten(0, -2) if self.inputs.dim() > 2 else self.inputs
+
+    def queue(self, inputs: Tensor, weights: Sequence[Tensor]) -> object:
+        """Call the Python function on these tensors, which queues its gates."""
+        args, kwargs = self.signature.bind(inputs, weights)
+        return (self.circuit or self.qnode.func)(*args, **kwargs)
+
+    def result_shape(self, row_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the results, given that for one row of one copy."""
+        if self.copies > 1:
+            row_shape = (self.copies * row_shape[0],)
+        return (*self.inputs.shape[:-1], *row_shape)
+
+    def each_copy(self) -> Iterator[Call]:
+        """One call for each copy, with arguments in the shapes that the function takes."""
+        if not self.circuit:
+            yield self
+            return
+        # In float64, as a trace's angles are, so that a large multiple of an input loses nothing.
+        inputs = self.inputs.double().reshape(self.rows, self.copies, self.circuit.num_inputs)
+        weights = self.weights[0].double().reshape(self.copies, self.circuit.num_weights)
+        for own_inputs, own_weights in zip(inputs.unbind(1), weights, strict=True):
+            yield self._replace(inputs=own_inputs, weights=[own_weights], copies=1)
+
+    def with_stand_ins(self, rows: int) -> Call:
+        """A call of one copy on made-up values. A `Circuit` gets a single row, in float64.
+
+        Each row is (1, 0, ..., 0), which is both a unit vector and a string of bits.
+        """
+        shape, weight_shapes = self.inputs.shape[-1:], [each.shape for each in self.weights]
+        dtype, device = self.dtype, "cpu" if self.inputs.is_meta else self.inputs.device
+        if self.circuit:
+            shape, dtype, device = torch.Size([self.circuit.num_inputs]), torch.float64, "cpu"
+            weight_shapes = [torch.Size([self.circuit.num_weights])]
+        inputs = torch.eye(1, shape.numel(), dtype=dtype, device=device).reshape(shape)
+        if self.inputs.dim() > 1 and not self.circuit:
+            inputs = inputs.repeat(rows, 1)
+        weights = [torch.ones(each, dtype=dtype, device=device) for each in weight_shapes]
+        return self._replace(inputs=inputs, weights=weights, dtype=dtype, copies=1)
+
+
+@functools.lru_cache(maxsize=128)
+def _as_qnode(circuit: Circuit) -> qml.QNode:
+    # Without a seed, a device takes one from NumPy's global generator.
+    device = qml.device("default.qubit", wires=range(circuit.num_wires), seed=0)
+    return qml.QNode(circuit.__call__, device)

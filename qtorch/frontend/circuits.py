@@ -1,0 +1,73 @@
+"""A `Circuit` as a user of the front end."""
+
+import torch
+from torch import Tensor
+
+from qtorch._torch import is_transformed
+from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.front_end import FrontEnd
+from qtorch.frontend.recorded_call import RecordedCall
+from qtorch.frontend.target import Target
+from qtorch.ir.traced_circuit import TracedCircuit, Unsupported
+from qtorch.tracing.leaves import RecordedAngles
+from qtorch.tracing.pennylane.recording import in_isolation
+
+#: Circuits are compared by value, so equal ones share their traces, whichever layers hold them.
+FRONT_END = FrontEnd()
+_INPUTS, _WEIGHTS = torch.empty(0, device="cpu"), torch.empty(0, device="cpu")
+_SIGNATURE, _ = Signature.of((_INPUTS, _WEIGHTS), {}, _INPUTS)
+
+
+def run_circuit(circuit: Circuit, backend: Target, inputs: Tensor, weights: Tensor) -> Tensor:
+    """The outputs of copies of a circuit, in the dtype of the weights.
+
+    Args:
+        circuit: What to run.
+        backend: Where.
+        inputs: `(*, copies * circuit.num_inputs)`.
+        weights: `(copies, ...)`, with `circuit.num_weights` numbers for each copy.
+
+    Returns:
+        `(*, copies * observables)`.
+    """
+    if not is_transformed():
+        outputs = FRONT_END.from_cached_kernel(circuit, _SIGNATURE, backend, inputs, weights)
+        if outputs is not None:
+            return outputs
+    return FRONT_END.run(circuit_call(circuit, inputs, weights), backend)
+
+
+def circuit_call(circuit: Circuit, inputs: Tensor, weights: Tensor) -> Call:
+    """The call for the arguments of `run_circuit`."""
+    return Call(circuit, _SIGNATURE, inputs, [weights], weights.dtype, weights.shape[0])
+
+
+def stand_in_call(circuit: Circuit) -> Call:
+    """A call on one made-up row."""
+    return Call(circuit, _SIGNATURE, _INPUTS, [_WEIGHTS], torch.float64).with_stand_ins(1)
+
+
+def traced_circuit(circuit: Circuit, backend: Target) -> TracedCircuit:
+    """What a backend gets for a circuit: its trace or else a recording, or `Unsupported`."""
+    call = stand_in_call(circuit)
+    if trace := FRONT_END.trace_for_any_batch(call, backend):
+        return trace.circuit
+    [tape] = RecordedCall(call, backend.trace_options, False, {}).tapes()
+    return tape.recorded(RecordedAngles(1, call.inputs.device, False, pooled=False))[0]
+
+
+def fallback_reason(circuit: Circuit, backend: Target) -> str | None:
+    """Why a circuit would be trained through PennyLane, if it would."""
+
+    def decompose() -> None:
+        call = stand_in_call(circuit)
+        for tensor in (call.inputs, *call.weights):
+            tensor.requires_grad_()
+        RecordedCall(call, backend.trace_options, False, {}).tapes()
+
+    try:
+        in_isolation(decompose)
+    except Unsupported as reason:
+        return str(reason)
+    return None

@@ -1,0 +1,135 @@
+"""Handing recorded gates to PennyLane. The user's function is not called again."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from qtorch.frontend.call import Call
+from qtorch.simulator import limits
+from qtorch.tracing.pennylane.layout import MeasurementLayout, is_stacked
+from qtorch.tracing.pennylane.noise_rules import NoiseRules
+from qtorch.tracing.pennylane.recording import Recording, in_standard_order
+from qtorch.tracing.pennylane.states import with_outcomes_kept
+
+
+class Fallback(NamedTuple):
+    """A call that has no traced circuit, with the two ways in which PennyLane can run it.
+
+    Attributes:
+        recordings: For each copy, one recording or, `by_row`, one for each row.
+        reason: Why it has none. This completes "because ...".
+        is_first: Whether the user has yet to be told.
+    """
+
+    call: Call
+    recordings: Sequence[Sequence[Recording]]
+    by_row: bool
+    reason: str
+    is_first: bool
+
+    @property
+    def wires(self) -> qml.wires.Wires | None:
+        """The wires that a device needs, or None if deferring a measurement may take more."""
+        tapes = [recording.tape for copy in self.recordings for recording in copy]
+        if any(isinstance(op, qml.ops.MidMeasure) for tape in tapes for op in tape.operations):
+            return None
+        own = self.call.qnode.device.wires
+        return own or qml.wires.Wires.all_wires([tape.wires for tape in tapes])
+
+    def outputs(self, host: qml.QNode) -> Tensor:
+        """What PennyLane's TorchLayer gives for these gates, on the device of `host`."""
+        call, leading = self.call, self.call.inputs.shape[:-1]
+        layout = MeasurementLayout((), is_stacked(self.recordings[0][0].returned))
+        if self.by_row:
+            rows = [_replayed(host, each, call.batch[0]) for each in self.recordings[0]]
+            outputs = layout.arranged(torch.stack(rows).unflatten(0, leading))
+        else:
+            copies = [_replayed(host, each, call.inputs) for [each] in self.recordings]
+            outputs = copies[0] if call.copies == 1 else torch.cat(copies, -1)
+        outputs = outputs.to(call.dtype)
+        if outputs.requires_grad:
+            outputs.register_hook(partial(_check_order, host))
+        if host is call.qnode or call.circuit:
+            return outputs
+        # From a state of NaNs, samplers draw shots that look ordinary. This makes them NaN again.
+        nan_or_zero = 0 * (call.inputs.sum(-1) + sum(each.sum() for each in call.weights)).detach()
+        row_dimensions = outputs.dim() - len(leading) - (1 if layout.stacked else 0)
+        return outputs + nan_or_zero.view(*leading, *[1] * row_dimensions)
+
+    def states(self, noise_rules: NoiseRules | None) -> Tensor:
+        """The final states, from default.qubit or default.mixed."""
+        call, [recordings] = self.call, self.recordings
+        states = [_simulated_state(call, each.tape, noise_rules) for each in recordings]
+        if recordings[0].tape.batch_size is None:
+            states = [each[None] for each in states]
+        stacked = torch.cat(states)
+        shape = stacked.shape[1:]
+        rows = stacked.expand(call.rows, *shape).reshape(*call.inputs.shape[:-1], *shape)
+        return rows.to(call.inputs.device, call.dtype.to_complex())
+
+
+class _Replay(qml.qnn.TorchLayer):
+    input_arg = "inputs"  # Whatever the user has chosen with `set_input_argument`.
+
+
+def _replayed(host: qml.QNode, recording: Recording, inputs: Tensor) -> Tensor:
+    """The inputs only give the result its leading dimensions and its dtype."""
+
+    def replay(inputs: Tensor) -> object:
+        for each in recording.tape:
+            qml.QueuingManager.append(each)
+        return recording.returned
+
+    qnode = copy.copy(host)
+    qnode.func = replay
+    return _Replay(qnode, {})(inputs).to(inputs.device)
+
+
+def _simulated_state(
+    call: Call, recorded: qml.tape.QuantumScript, noise_rules: NoiseRules | None
+) -> Tensor:
+    """The state after a recording's gates and the QNode's transforms."""
+    qnode, given = call.qnode, recorded.operations
+    gates = qml.tape.QuantumScript(noise_rules.noisy(given) if noise_rules else given)
+    wires = list(qnode.device.wires or in_standard_order(gates))
+    tape = with_outcomes_kept(gates, wires)
+    is_measured = tape is not gates
+    wanted = qml.density_matrix(wires) if is_measured else qml.state()
+    tapes, finish = qnode.compile_pipeline([tape.copy(measurements=[wanted])])
+    operations = (op for each in tapes for op in each.operations)
+    has_channel = any(isinstance(op, qml.operation.Channel) for op in operations)
+    is_mixed = has_channel or bool(noise_rules) or qnode.device.name == "default.mixed"
+    entries = (4 if is_mixed or is_measured else 2) ** len(wires)
+    limits.check_memory("This circuit", call.rows, 2 * call.dtype.itemsize * entries)
+    # Without a seed, a device takes one from NumPy's global generator.
+    name = "default.mixed" if is_mixed else "default.qubit"
+    device = qml.device(name, wires=None if is_measured else wires, seed=0)
+    [state] = finish(qml.execute(tapes, device, "backprop", interface="torch"))
+    return torch.as_tensor(state)
+
+
+def _check_order(qnode: qml.QNode, _: Tensor) -> None:
+    """Refuse `create_graph=True` where PennyLane would take the gradient for a constant."""
+    if not torch.is_grad_enabled():
+        return
+    method = _best_method(qnode) if qnode.diff_method == "best" else qnode.diff_method
+    if method in ("adjoint", "device") or (
+        method != "backprop" and qnode.execute_kwargs["max_diff"] < 2
+    ):
+        raise RuntimeError(
+            f"This circuit runs through PennyLane with diff_method={method!r}, which would give "
+            "wrong second derivatives. Give its QNode diff_method='backprop', or use the backend "
+            "PennyLane(device, diff_method='parameter-shift')."
+        )
+
+
+def _best_method(qnode: qml.QNode) -> str:
+    for method in () if qnode.shots else ("device", "backprop", "adjoint"):
+        if qnode.device.supports_derivatives(qml.devices.ExecutionConfig(gradient_method=method)):
+            return method
+    return "parameter-shift"

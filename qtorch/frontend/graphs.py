@@ -1,0 +1,126 @@
+"""A quantum function under `torch.compile` and `torch.export`, which cannot trace PennyLane.
+
+The function is traced ahead, outside the compiler. The graph then holds the circuit's tables as
+constants, and runs them in plain torch.
+"""
+
+import math
+import operator
+import uuid
+from collections.abc import Hashable
+from types import ModuleType
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from qtorch._torch import mark_constant_result
+from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.recorded_call import stand_in_trace
+from qtorch.frontend.target import Target
+from qtorch.ir.traced_circuit import Job
+from qtorch.simulator.engine import Simulation
+from qtorch.simulator.schedule import Schedule, make_schedule
+from qtorch.simulator.shots import ShotNoise
+from qtorch.simulator.torch_executor import Tables, tables_of
+from qtorch.tracing.guards import Guards
+from qtorch.tracing.pennylane.layout import Layout
+
+_by_version: WeakValueDictionary[str, "GraphTraces"] = WeakValueDictionary()
+
+
+class _Constants(NamedTuple):
+    """What a graph holds of a trace. `sources` count the weights, and then all captured tensors."""
+
+    schedule: Schedule[Tables]
+    shots: tuple[int, torch.Generator | None] | None
+    sources: tuple[int, ...]
+    layout: Layout
+
+
+class GraphTraces:
+    """The guards and the captured tensors of the traces that compiled graphs hold.
+
+    The compiler guards the Python that it has traced, which is not what the circuit reads. But it
+    looks up a Python module's attributes before each call. So `live` is such a module, whose
+    `version` changes when our guards fail, and that has the compiler compile again.
+    """
+
+    def __init__(self) -> None:
+        self.live = ModuleType("live")
+        self.live.__getattr__ = self._read  # type: ignore[method-assign]
+        self._renew()
+
+    def run(self, call: Call, backend: Target) -> Tensor | None:
+        """The call's result in plain torch, if it has a trace and the backend is a simulator."""
+        inputs, version = call.inputs, self.live.version
+        # Only the number of rows may stay symbolic.
+        shapes = [inputs.shape[-1:], *[weight.shape for weight in call.weights]]
+        sizes = tuple([tuple([operator.index(size) for size in shape]) for shape in shapes])
+        where = inputs.dim() > 1, sizes, call.dtype, inputs.device
+        (found,) = _constants(version, call.function, call.signature, backend, *where)
+        if found is None:
+            return None
+        captured = [tensor.to(inputs.device) for tensor in self.live.captured]
+        others = [*call.weights, *[each.expand(call.copies, *each.shape) for each in captured]]
+        leaves = [inputs, *[others[source] for source in found.sources]]
+        rows = math.prod(inputs.shape[:-1])
+
+        def run_tables(tables: Tables) -> Tensor:
+            return tables.results(leaves, rows, call.copies).to(call.dtype)
+
+        outputs = found.schedule.outputs(
+            run_tables, ShotNoise(*found.shots) if found.shots else None
+        )
+        shape = call.result_shape(found.layout.shape)
+        return found.layout.arranged(outputs.reshape(shape).contiguous())
+
+    def _renew(self) -> None:
+        self.version = uuid.uuid4().hex
+        self.guards: dict[Hashable, Guards] = {}
+        self.captured: list[Tensor] = []
+        _by_version[self.version] = self
+
+    def _read(self, name: str) -> object:
+        if name not in ("version", "captured"):
+            raise AttributeError(name)
+        if name == "version" and not all(guards.hold() for guards in self.guards.values()):
+            self._renew()
+        return getattr(self, name)
+
+
+def _constants(
+    version: str,
+    function: qml.QNode | Circuit,
+    signature: Signature,
+    backend: Target,
+    batched: bool,
+    shapes: tuple[tuple[int, ...], ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> tuple[_Constants | None]:
+    """The compiler calls this once, and does not trace it. It takes its result only in a tuple."""
+    owner = _by_version[version]
+    row, *weights = (torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
+    call = Call(function, signature, row.expand(2, *row.shape) if batched else row, weights, dtype)
+    if not call.circuit and backend.fallback_reason(call.qnode):
+        return (None,)
+    trace = stand_in_trace(call, backend.trace_options)
+    run = trace and backend.prepare(Job(trace.circuit, 0, 1, (), dtype, call.shots))
+    if not (trace and isinstance(run, Simulation)):
+        return (None,)
+    earlier = len(owner.captured)
+    sources = tuple(each if each < len(weights) else each + earlier for each in trace.sources)
+    owner.guards[function, signature, backend.trace_options] = trace.guards
+    owner.captured += trace.captured
+    plans = make_schedule(run.job.circuit, run.shots is not None, dtype, device)
+    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, device))
+    # The compiler can call the methods of a constant only if that is a named tuple.
+    shots = (run.shots.shots, run.shots.generator) if run.shots else None
+    return (_Constants(schedule, shots, sources, trace.layout),)
+
+
+mark_constant_result(_constants)

@@ -1,0 +1,191 @@
+"""Calling a function once: to trace it, or to run the gates of that one call."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from qtorch.billing.account import as_one_call
+from qtorch.frontend.call import Call
+from qtorch.frontend.target import Target, TraceOptions
+from qtorch.ir.traced_circuit import Job
+from qtorch.tracing.cache import Trace, guard_a_call
+from qtorch.tracing.guards import Guards
+from qtorch.tracing.leaves import RecordedAngles
+from qtorch.tracing.pennylane.batching import Recordings, record_rows
+from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape, TapeOptions
+from qtorch.tracing.pennylane.layout import Layout, MeasurementLayout, StateLayout
+from qtorch.tracing.pennylane.recording import Recording, in_isolation, record
+from qtorch.tracing.pennylane.states import DensityTape, StateTape
+from qtorch.tracing.symbolic import Untraceable
+from qtorch.tracing.tracer import Tracer
+
+#: What decides, beside its transforms, whether a trace stands for a QNode.
+_qnode_settings = operator.attrgetter(
+    "func", "device", "device.tracker.active", "diff_method", "shots"
+)
+
+
+class RecordedCall:
+    """A call of one copy, recorded on the whole batch or, if the function needs that, row by row.
+
+    Args:
+        call: What to record.
+        options: The backend's.
+        tracing: Whether to follow the call with a tracer, if the function allows guards.
+        takes_batches: What is known of the function for batches with as many rows as features.
+
+    Attributes:
+        failure: Why there is no trace, if one was wanted.
+    """
+
+    def __init__(
+        self, call: Call, options: TraceOptions, tracing: bool, takes_batches: dict[int, bool]
+    ) -> None:
+        self.call, self._options = call, options
+        self.failure: str | None = None
+        # Aliases, since tensors that are one object in this call need not be in the next.
+        self._weights = [tensor.view_as(tensor) for tensor in call.weights]
+        self._guarded: tuple[Guards, Callable[[], None]] | None = None
+        variables = list(self._weights)
+        if tracing:
+            roots = [call.circuit or call.qnode.func, options.noise_rules, *call.signature.objects]
+            try:
+                self._guarded = guard_a_call(roots, call.inputs.device)
+                variables += self._guarded[0].variables
+            except Untraceable as error:
+                self.failure = str(error)
+
+        def new_tracer(inputs: Tensor) -> Tracer | None:
+            return Tracer(inputs, variables) if tracing else None
+
+        queue, batch = partial(call.queue, weights=self._weights), call.batch.view_as(call.batch)
+        if call.circuit:  # A `Circuit` promises to take batches.
+            self._found = Recordings(
+                record(partial(queue, batch), new_tracer(batch)), False, iter(())
+            )
+        else:
+            self._found = record_rows(queue, batch, new_tracer, takes_batches)
+        self.by_row = self._found.by_row
+
+    @functools.cached_property
+    def recordings(self) -> list[Recording]:
+        """One recording, or one for each row. The later rows are only recorded on request."""
+        return [self._found.first, *self._found.others]
+
+    @functools.cached_property
+    def _first_tape(self) -> DecomposedTape:
+        return self._decomposed(self._found.first)
+
+    def tapes(self) -> list[DecomposedTape]:
+        """The gates of each recording, or `Unsupported`."""
+        return [self._first_tape, *map(self._decomposed, self.recordings[1:])]
+
+    def layout(self) -> Layout:
+        """How the outputs are arranged, or `Unsupported`."""
+        tape = self._first_tape
+        if isinstance(tape, StateTape | DensityTape):
+            is_matrix = isinstance(tape, DensityTape)
+            on_mixed_device = (
+                not self.call.circuit and self.call.qnode.device.name == "default.mixed"
+            )
+            return StateLayout((*tape.shape, 2), is_matrix, is_matrix or on_mixed_device)
+        batched = self.call.inputs.dim() > 1 and not self.by_row
+        return MeasurementLayout.of(self._found.first, tape.measurements.shapes, batched)
+
+    def trace(self, checked: bool) -> Trace | None:
+        """A trace that stands for this call and later ones, if there is one.
+
+        Args:
+            checked: Whether it will be run on values, so that its assumptions can be checked.
+        """
+        layout = self.layout()
+        if self._guarded is None:
+            return None
+        guards, refuse_side_effects = self._guarded
+        try:
+            refuse_side_effects()
+            circuit, leaves = self._first_tape.traced(checked)
+        except Untraceable as error:
+            self.failure = str(error)
+            return None
+        if not self.call.circuit:
+            guards.require_same(_qnode_settings, self.call.qnode)
+            guards.require_same(len, self.call.qnode.compile_pipeline)
+            guards.require_same(operator.call, torch.get_default_dtype)
+        return Trace.of(guards, circuit, leaves, self._weights, layout)
+
+    def _decomposed(self, recording: Recording) -> DecomposedTape:
+        call, (for_hardware, noise_rules) = self.call, self._options
+        options = TapeOptions(call.dtype, None, not for_hardware, noise_rules)
+        if not call.circuit or call.wants_state:
+            wires = call.qnode.device.wires
+            options = options._replace(device_wires=wires and list(wires))
+        elif for_hardware:
+            options = options._replace(
+                device_wires=range(call.circuit.num_wires),
+                is_declared=True,
+                elementary=call.circuit.elementary_on_hardware,
+            )
+        if not call.wants_state:
+            return DecomposedTape(recording, options)
+        has_channel = any(isinstance(op, qml.operation.Channel) for op in recording.tape.operations)
+        is_noisy = has_channel or for_hardware or noise_rules
+        return DensityTape(recording, options) if is_noisy else StateTape(recording, options)
+
+
+def stand_in_trace(call: Call, options: TraceOptions) -> Trace | None:
+    """A trace for batches of any length, from made-up values, if the function allows one."""
+
+    def trace(rows: int) -> Trace | None:
+        try:
+            return RecordedCall(call.with_stand_ins(rows), options, True, {}).trace(checked=False)
+        except Exception:  # The call itself will show what is wrong, if anything is.
+            return None
+
+    # Two lengths, neither that of a row, show whether the function reads the batch's length.
+    short, long, *_ = [rows for rows in (2, 3, 5) if (rows,) != call.inputs.shape[-1:]]
+    first = in_isolation(partial(trace, short))
+    if first is None or call.circuit:
+        return first
+    second = in_isolation(partial(trace, long))
+    return first if second and second.circuit is first.circuit else None
+
+
+def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) -> Tensor:
+    """A call's result, from the angles that torch worked out while each copy was recorded.
+
+    The recordings are of rows or of copies. Those that took the same branches run as one job.
+    """
+    layout, by_row = copies[0].layout(), copies[0].by_row
+    tapes = [tape for copy in copies for tape in copy.tapes()]
+    rows_each, pooled = 1 if by_row else call.rows, not backend.trace_options.for_hardware
+    members, leaves = defaultdict(list), []
+    for number, tape in enumerate(tapes):
+        circuit, own = tape.recorded(RecordedAngles(rows_each, call.inputs.device, by_row, pooled))
+        members[circuit].append(number)
+        leaves.append(own)
+
+    def run_jobs() -> Tensor:
+        outputs: dict[int, Tensor] = {}
+        for circuit, numbers in members.items():
+            rows, count = (len(numbers), 1) if by_row else (rows_each, len(numbers))
+            shape = rows_each, len(numbers), circuit.outputs
+            run = backend.prepare(Job(circuit, rows, count, shape, call.dtype, call.shots))
+            by_leaf = zip(*(leaves[number] for number in numbers), strict=True)
+            outputs |= zip(numbers, run(list(map(_stacked, by_leaf))).unbind(1), strict=True)
+        return _stacked([tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)])
+
+    is_shared_bill = backend.billed and len(members) > 1
+    outputs = as_one_call(run_jobs, backend, rehearse=run_jobs) if is_shared_bill else run_jobs()
+    return layout.arranged(outputs.reshape(call.result_shape(layout.shape)))
+
+
+def _stacked(parts: Sequence[Tensor]) -> Tensor:
+    """The same numbers as a stack before the last dimension, in whatever shape is quickest."""
+    return parts[0] if len(parts) == 1 else torch.stack(list(parts), -2)

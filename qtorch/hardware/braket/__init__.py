@@ -1,0 +1,1 @@
+"""Amazon Braket: the connection, the task journal and the spending cap."""

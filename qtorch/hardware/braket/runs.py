@@ -1,0 +1,95 @@
+"""Which runs share a budget, and what becomes of a run's tasks when it ends."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from functools import cache
+from multiprocessing.util import Finalize
+from pathlib import Path
+
+from qtorch.hardware.braket.faults import ServiceError
+from qtorch.hardware.braket.journal import Journal
+from qtorch.hardware.braket.processes import Process
+from qtorch.hardware.braket.records import Records, Run
+
+
+def merge(records: Records, run: Run, other: Run) -> None:
+    """From now on, what either run has spent counts against both."""
+    absorbed = run.budget
+    for each in records.runs.values():
+        if each.budget == absorbed:
+            each.budget = other.budget
+
+
+def join_ranks(records: Records, run: Run, made: float) -> None:
+    """Share a budget with the backends that the other ranks of a DDP job made for themselves.
+
+    Lightning's first rank starts the others, and may have spent before there was a job to name.
+    A process's second backend pairs with the second backends of the others.
+    """
+    # A start time is rounded down by up to a second.
+    began = min(run.process.started + 1, made)
+    for other in records.runs.values():
+        launched_this = other.process.is_local and other.process.pid == os.getppid()
+        if other.settings != run.settings or not (other.job == run.job or launched_this):
+            continue
+        if other.ended is None:
+            overlaps = other.process.is_alive() or not other.process.is_local
+        else:
+            overlaps = other.ended >= began
+        ours, theirs = (
+            {r.process for r in records.runs.values() if (r.budget, r.job) == (budget, run.job)}
+            for budget in (run.budget, other.budget)
+        )
+        if overlaps and other.process != run.process and not ours & theirs:
+            merge(records, run, other)
+
+
+def strand(records: Records, run: Run) -> None:
+    """Let a later run replay the calls that had finished inside a command that was cut short."""
+    for token, entry in records.charged_to(run.budget).items():
+        payer = records.runs[entry.run]
+        if entry.state == "delivered" and (payer is run or (run.job and payer.job == run.job)):
+            records.change([token], state="stranded")
+
+
+def notice_kills(records: Records, current: Run) -> None:
+    """Strand the runs whose process has gone without saying so."""
+    for run in records.runs.values():
+        remote_sibling = run.budget == current.budget and not run.process.is_local
+        if run.ended is None and not remote_sibling and not run.process.is_alive():
+            run.ended = 0.0
+            strand(records, run)
+
+
+@cache
+def end_at_exit(folder: Path, process: Process) -> None:
+    """Record in this journal that the process's runs are over, when it exits."""
+    # Unlike atexit, this also runs in the children of multiprocessing.
+    Finalize(None, _end, args=(folder, process), exitpriority=0)
+
+
+def _end(folder: Path, process: Process) -> None:
+    # An error at a prompt or in a notebook did not end the process.
+    uncaught = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    journal = Journal(folder)
+    if not journal.path.exists():
+        return
+    crashed = uncaught or sys.exception() is not None
+    with suppress(ServiceError), journal.edit() as records:
+        for name, run in records.runs.items():
+            if run.process == process:
+                run.ended = time.time()
+                if crashed:
+                    strand(records, run)
+                elif not run.job:
+                    _settle(records, name)
+
+
+def _settle(records: Records, name: str) -> None:
+    """Once a run has completed the work that it resumed, nothing of that work is replayed."""
+    entries = records.charged_to(records.runs[name].budget)
+    left = {token: e for token, e in entries.items() if e.state in ("open", "stranded")}
+    if all(entry.downloaded and entry.run != name for entry in left.values()):
+        records.change(left, state="delivered")

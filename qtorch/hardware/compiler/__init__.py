@@ -1,0 +1,1 @@
+"""Lowering, simplifying, placing and routing a circuit for a device."""

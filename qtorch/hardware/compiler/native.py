@@ -1,0 +1,112 @@
+"""A routed circuit in the gates that IQM's and Rigetti's machines run as they are.
+
+The one-qubit gates between two CZs multiply to RZ(a) RY(θ) RZ(b). The last RZ commutes with CZ and
+with measurement, so it is carried into the next product. What is left is one PRX on IQM, and
+RZ(b), RX(π/2), RZ(θ), RX(-π/2) on Rigetti, whose RX turns by multiples of π/2 alone.
+"""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
+from qtorch.hardware.program import ANGLE_DECIMALS
+from qtorch.ir.gates import CZ, PRX, RX, RY, RZ, Gate, H
+
+
+class Block(NamedTuple):
+    """A run of one-qubit gates on each site and then, on two sites, the gate that joins them."""
+
+    sites: tuple[int, ...]
+    runs: list[list[Gate[int]]]
+    joint_gates: tuple[Gate[int], ...]
+
+    @property
+    def single_qubit_gates(self) -> list[Gate[int]]:
+        """The gates of all runs."""
+        return [gate for run in self.runs for gate in run]
+
+    def needs_pulses(self) -> list[bool]:
+        """For each run, whether it does more than an RZ, which is free.
+
+        A site's last run always has pulses, since a qubit without any gate is not measured.
+        """
+        return [not self.joint_gates or any(g.name != RZ for g in run) for run in self.runs]
+
+
+def blocks(gates: Sequence[Gate[int]], every_site: Sequence[int] = ()) -> Iterator[Block]:
+    """Cut gates at each two-qubit gate. Each of `every_site` gets a last run, even an empty one."""
+    waiting: dict[int, list[Gate[int]]] = defaultdict(list)
+    for gate in gates:
+        if len(gate.wires) == 1:
+            waiting[gate.target].append(gate)
+        else:
+            yield Block(gate.wires, [waiting.pop(site, []) for site in gate.wires], (gate,))
+    for site in dict.fromkeys([*waiting, *every_site]):
+        yield Block((site,), [waiting[site]], ())
+
+
+def pulses(spec: DeviceSpec) -> int:
+    """How many pulses rotate a qubit of a lattice in any way. An RZ takes none."""
+    if {"prx", "cz"} <= spec.native_gates:
+        return 1
+    if {"rx", "rz", "cz"} <= spec.native_gates:
+        return 2
+    raise DeviceLimitError(
+        f"{spec.name} is a lattice with the native gates {', '.join(sorted(spec.native_gates))}, "
+        "but qtorch writes only cz with prx, or cz with rx and rz. Choose another device."
+    )
+
+
+def native_gates(
+    gates: Sequence[Gate[int]], angles: Sequence[float], qubits: Sequence[int], spec: DeviceSpec
+) -> Iterator[Gate[tuple[float, ...]]]:
+    """The gates of a route at these angles, with site k on `qubits[k]`.
+
+    Which gates there are does not depend on the angles.
+    """
+    has_prx, carried = pulses(spec) == 1, [0.0] * len(qubits)
+    for block in blocks(gates, range(len(qubits))):
+        for site, run, has_pulses in zip(
+            block.sites, block.runs, block.needs_pulses(), strict=True
+        ):
+            after, tilt, before = _euler_angles(run, angles, carried[site])
+            on = (qubits[site],)
+            carried[site] = after + before if has_prx or not has_pulses else after
+            if has_pulses and has_prx:
+                yield Gate(PRX, on, (_written(tilt), _written(math.pi / 2 - before)))
+            elif has_pulses:
+                yield Gate(RZ, on, (_written(before),))
+                yield Gate(RX, on, (math.pi / 2,))
+                yield Gate(RZ, on, (_written(tilt),))
+                yield Gate(RX, on, (-math.pi / 2,))
+        if block.joint_gates:
+            yield Gate(CZ, tuple(qubits[site] for site in block.sites), ())
+
+
+def _euler_angles(
+    run: Sequence[Gate[int]], angles: Sequence[float], first_rz: float
+) -> tuple[float, float, float]:
+    """(a, θ, b) of the run after an RZ, found from what it makes of |0> as a matrix of SU(2)."""
+    up, down = cmath.exp(-0.5j * first_rz), 0j
+    for name, _, slot in run:
+        if name == H:
+            up, down = (up + down) * -1j * math.sqrt(0.5), (up - down) * -1j * math.sqrt(0.5)
+            continue
+        cos, sin = math.cos(angles[slot] / 2), math.sin(angles[slot] / 2)
+        if name == RX:
+            up, down = cos * up - 1j * sin * down, cos * down - 1j * sin * up
+        elif name == RY:
+            up, down = cos * up - sin * down, cos * down + sin * up
+        else:
+            up, down = (cos - 1j * sin) * up, (cos + 1j * sin) * down
+    minus_sum, difference = cmath.phase(up), cmath.phase(down)
+    return difference - minus_sum, 2 * math.atan2(abs(down), abs(up)), -difference - minus_sum
+
+
+def _written(angle: float) -> float:
+    return round(math.remainder(angle, math.tau), ANGLE_DECIMALS) + 0.0

@@ -1,0 +1,157 @@
+"""The groups of qubits on which the copies of a circuit run side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from qtorch.hardware.compiler.native import blocks, native_gates, pulses
+from qtorch.hardware.compiler.routing import Route, route
+from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
+from qtorch.ir.gates import Gate
+
+# A lattice is filled up to this share. That spares its poorest qubits, and leaves enough choice
+# for the number of placements, and with it the bill and the journal's keys, to outlast a
+# calibration.
+_FILLED = 0.8
+# A gate or a readout with a lower fidelity is never used. Rigetti gives a broken coupler 0.5.
+_DEAD_GATE, _DEAD_READOUT = 0.9, 0.75
+# The partial placements that the search keeps, and the whole ones that it routes.
+_BEAM, _ROUTED = 128, 6
+# What a free neighbour costs a qubit. The dearer it is, the fewer gaps the placements leave.
+_GAP_COSTS = (0.0, 0.01, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where one copy of a circuit runs.
+
+    Attributes:
+        qubits: The device's label for each site of the route.
+        route: The circuit's gates on those sites.
+        length: The gates that count against the device's limit.
+    """
+
+    qubits: tuple[int, ...]
+    route: Route
+    length: int
+
+
+@lru_cache(maxsize=64)
+def place_copies(
+    gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec, pack: bool
+) -> tuple[Placement, ...]:
+    """The placements in a program, within the device's limits. A lattice's best come first."""
+    if spec.couplers is None:
+        # The service chooses the qubits, so all placements are alike.
+        wires = tuple(range(width))
+        placement = Placement(wires, Route(gates, wires), len(gates))
+        return (placement,) * (
+            min(spec.qubits // width, spec.max_gates // placement.length) if pack else 1
+        )
+    wanted = max(1, int(_FILLED * spec.qubits) // width) if pack else 1
+    search, placements = _BeamSearch(gates, width, spec), list[Placement]()
+    for gap_cost in _GAP_COSTS:
+        if len(placements) < wanted:
+            placements = max(placements, list(islice(search.placements(gap_cost), wanted)), key=len)
+    if not placements:
+        raise DeviceLimitError(
+            f"This layer's circuit needs {width} connected qubits, but the largest working group "
+            f"on {spec.name} has {search.room(search.alive).max()}. Split it into narrower "
+            "circuits, or choose another device."
+        )
+    fitting = int(
+        (np.cumsum([placement.length for placement in placements]) <= spec.max_gates).sum()
+    )
+    if not fitting:
+        best = placements[0]
+        raise DeviceLimitError(
+            f"This layer's circuit needs {best.length:,} native gates on {spec.name}, with "
+            f"{best.route.swaps:,} swaps, but it runs at most {spec.max_gates:,}. Lower the "
+            "depth, or choose a fully connected device."
+        )
+    return tuple(placements[:fitting])
+
+
+class _BeamSearch:
+    """A beam search for the group of free qubits on which a circuit expects the fewest faults.
+
+    Qubits are numbered by their place in `labels`, and the cost of a gate is its infidelity.
+    """
+
+    def __init__(self, gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec) -> None:
+        self.gates, self.width, self.spec, self.labels = gates, width, spec, spec.labels
+        self.turn = 1 - np.array([spec.gate_fidelity(label) for label in self.labels])
+        self.read = 1 - np.array([spec.reading_fidelity(label) for label in self.labels])
+        self.alive = (self.turn <= 1 - _DEAD_GATE) & (self.read <= 1 - _DEAD_READOUT)
+        self.turn *= pulses(spec)
+        self.cz = np.zeros((len(self.labels),) * 2)
+        for pair in spec.couplers or ():
+            a, b = map(self.labels.index, pair)
+            if self.alive[[a, b]].all() and (fidelity := spec.gate_fidelity(*pair)) >= _DEAD_GATE:
+                self.cz[a, b] = self.cz[b, a] = max(1 - fidelity, 1e-6)  # Zero means uncoupled.
+        self.coupled = self.cz > 0
+        # Qubits that are apart pay about three CZs for each swap between them.
+        hops = csgraph.shortest_path(self.cz, unweighted=True).clip(1, len(self.labels))
+        path = csgraph.shortest_path(self.cz).clip(0, len(self.labels))
+        self.pair = np.where(self.coupled, self.cz, path * (3 - 2 / hops))
+        self.meetings = np.zeros((width,) * 2)
+        for gate in gates:
+            if len(gate.wires) == 2:
+                self.meetings[gate.wires] += 1
+        self.meetings += self.meetings.T.copy()
+
+    def placements(self, gap_cost: float) -> Iterator[Placement]:
+        """The best placement, then the best of what is left, and so on."""
+        free = self.alive.copy()
+        while (usable := free & (self.room(free) >= self.width)).any():
+            gaps = gap_cost * (self.coupled & usable).sum(1)
+            groups = self._groups(usable, gaps)
+            group = min(groups, key=lambda group: self._faults(group) + gaps[group].sum())
+            free[group] = False
+            qubits, way = tuple(self.labels[k] for k in group), self._route(group)
+            angles = [0.0] * len(self.gates)
+            yield Placement(
+                qubits, way, len(list(native_gates(way.gates, angles, qubits, self.spec)))
+            )
+
+    def room(self, free: np.ndarray) -> np.ndarray:
+        """The size of the connected group of free qubits that each qubit is in."""
+        _, group = csgraph.connected_components(self.coupled & free & free[:, None])
+        return np.bincount(group)[group] * free
+
+    def _groups(self, free: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """`(groups, wires)`: each wire in turn takes a free neighbour of those before it."""
+        order: list[int] = []
+        placed, costs = np.zeros((1, 0), int), np.zeros(1)
+        for _ in range(self.width):
+            ties = self.meetings[:, order].sum(1)
+            ties[order] = -1
+            wire = int(ties.argmax())
+            own = self.read + (1 + self.meetings[wire].sum()) * self.turn + gaps
+            total = costs[:, None] + own + self.meetings[wire, order] @ self.pair[placed]
+            allowed = free & self.coupled[placed].any(1) if order else free[None].copy()
+            np.put_along_axis(allowed, placed, False, 1)
+            rows, qubits = allowed.nonzero()
+            # Rounded, so that equal costs are taken in the same order on every machine.
+            best = np.argsort(total[rows, qubits].round(9), kind="stable")[:_BEAM]
+            placed = np.column_stack([placed[rows[best]], qubits[best]])
+            costs = total[rows[best], qubits[best]]
+            order.append(wire)
+        return placed[:_ROUTED, np.argsort(order)]
+
+    def _route(self, group: np.ndarray) -> Route:
+        pairs = np.argwhere(np.triu(self.coupled[np.ix_(group, group)]))
+        return route(self.gates, self.width, frozenset(map(tuple, pairs.tolist())))
+
+    def _faults(self, group: np.ndarray) -> float:
+        total = self.read[group].sum()
+        for block in blocks(self._route(group).gates):
+            qubits = group[list(block.sites)]
+            total += self.turn[qubits] @ block.needs_pulses() + self.cz[qubits[0], qubits[-1]]
+        return round(total, 9)

@@ -1,0 +1,137 @@
+"""Derivatives of measured values with respect to a circuit's coordinates.
+
+Both methods move the angles of single gates, or single amplitudes, and never a weight. The chain
+rule then sums over the gates that a weight or an input feeds, so sharing one costs no exactness.
+
+An expectation is sinusoidal in an angle and quadratic in an amplitude. So with an angle moved by ±c
+or an amplitude by ±sin c, the difference over 2 sin c is the exact derivative.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from qtorch.hardware.device_spec import DeviceLimitError
+from qtorch.hardware.packing import Batch, Packing
+from qtorch.simulator import limits
+
+# The length of SPSA's step in the space of k angles. On average it shrinks each Fourier term of
+# the gradient by no more than cos(length / √k)^(k - 1) > 0.83. A shorter one drowns in shot noise.
+_SPSA_LENGTH = 0.6
+_CHUNK = 1024
+# How often measured values are in memory at once, on their way to a gradient.
+_COPIES = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Circuits to measure. `at` gives the coordinates and the bases of those with these numbers."""
+
+    packing: Packing
+    size: int
+    at: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def __post_init__(self) -> None:
+        circuit = self.packing.circuit
+        if 8 * self.size * circuit.num_outputs > limits.MAX_STATE_BYTES // _COPIES:
+            raise DeviceLimitError(
+                f"This pass would measure {circuit.num_outputs:,} values in each of {self.size:,} "
+                "circuits, which is more than fits in memory. Pass fewer rows at a time, or return "
+                "the probabilities of fewer wires."
+            )
+
+    @property
+    def batch(self) -> Batch:
+        """What to buy."""
+        return Batch(self.packing, self.size, lambda n: self.packing.circuit.angles(*self.at(n)))
+
+    def shares(self, means: np.ndarray) -> np.ndarray:
+        """What each setting adds to the columns, from the batch's measured means."""
+        chunks = np.split(np.arange(self.size), range(_CHUNK, self.size, _CHUNK))
+        return np.vstack([self.packing.circuit.shares(means[n], *self.at(n)) for n in chunks])
+
+
+class Differences(Protocol):
+    """Circuits to measure, and the way from their values to a gradient."""
+
+    settings: Settings
+
+    def jacobian(self, means: np.ndarray) -> np.ndarray:
+        """From the settings' measured means to derivatives, `(points, moved, columns)`."""
+
+
+class ParameterShift:
+    """df/dθ = (f(θ + π/2) - f(θ - π/2)) / 2, at each point and in each basis that sees θ."""
+
+    def __init__(self, packing: Packing, coordinates: np.ndarray, moved: np.ndarray) -> None:
+        seen = packing.circuit.seen[:, moved]
+        self.coordinates, self.moved = coordinates, moved
+        self.places, self.bases = np.nonzero(seen.T)
+        self.steps = _steps(packing, moved, np.pi / 2)
+        self.settings = Settings(packing, self.size(len(coordinates), seen), self._shifted)
+
+    @staticmethod
+    def size(points: int, seen: np.ndarray) -> int:
+        """How many circuits it takes, for the `(bases, moved)` light cones."""
+        return 2 * points * int(seen.sum())
+
+    def jacobian(self, means: np.ndarray) -> np.ndarray:
+        pairs = self.settings.shares(means).reshape(len(self.coordinates), len(self.places), 2, -1)
+        firsts = np.searchsorted(self.places, range(len(self.moved)))
+        return np.add.reduceat(pairs[:, :, 0] - pairs[:, :, 1], firsts, 1) / 2
+
+    def _shifted(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        point, pair, minus = np.unravel_index(numbers, (len(self.coordinates), len(self.places), 2))
+        shifted, place = self.coordinates[point], self.places[pair]
+        shifted[np.arange(len(shifted)), self.moved[place]] += self.steps[place] * (1 - 2 * minus)
+        return shifted, self.bases[pair]
+
+
+class Spsa:
+    """df/dθ_k ≈ Δ_k (f(θ + cΔ) - f(θ - cΔ)) / (2 sin c), for random signs Δ.
+
+    Every point and basis has signs of its own, and placements that are left over try further signs:
+    both lower the variance at no cost. The signs come from a hash of the angles and of how often
+    these angles have been differentiated, so a killed run asks for the same programs again, and
+    finds them in its journal, while a gradient that is repeated has fresh directions.
+    """
+
+    def __init__(
+        self, packing: Packing, coordinates: np.ndarray, moved: np.ndarray, history: Counter[bytes]
+    ) -> None:
+        seen = packing.circuit.seen[:, moved]
+        self.coordinates, self.moved, self.history = coordinates, moved, history
+        self.key = hashlib.sha256(coordinates.astype(np.float32).tobytes()).digest()
+        least = self.size(len(coordinates), seen)
+        directions = packing.programs(least) * packing.seats // least
+        self.bases = np.flatnonzero(seen.any(1)).repeat(directions)
+        random = np.random.default_rng([history[self.key], *self.key])
+        signs = 1 - 2 * random.integers(2, size=(len(coordinates), len(self.bases), len(moved)))
+        self.signs, self.step = signs * seen[self.bases], _SPSA_LENGTH / np.sqrt(len(moved))
+        self.steps, self.directions = _steps(packing, moved, self.step), directions
+        self.settings = Settings(packing, least * directions, self._perturbed)
+
+    @staticmethod
+    def size(points: int, seen: np.ndarray) -> int:
+        """The fewest circuits that it takes, for the `(bases, moved)` light cones."""
+        return 2 * points * int(seen.any(1).sum())
+
+    def jacobian(self, means: np.ndarray) -> np.ndarray:
+        self.history[self.key] += 1
+        pairs = self.settings.shares(means).reshape(*self.signs.shape[:2], 2, -1)
+        slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / (2 * np.sin(self.step))
+        return self.signs.swapaxes(1, 2) @ slopes / self.directions
+
+    def _perturbed(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        point, trial, minus = np.unravel_index(numbers, (*self.signs.shape[:2], 2))
+        perturbed = self.coordinates[point]
+        perturbed[:, self.moved] += self.steps * (1 - 2 * minus[:, None]) * self.signs[point, trial]
+        return perturbed, self.bases[trial]
+
+
+def _steps(packing: Packing, moved: np.ndarray, angle: float) -> np.ndarray:
+    return np.where(moved < packing.circuit.num_slots, angle, np.sin(angle))

@@ -1,0 +1,1 @@
+"""The intermediate representation: a circuit as plain data, and passes over it."""

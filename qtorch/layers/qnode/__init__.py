@@ -1,1 +1,0 @@
-"""How a `TorchLayer` runs its QNode."""

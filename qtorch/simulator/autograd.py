@@ -1,0 +1,111 @@
+"""A compiled kernel as one node of torch's autograd graph.
+
+On small tensors a step costs what its torch calls and autograd nodes cost, so a kernel does all
+the work in one. It gives values and derivatives on the CPU. Everything else takes its reference
+implementation in plain torch: other devices, forward mode, `torch.func` and compilation.
+"""
+
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from qtorch._torch import direct_apply, is_batched_gradient
+from qtorch.simulator.higher_derivatives import (
+    Differentiable,
+    contiguous,
+    fits_kernel,
+    gradients,
+    gradients_through,
+    is_readable,
+    wanted_by,
+)
+
+_requires_grad = operator.attrgetter("requires_grad")
+#: All that a kernel assumes about a tensor, except that it is contiguous.
+TensorType: TypeAlias = tuple[torch.Size, torch.dtype, bool, type]
+tensor_type: Callable[[Tensor], TensorType] = operator.attrgetter(
+    "shape", "dtype", "is_cpu", "__class__"
+)
+
+
+class Kernel(Differentiable):
+    """A function of tensors. `forward` and `backward` read and write them by their addresses."""
+
+    #: Whether `backward` also takes a gradient that is one number expanded, as that of a sum is.
+    takes_expanded_gradient = False
+    #: Whether it has a `derivative`. Without one, higher derivatives take the reference.
+    has_derivatives = False
+
+    @abstractmethod
+    def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
+        """The result, which must be no view. With `keep`, it is followed by what `backward` needs.
+
+        The tensors are contiguous and on the CPU.
+        """
+
+    @abstractmethod
+    def backward(
+        self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
+    ) -> Sequence[Tensor | None]:
+        """The gradient of each tensor that needs one.
+
+        Args:
+            grad: The result's gradient, contiguous.
+            needed: Which tensors need one.
+            saved: The tensors, then what `forward` kept.
+        """
+
+    def value_and_gradients(
+        self, wanted: Sequence[bool], grad: Tensor, *saved: Tensor
+    ) -> Sequence[Tensor | None]:
+        value = None
+        if wanted[0]:
+            value, *kept = self.forward(saved, True)
+            saved += tuple(kept)
+        return value, *self.backward(grad, wanted[1:], saved)
+
+    def __call__(self, *tensors: Tensor) -> Tensor:
+        if not fits_kernel(tensors):
+            return self.reference(*tensors)
+        return self.launch(*[tensor.contiguous() for tensor in tensors])
+
+    def launch(self, *tensors: Tensor) -> Tensor:
+        """The result for contiguous tensors that are known to fit a kernel."""
+        if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
+            return _apply(self, *tensors)
+        return self.forward(tensors, False)[0]
+
+
+def is_first_order(grad: Tensor) -> bool:
+    """Whether a backward pass wants one plain gradient, which nothing will differentiate."""
+    return not (torch.is_grad_enabled() or is_batched_gradient(grad))
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, *tensors: Tensor) -> Tensor:
+        result, *kept = kernel.forward(tensors, True)
+        ctx.kernel = kernel
+        # All through autograd, so that `torch.utils.checkpoint` can free it.
+        ctx.save_for_backward(*tensors, *kept)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        kernel, saved, needed = ctx.kernel, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        again = torch.is_grad_enabled()
+        if not is_readable(grad) or (again and not kernel.has_derivatives):
+            return None, *gradients_through(kernel.reference, saved[: len(needed)], needed, grad)
+        if again:
+            wanted = False, *wanted_by(ctx, len(needed), inputs=0)
+            return tuple(gradients(kernel, wanted, grad.contiguous(), *contiguous(saved)))
+        if not (kernel.takes_expanded_gradient and not any(grad.stride())):
+            grad = grad.contiguous()
+        return None, *kernel.backward(grad, needed, contiguous(saved))
+
+
+_apply = direct_apply(_Node)

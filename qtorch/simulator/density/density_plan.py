@@ -1,0 +1,134 @@
+"""A noisy circuit as steps from nothing to one of three results."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from qtorch.ir.expressions import ZERO, Expression, NodeTable, node_table
+from qtorch.ir.gates import Channel
+from qtorch.ir.operations import LESS
+from qtorch.ir.passes import in_light_cone
+from qtorch.ir.traced_circuit import Assumption, Basis, Instruction, TracedCircuit
+from qtorch.simulator import limits
+from qtorch.simulator.density import pauli_maps
+from qtorch.simulator.density.fusion import DensityStep, fused, trimmed
+from qtorch.simulator.density.maps import ONE, Algebra, PauliMap, products
+from qtorch.simulator.density.pauli_maps import COLUMN, IMAGINARY
+
+
+@dataclass(frozen=True, eq=False)
+class DensityPlan:
+    """What an executor of density matrices runs. The state starts as 1, and ends as the result.
+
+    Attributes:
+        axes: How many axes the state has.
+        columns: How many numbers the result has for each row.
+    """
+
+    table: NodeTable
+    steps: tuple[DensityStep, ...]
+    axes: int
+    columns: int
+    assumptions: tuple[Assumption, ...]
+
+
+def plan_columns(circuit: TracedCircuit, shares: Mapping[Basis, float]) -> DensityPlan:
+    """The sum of these shares of the columns of bases that read only parities."""
+    # One basis changes the state itself. Several share a state, and each one's Pauli words are
+    # pulled back through its own change.
+    is_alone = len(shares) == 1
+    changes = [gate for basis in shares for gate in basis.change]
+    measured = {wire for basis in shares for wire in basis.wires}
+    rotated = set() if is_alone else {wire for gate in changes for wire in gate.wires}
+    planner = _Planner(circuit, changes if is_alone else [], measured, rotated, changes)
+    algebra, wires, terms = planner.algebra, sorted(measured | rotated), defaultdict(list)
+    for basis, share in shares.items():
+        words = pauli_maps.parities(basis.readouts, wires, share)
+        for each in reversed([*pauli_maps.gate_maps(algebra, () if is_alone else basis.change)]):
+            words = algebra.summed(*products(words, each))
+        for place, entry in words.entries.items():
+            terms[place].append((entry, ONE))
+    return planner.finished([algebra.summed((COLUMN, *wires), terms)], {COLUMN: circuit.columns})
+
+
+def plan_distribution(circuit: TracedCircuit, basis: Basis) -> DensityPlan:
+    """The probabilities of a basis's outcomes."""
+    planner = _Planner(circuit, basis.change, basis.wires, (), basis.change)
+    ends = map(pauli_maps.probabilities, basis.wires)
+    return planner.finished(ends, dict.fromkeys(basis.wires, 2))
+
+
+def plan_matrix(circuit: TracedCircuit, last: Sequence[Instruction]) -> DensityPlan:
+    """The density matrix after these last gates: each wire's row and column, and then the part."""
+    wires = range(circuit.state_wires)
+    ends = map(pauli_maps.matrix_entries, wires)
+    planner = _Planner(circuit, last, (), wires, ())
+    return planner.finished(ends, {**dict.fromkeys(wires, 4), IMAGINARY: 2})
+
+
+class _Planner:
+    """Collects the maps of the gates in a measurement's light cone.
+
+    Args:
+        circuit: Whose gates come first.
+        last: The gates that follow them.
+        measured: The wires that are read in the computational basis.
+        rotated: The wires that are read in any other way.
+        changes: The changes of basis, whose channels' strengths are checked too.
+    """
+
+    def __init__(
+        self,
+        circuit: TracedCircuit,
+        last: Sequence[Instruction],
+        measured: Collection[int],
+        rotated: Collection[int],
+        changes: Iterable[Instruction],
+    ) -> None:
+        gates, start = [*circuit.gates, *last], circuit.amplitudes
+        kept = [gates[position] for position in in_light_cone(gates, measured, rotated)]
+        prepared = set(start.wires if start else ())
+        wires = {*measured, *rotated, *prepared, *(wire for gate in kept for wire in gate.wires)}
+        limits.check_noisy_qubits(len(wires))
+        self._qubits, self._leaves = len(wires), circuit.leaves
+        self.algebra = algebra = Algebra(circuit)
+        self._maps = [*pauli_maps.prepared(algebra, start)] if start else []
+        self._maps += map(pauli_maps.ground_state, sorted(wires - prepared))
+        self._maps += pauli_maps.gate_maps(algebra, kept)
+        self._assumptions = [*circuit.assumptions, *self._in_range([*circuit.gates, *changes])]
+
+    def finished(self, ends: Iterable[PauliMap], result: Mapping[int, int]) -> DensityPlan:
+        """The plan, given the maps that read the state and the size of each wire of the result."""
+        graph, maps = self.algebra.graph, [*self._maps, *ends]
+        steps, one = trimmed(fused(self.algebra, maps, self._qubits), result), graph.constant(1)
+        roots = {one, *(node for step in steps for _, _, _, node in step.terms)}
+        roots.update(assumption.node for assumption in self._assumptions)
+        table, positions = node_table(self._leaves, graph.nodes, roots)
+        # In a map, an entry without a node is its factor alone. Executors always multiply.
+        factor_nodes = positions | {ZERO: positions[one]}
+        return DensityPlan(
+            table,
+            tuple(
+                step._replace(
+                    terms=tuple((*term[:3], factor_nodes[term[3]]) for term in step.terms)
+                )
+                for step in steps
+            ),
+            1 + max((axis for step in steps for axis in step.axes), default=0),
+            math.prod(result.values()),
+            tuple(each._replace(node=positions[each.node]) for each in self._assumptions),
+        )
+
+    def _in_range(self, gates: Iterable[Instruction]) -> list[Assumption]:
+        """That no margin of a channel is negative. A constant that is gets refused at once."""
+        graph = self.algebra.graph
+        channels = (gate for gate in gates if isinstance(gate, Channel))
+        negatives = defaultdict[str, Expression](lambda: graph[ZERO])
+        for rule, node in sorted({(each.rule, node) for each in channels for node in each.margins}):
+            value = graph[node].value
+            if value is None:
+                negatives[rule] += LESS(graph[node], 0)
+            elif not value >= 0:
+                raise Assumption(node, False, rule).error()
+        return [Assumption(count.node, False, rule) for rule, count in negatives.items()]

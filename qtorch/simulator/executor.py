@@ -1,0 +1,47 @@
+"""What an executor is: one way to run a plan. `engine.EXECUTORS` lists them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+from qtorch.simulator import limits
+from qtorch.simulator.autograd import TensorType
+from qtorch.simulator.density.density_plan import DensityPlan
+from qtorch.simulator.statevector.state_plan import StatePlan
+
+Plan: TypeAlias = StatePlan | DensityPlan
+
+
+class PlanRun(NamedTuple):
+    """A plan with the sizes of one call. Its `(rows, copies, columns)` results take `shape`."""
+
+    plan: Plan
+    rows: int
+    copies: int
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def check_size(self) -> None:
+        """Refuse a run that is past the simulator's limits."""
+        per_number = self.dtype.itemsize * self.copies
+        if isinstance(self.plan, DensityPlan):
+            limits.check_memory("A noisy circuit", self.rows, per_number * self.plan.columns)
+            return
+        qubits = self.plan.num_wires
+        limits.check_qubits("The circuit", qubits, "Split it into narrower ones.")
+        limits.check_memory(f"A circuit of {qubits} qubits", self.rows, 2 * per_number << qubits)
+
+
+class Executor(Hashable, Protocol):
+    """One way to run plans."""
+
+    def accepts(self, plan: Plan, leaves: Sequence[Tensor]) -> bool:
+        """Whether it can run this plan on these tensors. This is asked at every call."""
+
+    def prepare(self, run: PlanRun, leaves: Sequence[TensorType]) -> Callable[..., Tensor]:
+        """A differentiable function of such leaves, which the engine keeps for later calls.
+
+        If one of the plan's assumptions fails, the function raises that assumption's error.
+        """

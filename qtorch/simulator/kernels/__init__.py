@@ -1,1 +1,0 @@
-"""CPU kernels, written in Python and compiled by numba."""

@@ -1,0 +1,193 @@
+"""Calling a circuit's kernel on tensors, on as many threads as pay."""
+
+import functools
+import math
+import operator
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import compress, pairwise, product
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from qtorch.simulator import limits
+from qtorch.simulator.autograd import Kernel, TensorType
+from qtorch.simulator.density import density_bytecode
+from qtorch.simulator.density.density_sweep import density_sweep
+from qtorch.simulator.executor import Plan, PlanRun
+from qtorch.simulator.higher_derivatives import directional
+from qtorch.simulator.simd.bytecode import OUT_OF_MEMORY, Bytecode
+from qtorch.simulator.simd.jit import compiled
+from qtorch.simulator.simd.lanes import LANES
+from qtorch.simulator.statevector import state_bytecode
+from qtorch.simulator.statevector.derivative_plan import derivative_plan
+from qtorch.simulator.statevector.state_plan import StatePlan
+from qtorch.simulator.statevector.state_sweep import state_sweep
+from qtorch.simulator.torch_executor import in_torch
+from qtorch.threads import on_threads
+
+#: Final states up to this size are kept for the backward pass, which otherwise repeats them.
+MAX_KEPT_BYTES = 2**26
+#: In pairs of amplitudes: the least work whose result is worth keeping, or that earns a thread.
+LEAST_KEPT_WORK = 2**11
+WORK_PER_THREAD = 2**18
+_BACKWARD_COST = 3
+
+_size_and_kind = operator.attrgetter("shape", "dtype", "is_cpu")
+
+
+@functools.lru_cache(maxsize=128)
+def _bytecode(plan: Plan, itemsize: int) -> Bytecode:
+    if isinstance(plan, StatePlan):
+        return state_bytecode.assemble(plan, itemsize)
+    return density_bytecode.assemble(plan, itemsize)
+
+
+class PlanKernel(Kernel):
+    """A plan's bytecode, ready for leaves of given types. Whatever can be is worked out here, once.
+
+    Args:
+        sweep: The function that interprets the bytecode, with the arguments of `state_sweep`.
+        run: The plan and its sizes.
+        leaves: The type of each leaf.
+        reference: The same function in plain torch.
+    """
+
+    takes_expanded_gradient = True
+
+    def __init__(
+        self,
+        sweep: Callable[..., int],
+        run: PlanRun,
+        leaves: Sequence[TensorType],
+        reference: Callable[..., Tensor],
+    ) -> None:
+        plan, rows, copies, shape, dtype = run
+        self._plan_run, self._leaves, self._reference = run, leaves, reference
+        self._code, self._sweep = _bytecode(plan, dtype.itemsize), compiled(sweep, dtype)
+        self._result = torch.empty((), dtype=dtype, device="cpu").expand(shape)
+        # A job is one tile of rows of one copy of the circuit.
+        self._jobs = math.ceil(rows / LANES) * copies
+        self._work, states = self._jobs * self._code.work, self._jobs * self._code.state_size
+        is_kept = self._work >= LEAST_KEPT_WORK and states * dtype.itemsize <= MAX_KEPT_BYTES
+        self._kept = states if is_kept else 0
+        self._shared = [place for place, leaf in enumerate(plan.table.leaves) if not leaf.per_row]
+        self._expected = sum(1 << bit for bit, each in enumerate(plan.assumptions) if each.answer)
+        self._sizes_and_kinds = [leaf[:3] for leaf in leaves]
+        self._sizes = [rows, copies, len(leaves)]
+        # The kernel reads by address, so a wrong size would be a wrong result, or a crash.
+        assert math.prod(shape) == rows * copies * plan.columns
+        for (per_row, size), (given, kind, *_) in zip(plan.table.leaves, leaves, strict=True):
+            wanted = [rows, copies, size] if per_row else [copies, size]
+            if given.numel() != math.prod(wanted) or kind not in (torch.float32, torch.float64):
+                raise ValueError(f"The circuit takes {wanted} floats, but got {kind} {[*given]}.")
+            row_stride = copies * size if per_row else 0
+            self._sizes += (kind == torch.float64, row_stride, size)
+
+    def reference(self, *tensors: Tensor) -> Tensor:
+        return self._reference(*tensors)
+
+    def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
+        # `empty_like` is the quickest way to a new tensor, and ignores the default device.
+        result = torch.empty_like(self._result, memory_format=torch.contiguous_format)
+        made = (result, result.new_empty(self._kept)) if keep and self._kept else (result,)
+        kept = made[1].data_ptr() if len(made) > 1 else 0
+        table = [result.data_ptr(), 1, kept, *self._sizes, *map(Tensor.data_ptr, tensors)]
+        if self._work < 2 * WORK_PER_THREAD:
+            answers = self._run(table, False, 0, self._jobs)
+        else:
+            answers = self._on_threads([table] * self._threads(1), False)
+        if answers != self._expected and self._jobs:
+            wrong = answers ^ self._expected
+            assumptions = self._plan_run.plan.assumptions
+            raise next(each for bit, each in enumerate(assumptions) if wrong >> bit & 1).error()
+        return made
+
+    def backward(
+        self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        leaves = saved[: len(needed)]
+        self._check_unchanged(leaves)
+        grads = [torch.zeros_like(leaves[k]) if need else None for k, need in enumerate(needed)]
+        kept = saved[-1].data_ptr() if len(saved) > len(leaves) else 0
+        table = [grad.data_ptr(), grad.is_contiguous(), kept, *self._sizes]
+        table += map(Tensor.data_ptr, leaves)
+        if _BACKWARD_COST * self._work < 2 * WORK_PER_THREAD:
+            self._run(table + _addresses(grads), True, 0, self._jobs)
+            return grads
+        # Each thread has a gradient of its own for a shared leaf. They are added in a fixed order.
+        others = [list(grads) for _ in range(1, self._threads(_BACKWARD_COST))]
+        for own, place in product(others, self._shared):
+            own[place] = torch.zeros_like(leaves[place]) if needed[place] else None
+        self._on_threads([table + _addresses(own) for own in (grads, *others)], True)
+        for own, place in product(others, self._shared):
+            if (whole := grads[place]) is not None and (part := own[place]) is not None:
+                whole += part
+        return grads
+
+    def _check_unchanged(self, saved: Sequence[Tensor]) -> None:
+        if list(map(_size_and_kind, saved[: len(self._leaves)])) != self._sizes_and_kinds:
+            raise RuntimeError("A tensor's shape or dtype changed before its backward pass.")
+
+    def _threads(self, cost: int) -> int:
+        affordable = max(1, limits.MAX_STATE_BYTES // self._code.scratch)
+        worthwhile = cost * self._work // WORK_PER_THREAD
+        return min(worthwhile, torch.get_num_threads(), self._jobs, affordable)
+
+    def _on_threads(self, tables: Sequence[list[int]], backwards: bool) -> int:
+        """A thread's jobs depend on sizes alone, so that results repeat bit for bit."""
+        spans = pairwise(self._jobs * thread // len(tables) for thread in range(len(tables) + 1))
+        work = zip(tables, spans, strict=True)
+        jobs = [functools.partial(self._run, table, backwards, *span) for table, span in work]
+        return functools.reduce(operator.or_, on_threads(jobs))
+
+    def _run(self, table: list[int], backwards: bool, first_job: int, end: int) -> int:
+        if not end:
+            return 0
+        call = array("q", table)
+        address = call.buffer_info()[0]
+        answers: int = self._sweep(0.0, self._code.address, address, backwards, first_job, end)
+        if answers == OUT_OF_MEMORY:
+            raise MemoryError(f"The circuit's states need {self._code.scratch:,} bytes a thread.")
+        return answers
+
+
+class DensityKernel(PlanKernel):
+    """A density plan on its kernel."""
+
+    def __init__(self, run: PlanRun, leaves: Sequence[TensorType]) -> None:
+        super().__init__(density_sweep, run, leaves, functools.partial(in_torch, run))
+
+
+class StateKernel(PlanKernel):
+    """A state plan on its kernel, which also runs the plan's derivatives of any order."""
+
+    has_derivatives = True
+
+    def __init__(
+        self,
+        run: PlanRun,
+        leaves: Sequence[TensorType],
+        reference: Callable[..., Tensor] | None = None,
+    ) -> None:
+        super().__init__(state_sweep, run, leaves, reference or functools.partial(in_torch, run))
+        self._derivatives: dict[tuple[bool, ...], StateKernel] = {}
+
+    def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Kernel:
+        self._check_unchanged(saved)
+        if along not in self._derivatives:
+            run = self._plan_run
+            plan = derivative_plan(cast(StatePlan, run.plan), along)
+            who = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
+            limits.check_memory(who, min(run.rows, LANES), 2 * run.dtype.itemsize << plan.num_wires)
+            self._derivatives[along] = StateKernel(
+                run._replace(plan=plan),
+                [*self._leaves, *compress(self._leaves, along)],
+                functools.partial(directional, self._reference, along),
+            )
+        return self._derivatives[along]
+
+
+def _addresses(grads: Sequence[Tensor | None]) -> list[int]:
+    return [0 if grad is None else grad.data_ptr() for grad in grads]

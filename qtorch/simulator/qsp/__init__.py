@@ -1,0 +1,1 @@
+"""The QSP layers in closed form, as Chebyshev series."""

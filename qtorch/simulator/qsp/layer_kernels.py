@@ -1,0 +1,273 @@
+"""The QSP layers on the CPU, each as one autograd node with a reference in plain torch."""
+
+# Each kernel names the tensors that `Kernel` takes in any number.
+# mypy: disable-error-code="override"
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from qtorch.maths import chebyshev, kan
+from qtorch.maths.mixing import index_bits
+from qtorch.maths.precision import exact_matmul
+from qtorch.simulator.autograd import fits_kernel
+from qtorch.simulator.qsp.polynomials import Polynomials
+from qtorch.simulator.qsp.qsp_launch import launch, parts_for
+from qtorch.simulator.qsp.series_kernel import SeriesKernel
+
+#: A squash costs about as much as this many terms of a series.
+_SQUASH_TERMS = 8
+#: Past this, tables that hold each coefficient in every lane no longer stay in cache.
+_CACHED_COEFFICIENTS = 1 << 16
+_BASIS_AT_ONCE = 1 << 20
+
+
+def kan_layer(
+    squash: str,
+    polynomials: Polynomials | None,
+    per_edge: bool,
+    outputs: int,
+    x: Tensor,
+    parameters: Tensor,
+    *mixing_angles: Tensor,
+) -> Tensor:
+    """A KAN layer's output for `(rows, inputs)`, by the kernel that is quickest at these sizes."""
+    kind = EdgeMeans if per_edge else MixedSlots
+    # The reference implementation has one form for any batch, so that a compiler need not
+    # specialise on its size.
+    if fits_kernel([x]):
+        (rows, inputs), (slots, count) = x.shape, parameters.shape
+        if per_edge:
+            kind = EdgeProducts if _products_pay(rows, inputs, outputs, count) else EdgeMeans
+        elif _edges_pay(rows, inputs, slots, bool(mixing_angles)):
+            series = polynomials(parameters) if polynomials else parameters
+            edges = _as_edges(series, inputs, outputs, *mixing_angles)
+            return kan_layer(squash, None, True, outputs, x, edges)
+    return kind(squash, polynomials, outputs)(x, parameters, *mixing_angles)
+
+
+def _edges_pay(rows: int, inputs: int, slots: int, learned: bool) -> bool:
+    """Whether so few features feed so many slots and rows that mixing coefficients is quicker.
+
+    Hadamard mixing has so cheap a backward pass that a training step would gain nothing.
+    """
+    lopsided = inputs <= 8 and slots >= 256 and rows * slots >= 1 << 19
+    return lopsided and (learned or not torch.is_grad_enabled())
+
+
+def _products_pay(rows: int, inputs: int, outputs: int, count: int) -> bool:
+    """Whether matrix products beat a pass over the edges, by measured costs of about 0.15 ns each.
+
+    A pass sets up each edge at the cost of 75 rows. Products take more torch calls, and move the
+    basis and the outputs through memory.
+    """
+    terms = inputs * outputs * count
+    products = 500_000 + rows * count * (10 * inputs + 1.5 * outputs)
+    return terms > _CACHED_COEFFICIENTS or terms * (rows + 75) > products
+
+
+def _as_edges(series: Tensor, inputs: int, outputs: int, *mixing_angles: Tensor) -> Tensor:
+    """The series of the per-edge layer that equals a layer of slots."""
+    return kan.slots_as_edges(series * inputs, inputs, outputs, *mixing_angles).flatten(0, 1)
+
+
+class Activations(SeriesKernel):
+    """`(x, parameters, scale)`: each feature's own polynomial of its elements, times a number.
+
+    `size` is how many dimensions of `x` follow the one that holds the features. One row of
+    parameters serves all features.
+    """
+
+    def reference_from_signals(self, signals: Tensor, series: Tensor, scale: Tensor) -> Tensor:
+        return chebyshev.series(signals, series * scale, self.size)
+
+    def sizes_for(self, x: Tensor, features: int, count: int, scale: Tensor) -> tuple[int, ...]:
+        shape, elements = x.shape, x.numel()
+        if features not in (1, shape[-1 - self.size]) or scale.dim() or scale.requires_grad:
+            return ()
+        run = elements if features == 1 else math.prod(shape[-self.size :]) if self.size else 1
+        parts = parts_for(elements * (count + _SQUASH_TERMS) // 4)
+        return parts, elements, features, run, count, self.squash == "tanh"
+
+    def evaluate(self, x: Tensor, series: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
+        y = torch.empty_like(x)
+        addresses = scale.data_ptr(), series.data_ptr(), x.data_ptr(), y.data_ptr()
+        launch("qsp_series", "forward", x.dtype, *self.sizes, *addresses)
+        return (y,)
+
+    def gradients(
+        self, grad: Tensor, needed: Sequence[bool], x: Tensor, series: Tensor, scale: Tensor
+    ) -> list[Tensor | None]:
+        x_grad, shares = torch.empty_like(x) if needed[0] else None, _shares(series, self.sizes[0])
+        given = scale.data_ptr(), series.data_ptr(), x.data_ptr(), grad.data_ptr()
+        launch(
+            "qsp_series",
+            "backward",
+            x.dtype,
+            *self.sizes,
+            *given,
+            _address(x_grad),
+            shares.data_ptr(),
+        )
+        return [x_grad, _joined(shares, self.sizes[0]), None]
+
+    def derived(
+        self, order: int, needed: Sequence[bool], grad: Tensor, direction: Tensor, *tensors: Tensor
+    ) -> list[Tensor | None]:
+        x, series, scale = tensors
+        parts, elements, features, _, count, by_tanh = self.sizes
+        # The kernel takes rows of features.
+        dim = -1 - self.size if features > 1 else -1
+        moved = [each.movedim(dim, -1).contiguous() for each in (grad, direction, x)]
+        sizes = parts, elements // features, *[features] * 3, count, 0, False, by_tanh, False, order
+        *found, series_grad = _derived_slots(sizes, needed, *moved, series * scale)
+        found = [None if each is None else each.movedim(-1, dim) for each in found]
+        return [*found, None if series_grad is None else series_grad * scale, None]
+
+
+class MixedSlots(SeriesKernel):
+    """`(rows, parameters[, mixing_angles])`: a KAN layer with `size` outputs."""
+
+    per_edge = False
+
+    def reference_from_signals(
+        self, signals: Tensor, series: Tensor, *mixing_angles: Tensor
+    ) -> Tensor:
+        inputs = signals.shape[1]
+        if inputs <= min(32, len(series) // 8):
+            # Few features feed many slots, so there are fewer coefficients to mix than rows.
+            edges = _as_edges(series, inputs, self.size, *mixing_angles)
+            return kan.edge_means(signals, edges, self.size)
+        values = chebyshev.series(kan.to_slots(signals, len(series), 1), series)
+        return kan.mixed_slots(values, self.size, *mixing_angles)
+
+    def sizes_for(
+        self, x: Tensor, slots: int, count: int, *mixing_angles: Tensor
+    ) -> tuple[int, ...]:
+        rows, inputs = x.shape
+        bits = index_bits(max(inputs, self.size))
+        if slots != (inputs * self.size if self.per_edge else 1 << bits):
+            return ()
+        if mixing_angles and mixing_angles[0].shape != (bits, slots // 2):
+            return ()
+        stages = bits if mixing_angles else 0
+        parts = parts_for(rows * slots * (count + _SQUASH_TERMS + stages) // 3)
+        kind = stages, self.per_edge, self.squash == "tanh"
+        return parts, rows, inputs, self.size, slots, count, *kind
+
+    def evaluate(self, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+        y = x.new_empty((self.sizes[1], self.size))
+        # Without learned mixing there are no stages, and the address of their angles is not used.
+        addresses = parameters[0].data_ptr(), parameters[-1].data_ptr(), x.data_ptr(), y.data_ptr()
+        launch("qsp_slots", "forward", x.dtype, *self.sizes, *addresses)
+        return (y,)
+
+    def gradients(
+        self, grad: Tensor, needed: Sequence[bool], x: Tensor, *parameters: Tensor
+    ) -> list[Tensor | None]:
+        x_grad = torch.empty_like(x) if needed[0] else None
+        shares = [_shares(each, self.sizes[0]) for each in parameters]
+        given = parameters[0].data_ptr(), parameters[-1].data_ptr(), x.data_ptr(), grad.data_ptr()
+        wanted = _address(x_grad), shares[0].data_ptr(), shares[-1].data_ptr()
+        launch("qsp_slots", "backward", x.dtype, *self.sizes, *given, *wanted)
+        return [x_grad, *[_joined(each, self.sizes[0]) for each in shares]]
+
+    def derived(self, order: int, needed: Sequence[bool], *tensors: Tensor) -> list[Tensor | None]:
+        return _derived_slots((*self.sizes, True, order), needed, *tensors)
+
+
+class EdgeMeans(MixedSlots):
+    """`(rows, parameters)`: a per-edge KAN layer with `size` outputs, whose edges are the slots."""
+
+    per_edge = True
+
+    def reference_from_signals(self, signals: Tensor, series: Tensor) -> Tensor:
+        return kan.edge_means(signals, series, self.size)
+
+
+class EdgeProducts(EdgeMeans):
+    """The same by matrix products with a Chebyshev basis, which is quicker for many edges."""
+
+    def evaluate(self, x: Tensor, series: Tensor) -> tuple[Tensor, ...]:
+        basis = x.new_empty((x.shape[0], x.shape[1] * series.shape[1]))
+        self._launch("forward", x, series, basis)
+        return exact_matmul(basis, series.view(self.size, -1).t()), basis
+
+    def gradients(
+        self, grad: Tensor, needed: Sequence[bool], x: Tensor, series: Tensor, basis: Tensor
+    ) -> list[Tensor | None]:
+        if torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                return self.gradients(grad, needed, x, series, basis)
+        x_grad = series_grad = None
+        if needed[1]:
+            series_grad = exact_matmul(grad.t(), basis).view(series.shape)
+        if needed[0]:
+            x_grad, weights = torch.empty_like(x), series.view(self.size, -1)
+            for rows, given, wanted in _blocks(basis.shape[1], x, grad, x_grad):
+                self._launch("backward", rows, series, exact_matmul(given, weights), wanted)
+        return [x_grad, series_grad]
+
+    def derived(self, order: int, needed: Sequence[bool], *tensors: Tensor) -> list[Tensor | None]:
+        if torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):
+                return self.derived(order, needed, *tensors)
+        grad, direction, x, series = tensors
+        weights = series.view(self.size, -1)
+        by_direction, by_x = (torch.empty_like(x) if needed[k] else None for k in (0, 2))
+        by_basis = exact_matmul(grad, weights) if needed[0] or needed[2] else None
+        basis = x.new_empty(len(x) * (needed[1] or needed[3]), weights.shape[1])
+        addresses = map(_address, (x, direction, by_basis, basis, by_x, by_direction))
+        launch("qsp_derivatives", "basis", x.dtype, *self._sizes(x, series), order, *addresses)
+        value = exact_matmul(basis, weights.t()) if needed[1] else None
+        by_series = exact_matmul(grad.t(), basis).view(series.shape) if needed[3] else None
+        return [by_direction, value, by_x, by_series]
+
+    def _launch(self, function: str, x: Tensor, series: Tensor, *others: Tensor) -> None:
+        addresses = [tensor.data_ptr() for tensor in (x, *others)]
+        launch("qsp_basis", function, x.dtype, *self._sizes(x, series), *addresses)
+
+    def _sizes(self, x: Tensor, series: Tensor) -> tuple[int, ...]:
+        elements, count = x.numel(), series.shape[1]
+        parts = parts_for(elements * (count + _SQUASH_TERMS) // 3)
+        return parts, elements, x.shape[1], count, self.squash == "tanh"
+
+
+def _derived_slots(
+    sizes: Sequence[int], needed: Sequence[bool], *tensors: Tensor
+) -> list[Tensor | None]:
+    """`SeriesKernel.derived`, by the kernel for slots."""
+    grad, direction, x, series, *angles = tensors
+    parts = sizes[0]
+    by_direction = torch.empty_like(x) if needed[0] else None
+    value = torch.empty_like(grad) if needed[1] else None
+    by_x = torch.empty_like(x) if needed[2] else None
+    by_series = _shares(series, parts) if needed[3] else None
+    by_angles = _shares(angles[0], parts) if angles and needed[4] else None
+    given = series, tensors[-1], x, direction, grad, value, by_x, by_direction, by_series, by_angles
+    launch("qsp_derivatives", "slots", x.dtype, *sizes, *map(_address, given))
+    shares = [by_series, by_angles][: 1 + len(angles)]
+    return [by_direction, value, by_x, *[s if s is None else _joined(s, parts) for s in shares]]
+
+
+def _blocks(width: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
+    """Blocks of rows, for which the gradient of a basis this wide takes little memory."""
+    rows = max(128, _BASIS_AT_ONCE // width)
+    if len(tensors[0]) <= rows:
+        return [tensors]
+    return zip(*(tensor.split(rows) for tensor in tensors), strict=True)
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _shares(tensor: Tensor, parts: int) -> Tensor:
+    """Zeros in which each part adds up its share of a tensor's gradient."""
+    return torch.zeros_like(tensor) if parts == 1 else tensor.new_zeros(parts, *tensor.shape)
+
+
+def _joined(shares: Tensor, parts: int) -> Tensor:
+    return shares if parts == 1 else shares.sum(0)

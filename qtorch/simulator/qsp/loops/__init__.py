@@ -1,0 +1,1 @@
+"""The numba loops behind the QSP layers' kernels."""

@@ -1,0 +1,114 @@
+"""From the angles of half-angle QSP circuits to the series of Re P. The lanes are circuits.
+
+`qtorch.maths.qsp` derives what is computed: the amplitudes α and β that a chain of rotations gives
+to |0> and |1>, as series in exp(iθ). An RZ(θ) only moves β's coefficients up by one place, so here
+β grows downwards in memory and nothing is moved.
+"""
+
+from typing import Any
+
+from qtorch.simulator.simd.functions import cosine_and_sine
+from qtorch.simulator.simd.jit import inner
+from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, vector
+from qtorch.simulator.simd.tiles import (
+    allocate,
+    free,
+    keep_compact,
+    read_tile,
+    share,
+    write_tile,
+)
+
+
+@inner
+def run_chain(pair: Any, cosines: Any, sines: Any, size: Any, factor: Any) -> None:
+    """Put α and then β in `pair`, each `size` numbers long.
+
+    `sines` arrives holding the angles, and `factor` times an angle is half of its RY's turn.
+    """
+    keep_compact()
+    for at in range(0, size, LANES):
+        cosine, sine = cosine_and_sine(load(sines, at) * factor)
+        store(cosines, at, cosine)
+        store(sines, at, sine)
+        store(pair, at, 0.0)
+        store(pair, size + at, 0.0)
+    store(pair, 0, 1.0)
+    for at in range(size - LANES, -1, -LANES):
+        cosine, sine, beta = load(cosines, at), load(sines, at), offset(pair, size + at)
+        for k in range(0, size - at, LANES):
+            a, b = load(pair, k), load(beta, k)
+            store(pair, k, cosine * a - sine * b)
+            store(beta, k, sine * a + cosine * b)
+
+
+@inner
+def undo_chain(pair: Any, pair_grad: Any, cosines: Any, sines: Any, size: Any, factor: Any) -> None:
+    """Leave the angles' gradient in `sines`. Each rotation is undone, so none has to be kept."""
+    keep_compact()
+    for at in range(0, size, LANES):
+        cosine, sine = load(cosines, at), load(sines, at)
+        beta, beta_grad = offset(pair, size + at), offset(pair_grad, size + at)
+        slope = vector(0.0, pair)
+        for k in range(0, size - at, LANES):
+            a, b = load(pair, k), load(beta, k)
+            for_a, for_b = load(pair_grad, k), load(beta_grad, k)
+            slope += for_b * a - for_a * b
+            store(pair, k, cosine * a + sine * b)
+            store(beta, k, cosine * b - sine * a)
+            store(pair_grad, k, cosine * for_a + sine * for_b)
+            store(beta_grad, k, cosine * for_b - sine * for_a)
+        store(sines, at, slope * factor)
+
+
+def forward(
+    zero: Any, part: int, parts: int, circuits: int, length: int, angles: int, out: int
+) -> None:
+    """The series, which has the `(circuits, length)` of the angles."""
+    keep_compact()
+    size = length * LANES
+    memory, pair = allocate(4 * length + LANES, zero)
+    beta, cosines, sines = offset(pair, size), offset(pair, 2 * size), offset(pair, 3 * size)
+    start, stop = share(circuits, part, parts)
+    for row in range(start, stop, LANES):
+        read_tile(sines, pointer(angles, zero), length, row, stop)
+        run_chain(pair, cosines, sines, size, 0.5)
+        # Re P = 2 Re(α* β), in which T_n has the products of coefficients that lie n places apart.
+        for order in range(0, size, LANES):
+            up = down = vector(zero, zero)
+            for k in range(size - order - LANES, -1, -LANES):
+                up += load(pair, k) * load(beta, k + order)
+                down += load(pair, k + order) * load(beta, k)
+            store(sines, order, (up + down) * 2.0 if order else up + down)
+        write_tile(sines, pointer(out, zero), length, row, stop)
+    free(memory)
+
+
+def backward(
+    zero: Any, part: int, parts: int, circuits: int, length: int, angles: int, grad: int, out: int
+) -> None:
+    """The angles' gradient."""
+    keep_compact()
+    size = length * LANES
+    memory, pair = allocate(8 * length + LANES, zero)
+    cosines, sines = offset(pair, 2 * size), offset(pair, 3 * size)
+    pair_grad, series_grad = offset(pair, 4 * size), offset(pair, 7 * size)
+    start, stop = share(circuits, part, parts)
+    for row in range(start, stop, LANES):
+        read_tile(sines, pointer(angles, zero), length, row, stop)
+        run_chain(pair, cosines, sines, size, 0.5)
+        read_tile(series_grad, pointer(grad, zero), length, row, stop)
+        # Mirrored about order 0, so that a difference of places indexes it.
+        for order in range(LANES, size, LANES):
+            store(series_grad, -order, load(series_grad, order))
+        for at in range(0, size, LANES):
+            for_a = for_b = vector(zero, zero)
+            for k in range(0, size, LANES):
+                weight = load(series_grad, k - at)
+                for_a += weight * load(pair, size + k)
+                for_b += weight * load(pair, k)
+            store(pair_grad, at, for_a * 2.0)
+            store(pair_grad, size + at, for_b * 2.0)
+        undo_chain(pair, pair_grad, cosines, sines, size, 0.5)
+        write_tile(sines, pointer(out, zero), length, row, stop)
+    free(memory)

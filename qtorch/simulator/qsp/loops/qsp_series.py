@@ -1,0 +1,210 @@
+"""Chebyshev series at a vector of points, and the kernels of `QSPActivation`.
+
+A series here is `count` vectors, so each lane may have a polynomial of its own. An input is a flat
+array in which `run` neighbours belong to one feature. A table holds every series that its vectors
+meet: one a feature where a feature's run fills a vector, or else one for each vector until the
+features line up with the lanes again.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from qtorch.simulator.simd.functions import before_squash, squashed
+from qtorch.simulator.simd.jit import inner
+from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, total, vector
+from qtorch.simulator.simd.tiles import (
+    allocate,
+    always_inline,
+    free,
+    keep_compact,
+    load_before,
+    share,
+    store_before,
+)
+
+#: A vector takes this many terms of a sum before they join a larger one, so that rounding errors
+#: do not grow with the batch.
+TERMS_AT_ONCE = 256
+
+
+@inner
+def value_at(signal: Any, series: Any, count: Any, in_table: Any) -> Any:
+    """Clenshaw's sum of a series in a table, or else of one with a number for each coefficient."""
+    always_inline()
+    keep_compact()
+
+    def term(order: Any) -> Any:
+        return load(series, order * LANES) if in_table else vector(series[order], signal)
+
+    twice, last, previous = signal + signal, term(count - 1), vector(0.0, signal)
+    for order in range(count - 2, 0, -1):
+        last, previous = twice * last + (term(order) - previous), last
+    return signal * last + (term(0) - previous)
+
+
+@inner
+def pull_back(signal: Any, grad: Any, derivative: Any, sums: Any, size: Any) -> Any:
+    """Add `grad` times each T_k to `sums`, and return `grad` times the derivative."""
+    always_inline()
+    keep_compact()
+    twice, term, previous, result = signal + signal, grad, grad * signal, vector(0.0, signal)
+    for at in range(0, size, LANES):
+        store(sums, at, load(sums, at) + term)
+        result += term * load(derivative, at)
+        term, previous = twice * term - previous, term
+    return result
+
+
+@inner
+def differentiate(table: Any, entries: Any, count: Any) -> None:
+    """Replace each series with its derivative's."""
+    keep_compact()
+    for start in range(0, entries * count, count):
+        higher = current = vector(0.0, table)
+        for order in range(count - 1, -1, -1):
+            coefficient = load(table, (start + order) * LANES)
+            store(table, (start + order) * LANES, current if order else current * 0.5)
+            higher, current = current, higher + coefficient * (2 * order)
+
+
+@inner
+def spread(table: Any, series: Any, numbers: Any, factor: Any) -> None:
+    """A table with the same coefficient in every lane."""
+    keep_compact()
+    for at in range(numbers):
+        store(table, at * LANES, series[at] * factor)
+
+
+@inner
+def collect(target: Any, sums: Any, vectors: Any, factor: Any) -> None:
+    """The transpose of `spread`, which adds to `target` and clears `sums`."""
+    keep_compact()
+    for at in range(vectors):
+        target[at] += total(load(sums, at * LANES)) * factor
+        store(sums, at * LANES, 0.0)
+
+
+@inner
+def _exchange(
+    table: Any, series: Any, layout: Any, count: Any, factor: Any, collecting: Any
+) -> None:
+    """`spread` or `collect`, for a table whose lanes belong to different features."""
+    keep_compact()
+    features, run, entries = layout
+    row, left = 0, run
+    for entry in range(entries):
+        for lane in range(LANES):
+            column = offset(table, entry * count * LANES + lane)
+            for order in range(count):
+                if collecting:
+                    series[row + order] += column[order * LANES] * factor
+                    column[order * LANES] = 0
+                else:
+                    column[order * LANES] = series[row + order] * factor
+            left -= 1
+            if not left:
+                row, left = row + count if row + count < features * count else 0, run
+
+
+@inner
+def _table(zero: Any, copies: Any, series: Any, shape: Any, count: Any, factor: Any) -> Any:
+    """Memory that starts with the table and has room for `copies` of it, and how it is laid out."""
+    keep_compact()
+    elements, features, run = shape
+    entries = features
+    if run < LANES:
+        period = features * run
+        entries = min(period // min(period & -period, LANES), (elements + LANES - 1) // LANES)
+    memory, table = allocate(copies * entries * count, zero)
+    layout = features, run, entries
+    if run < LANES:
+        _exchange(table, series, layout, count, factor, run >= LANES)
+    else:
+        spread(table, series, features * count, factor)
+    return memory, table, layout
+
+
+@inner
+def _stretch(start: Any, stop: Any, layout: Any) -> Any:
+    """The table's entry at `start`, and how far one can go before sums are collected."""
+    features, run, entries = layout
+    if run < LANES:
+        return start // LANES % entries, min(stop, start + TERMS_AT_ONCE * LANES * entries)
+    runs = start // run
+    return runs % features, min(stop, start + TERMS_AT_ONCE * LANES, runs * run + run)
+
+
+def forward(
+    zero: Any,
+    part: int,
+    parts: int,
+    elements: int,
+    features: int,
+    run: int,
+    count: int,
+    by_tanh: int,
+    scale: int,
+    series: int,
+    x: int,
+    out: int,
+) -> None:
+    """Each element's own feature's series, at the squashed element, times `scale`."""
+    keep_compact()
+    inputs, outputs, size = pointer(x, zero), pointer(out, zero), count * LANES
+    shape, factor = (elements, features, run), pointer(scale, zero)[0]
+    memory, table, layout = _table(zero, np.int64(1), pointer(series, zero), shape, count, factor)
+    step, end = size if run < LANES else 0, layout[2] * size
+    start, last = share(elements, part, parts)
+    while start < last:
+        entry, stop = _stretch(start, last, layout)
+        place = entry * size
+        for at in range(start, stop, LANES):
+            signal = squashed(load_before(inputs, at, stop), by_tanh)
+            store_before(outputs, at, stop, value_at(signal, offset(table, place), count, True))
+            place = place + step if place + step < end else 0
+        start = stop
+    free(memory)
+
+
+def backward(
+    zero: Any,
+    part: int,
+    parts: int,
+    elements: int,
+    features: int,
+    run: int,
+    count: int,
+    by_tanh: int,
+    scale: int,
+    series: int,
+    x: int,
+    grad: int,
+    x_grad: int,
+    series_grads: int,
+) -> None:
+    """The gradient of `x`, unless its address is 0, and this part's share of that of `series`."""
+    keep_compact()
+    inputs, grads, outputs = pointer(x, zero), pointer(grad, zero), pointer(x_grad, zero)
+    shape, factor, size = (elements, features, run), pointer(scale, zero)[0], count * LANES
+    memory, table, layout = _table(zero, np.int64(2), pointer(series, zero), shape, count, factor)
+    differentiate(table, layout[2], count)
+    step, end = size if run < LANES else 0, layout[2] * size
+    sums, result = offset(table, end), offset(pointer(series_grads, zero), part * features * count)
+    start, last = share(elements, part, parts)
+    while start < last:
+        entry, stop = _stretch(start, last, layout)
+        place = entry * size
+        for at in range(start, stop, LANES):
+            raw, weight = load_before(inputs, at, stop), load_before(grads, at, stop)
+            signal = squashed(raw, by_tanh)
+            slope = pull_back(signal, weight, offset(table, place), offset(sums, place), size)
+            if x_grad:
+                store_before(outputs, at, stop, before_squash(slope, raw, signal, by_tanh))
+            place = place + step if place + step < end else 0
+        if step:
+            _exchange(sums, result, layout, count, factor, step > 0)
+        else:
+            collect(offset(result, entry * count), offset(sums, place), count, factor)
+        start = stop
+    free(memory)

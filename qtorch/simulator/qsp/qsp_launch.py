@@ -1,0 +1,78 @@
+"""Calling the QSP kernels, which trust the sizes and addresses that they are given."""
+
+import functools
+import importlib
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from qtorch._torch import is_transformed
+from qtorch.simulator.autograd import Kernel
+from qtorch.threads import on_threads
+
+#: A thread is worth starting for this many steps of a recurrence on one number: about 0.3 ms.
+_WORK_FOR_A_THREAD = 1 << 20
+_PRECISIONS = (torch.float32, torch.float64)
+
+
+def parts_for(work: int) -> int:
+    """How many threads should share this many steps."""
+    worthwhile = work // _WORK_FOR_A_THREAD
+    return min(torch.get_num_threads(), worthwhile) if worthwhile > 1 else 1
+
+
+def launch(module: str, function: str, dtype: torch.dtype, parts: int, *arguments: int) -> None:
+    """Run a function of a module in `kernels` once for each part, on a thread each."""
+    kernel = _kernel(module, function, dtype)
+    if parts == 1:
+        kernel(0.0, 0, 1, *arguments)
+    else:
+        on_threads([functools.partial(kernel, 0.0, k, parts, *arguments) for k in range(parts)])
+
+
+@functools.cache
+def _kernel(module: str, function: str, dtype: torch.dtype) -> Callable[..., Any]:
+    # Imported only now, because numba takes longer to load than the rest of qtorch.
+    from qtorch.simulator.simd.jit import compiled
+
+    source = importlib.import_module(f"qtorch.simulator.qsp.loops.{module}")
+    return compiled(getattr(source, function), dtype)
+
+
+class CheckedKernel(Kernel):
+    """A kernel for one call, whose reference takes any tensors that it was not written for."""
+
+    #: How many threads run the kernel, and then the numbers that it takes before its addresses.
+    sizes: tuple[int, ...]
+    #: The `outline` of the tensors and of what `forward` kept.
+    saved: list[object]
+
+    @abstractmethod
+    def measure(self, *tensors: Tensor) -> tuple[int, ...]:
+        """The `sizes` for these tensors, or nothing if their shapes do not suit the kernel."""
+
+    def __call__(self, *tensors: Tensor) -> Tensor:
+        dtype = tensors[0].dtype
+        if is_transformed() or dtype not in _PRECISIONS or not tensors[0].numel():
+            return self.reference(*tensors)
+        for tensor in tensors:
+            if tensor.dtype is not dtype:
+                return self.reference(*tensors)
+        self.sizes = self.measure(*tensors)
+        return Kernel.__call__(self, *tensors) if self.sizes else self.reference(*tensors)
+
+    def check_unchanged(self, saved: Sequence[Tensor]) -> None:
+        """Refuse what autograd overlooks: an assignment to `.data`, as in `layer.double()`."""
+        if outline(saved) != self.saved[: len(saved)]:
+            raise RuntimeError(
+                "A QSP layer's input or parameters changed their dtype, shape or device between "
+                "the forward and the backward pass. Change them before or after both."
+            )
+
+
+def outline(tensors: Sequence[Tensor]) -> list[object]:
+    """What a kernel assumes of the memory behind each tensor."""
+    return [(tensor.is_cpu, tensor.dtype, tensor.shape) for tensor in tensors]

@@ -1,0 +1,118 @@
+"""Tanh, sine and cosine of a vector, accurate to rounding in float32 and in float64."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from qtorch.simulator.simd.jit import inner
+from qtorch.simulator.simd.lanes import LANES, Typed, nearest_integer, vector
+from qtorch.simulator.simd.tiles import always_inline
+
+
+def _polynomial(single: list[float], double: list[float]) -> Any:
+    """A polynomial of a vector, with coefficients for each precision, lowest order first."""
+
+    def typed(_: Any, x: Any) -> Typed:
+        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            coefficients = single if x.dtype == types.float32 else double
+            *lower, result = (context.get_value_type(x)([each] * LANES) for each in coefficients)
+            for term in reversed(lower):
+                product = builder.fmul(result, arguments[0], flags=["contract"])
+                result = builder.fadd(product, term, flags=["contract"])
+            return result
+
+        return x(x), build
+
+    return intrinsic(typed)
+
+
+_LN_2 = math.log(2)
+_EXPONENTIAL = [1 / math.factorial(order) for order in range(24)]
+_SINE = [(-1) ** k * term for k, term in enumerate(_EXPONENTIAL[1::2])]
+_COSINE = [(-1) ** k * term for k, term in enumerate(_EXPONENTIAL[::2])]
+# Taylor series, each cut where the next term is lost to rounding on the interval that it serves.
+_expm1_tail = _polynomial(_EXPONENTIAL[2:8], _EXPONENTIAL[2:14])
+_sine_over_angle = _polynomial(_SINE[:7], _SINE[:11])
+_cosine = _polynomial(_COSINE[:7], _COSINE[:11])
+#: What each precision rounds away from π.
+_rest_of_pi = _polynomial([math.pi - float(np.float32(math.pi))], [math.sin(math.pi)])
+
+
+@intrinsic
+def clamped(_: Any, x: Any, bound: Any) -> Typed:
+    """A vector brought between another, `bound`, and its negative. NaN stays NaN."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        value, high = arguments
+        for comparison, end in [("<", high), (">", builder.fneg(high))]:
+            value = builder.select(builder.fcmp_ordered(comparison, end, value), end, value)
+        return value
+
+    return x(x, x), build
+
+
+@intrinsic
+def _where_equal(_: Any, left: Any, right: Any, value: Any) -> Typed:
+    """`value` in the lanes where two vectors are equal, and zero elsewhere."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        equal = builder.fcmp_ordered("==", *arguments[:2])
+        return builder.select(equal, arguments[2], arguments[2].type(None))
+
+    return value(value, value, value), build
+
+
+@intrinsic
+def _power_of_two(_: Any, exponent: Any) -> Typed:
+    """2 to the power of small whole numbers."""
+    bits = exponent.dtype.bitwidth
+    digits, bias = (23, 127) if bits == 32 else (52, 1023)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        floats, integers = arguments[0].type, ir.VectorType(ir.IntType(bits), LANES)
+        # The sum's lowest bits hold the biased exponent, and the shift moves them into its field.
+        shifted = builder.fadd(arguments[0], floats([float(2**digits + bias)] * LANES))
+        field = builder.shl(builder.bitcast(shifted, integers), integers([digits] * LANES))
+        return builder.bitcast(field, floats)
+
+    return exponent(exponent), build
+
+
+@inner
+def squashed(x: Any, by_tanh: Any) -> Any:
+    """A vector brought into [-1, 1] by tanh, or else by clamping."""
+    always_inline()
+    if not by_tanh:
+        return clamped(x, vector(1.0, x))
+    # From 20 on, tanh rounds to 1 in either precision.
+    twice = clamped(x, vector(20.0, x)) * 2.0
+    exponent = nearest_integer(twice * (1 / _LN_2))
+    rest = twice - exponent * _LN_2
+    power = _power_of_two(exponent)
+    # exp(2x) - 1, in a form that keeps its digits near zero.
+    expm1 = power * (rest + rest * rest * _expm1_tail(rest)) + (power - 1.0)
+    return expm1 / (expm1 + 2.0)
+
+
+@inner
+def before_squash(grad: Any, x: Any, signal: Any, by_tanh: Any) -> Any:
+    """The gradient of `x` from that of its squashed `signal`. Clamping passes it on at ±1."""
+    always_inline()
+    return grad * (1.0 - signal * signal) if by_tanh else _where_equal(x, signal, grad)
+
+
+@inner
+def cosine_and_sine(angle: Any) -> Any:
+    """Of a vector."""
+    always_inline()
+    half_turns = nearest_integer(angle * (1 / math.pi))
+    rest = angle - half_turns * math.pi - half_turns * _rest_of_pi(angle)
+    # An angle so large that it has no digits left below π still gives a rotation.
+    rest = clamped(rest, vector(1.6, angle))
+    odd = half_turns - 2.0 * nearest_integer(half_turns * 0.5)
+    sign, square = 1.0 - 2.0 * odd * odd, rest * rest
+    return sign * _cosine(square), sign * rest * _sine_over_angle(square)

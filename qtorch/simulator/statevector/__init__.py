@@ -1,0 +1,1 @@
+"""Simulating a circuit without noise, as a state vector."""

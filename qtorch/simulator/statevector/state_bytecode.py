@@ -1,0 +1,194 @@
+"""A plan as one array of integers, which the state-vector kernel interprets.
+
+The kernel never moves an amplitude for X or CNOT. Basis state b lies at `origin` XOR the `masks` of
+its set wires, and an X or a CNOT changes only those. A gate's pairs are then an affine subspace,
+which the kernel walks in Gray-code order, one XOR a step. The subspace leaves out control wires,
+and wires that are still |0>, so the first layer of a circuit costs as much as two gates.
+
+Positions count floats: an amplitude is a vector of real parts, then one of imaginary parts.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qtorch.ir.gates import Gate
+from qtorch.ir.traced_circuit import Amplitudes, Readout
+from qtorch.simulator.simd.bytecode import OWN_FIELDS, Bytecode, BytecodeWriter, float_bits
+from qtorch.simulator.simd.lanes import LANES
+from qtorch.simulator.statevector.state_plan import FusedRotation, Measure, StatePlan, TangentGate
+
+# The header's own fields: counts and the starts of tables, and then the byte at which each part of
+# the scratch memory starts. The costate is the gradient in the state. START and COSTART hold the
+# state and the costate after the steps that are the same for all rows.
+_FIELDS = range(OWN_FIELDS, OWN_FIELDS + 19)
+SIZE, ANGLES, SHARED_ANGLES, ANGLE_TABLE, STEPS, SHARED_STEPS, STEP_TABLE = _FIELDS[:7]
+VALUES, ADJOINTS, SLOPES, COS_SIN, QUATERNIONS, OUTPUTS, BINS = _FIELDS[7:14]
+STATE, START, COSTATE, COSTART, END = _FIELDS[14:]
+
+# The fields of a step. Every step walks 2^DIMENSIONS positions from ORIGIN, by the masks at BASIS.
+# - A rotation has COUNT `(axis, angle)` pairs at ITEMS, and pairs each position with its PARTNER.
+# - A preparation has `(real, imaginary)` nodes at ITEMS.
+# - A readout has COUNT `(column, bin, factor)` terms at ITEMS. For each bin it walks the other
+#   wires by INNER_BASIS, and multiplies each amplitude by its PARTNER, which is that amplitude
+#   itself except in a derivative.
+KIND, HAS_ROWS, ORIGIN, DIMENSIONS, BASIS, COUNT, ITEMS, PARTNER = range(8)
+INNER_DIMENSIONS, INNER_BASIS = range(8, 10)
+#: A rotation about one axis turns two planes of a pair's four floats, which four masks pick.
+PLANES = 10
+STEP_LENGTH = 14
+#: A tangent gate is two steps: 1 changes only each plane's first float, and -1 only its second.
+TANGENT_HALF = INNER_BASIS
+# The kinds of step.
+ONE_AXIS, GENERAL, PREPARE, PROBABILITIES, PARITIES, AMPLITUDES = range(6)
+
+
+def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
+    """Write a plan out for floats of 4 or 8 bytes."""
+    writer, outcomes = _Writer(plan), 0
+    for step in plan.steps:
+        if isinstance(step, Measure) and not step.readouts:
+            writer.amplitudes(step.wires)
+        elif isinstance(step, Measure) and plan.gives_distributions:
+            terms = tuple((outcomes + k, k, 1.0) for k in range(2 ** len(step.wires)))
+            writer.readout(Readout(step.wires, False, terms))
+            outcomes += len(terms)
+        elif isinstance(step, Measure):
+            for readout in step.readouts:
+                writer.readout(readout)
+        elif isinstance(step, FusedRotation):
+            writer.rotation(step)
+        elif isinstance(step, Gate):
+            writer.pauli_x(step)
+        elif isinstance(step, TangentGate):
+            writer.tangent(step)
+        else:
+            writer.prepare(step)
+
+    steps, angles, size = writer.steps, writer.angles, 2 * LANES << plan.num_wires
+    shared_steps = next(k for k, step in enumerate(steps) if step[HAS_ROWS] or step[KIND] > PREPARE)
+    fields = {
+        SIZE: size,
+        ANGLES: len(angles),
+        SHARED_ANGLES: writer.shared_angles,
+        ANGLE_TABLE: writer.write(angles),
+        STEPS: len(steps),
+        SHARED_STEPS: shared_steps,
+        STEP_TABLE: writer.write(int(word) for step in steps for word in step),
+    }
+    # The parts of the scratch memory, in vectors. Five more after each state keep equal positions
+    # of two states from sharing a line of the cache.
+    in_float64 = [len(plan.table.nodes), len(plan.table.nodes), 3 * len(steps)]
+    state, start = size // LANES + 5, size // LANES + 5 if shared_steps else 5
+    others = [2 * len(angles), 4 * len(steps), plan.columns, writer.most_bins, *[state, start] * 2]
+    lengths = [8 * count for count in in_float64] + [itemsize * count for count in others]
+    fields |= enumerate((np.cumsum([0, *lengths]) * LANES).tolist(), VALUES)
+    array = writer.finished(plan.table, plan.assumptions, plan.columns, fields)
+    work = sum(
+        8 + 2 ** (step[DIMENSIONS] + step[INNER_DIMENSIONS]) for step in steps[shared_steps:]
+    )
+    return Bytecode(array, array.ctypes.data, size, fields[END], work)
+
+
+class _Writer(BytecodeWriter):
+    """Writes steps, and follows where each basis state lies and which wires have left |0>."""
+
+    def __init__(self, plan: StatePlan) -> None:
+        super().__init__(END + 1)
+        self.plan = plan
+        self.steps: list[list[int]] = []
+        fused = (step for step in plan.steps if isinstance(step, FusedRotation))
+        nodes = {node for step in fused for _, node in step.rotations}
+        # The table of angles holds ~node for a tangent gate, whose angle needs no cosine or sine.
+        nodes.update(~step.node for step in plan.steps if isinstance(step, TangentGate))
+        ordered = sorted(nodes, key=lambda node: max(node, ~node))
+        self.angles = {node: place for place, node in enumerate(ordered)}
+        self.shared_angles = sum(max(node, ~node) < plan.table.shared for node in nodes)
+        self.masks = [2 * LANES << bit for bit in reversed(range(plan.num_wires))]
+        self.origin, self.most_bins = 0, 0
+        self.excited: set[int] = set()
+
+    def pauli_x(self, gate: Gate[int]) -> None:
+        if self.excited.issuperset(gate.controls):
+            self.excited.add(gate.target)
+            if gate.controls:
+                self.masks[gate.controls[0]] ^= self.masks[gate.target]
+            else:
+                self.origin ^= self.masks[gate.target]
+
+    def rotation(self, fused: FusedRotation) -> None:
+        if not self.excited.issuperset(fused.controls):
+            return
+        self.excited.add(fused.target)
+        axes, partner = {axis for axis, _ in fused.rotations}, self.masks[fused.target]
+        items = [word for axis, node in fused.rotations for word in (axis, self.angles[node])]
+        free = self._free((fused.target, *fused.controls))
+        step = self._step(GENERAL, self.plan.has_rows(fused), free, len(fused.rotations), items)
+        step[PARTNER] = partner
+        for wire in fused.controls:
+            step[ORIGIN] ^= self.masks[wire]
+        if len(axes) == 1:
+            step[KIND], step[PLANES:] = ONE_AXIS, _planes(axes.pop(), partner)
+
+    def tangent(self, gate: TangentGate) -> None:
+        target, controls, axis, node, marks = gate
+        if not self.excited.issuperset(controls):
+            return
+        self.excited.update((target, *marks))
+        free, marked = self._free((target, *controls, *marks)), sum(self._masks_of(marks))
+        a, b, c, d = _planes(axis, self.masks[target])
+        halves = {1: (a ^ marked, b, c ^ marked, d), -1: (a, b ^ marked, c, d ^ marked)}
+        for half, planes in halves.items():
+            items = [axis, self.angles[~node]]
+            step = self._step(ONE_AXIS, self.plan.has_rows(gate), free, 1, items)
+            step[TANGENT_HALF], step[PLANES:] = half, planes
+            for wire in controls:
+                step[ORIGIN] ^= self.masks[wire]
+
+    def prepare(self, start: Amplitudes) -> None:
+        self.excited.update(start.wires)
+        items = [node for pair in zip(start.real, start.imaginary, strict=True) for node in pair]
+        self._step(PREPARE, self.plan.has_rows(start), self._masks_of(start.wires), 0, items)
+
+    def amplitudes(self, wires: Sequence[int]) -> None:
+        self._step(AMPLITUDES, False, self._masks_of(wires), 0, [])
+
+    def readout(self, readout: Readout) -> None:
+        wires, parities, terms = readout
+        self.most_bins = max(self.most_bins, 2 ** len(wires))
+        items = [
+            word for column, bits, factor in terms for word in (column, bits, float_bits(factor))
+        ]
+        kind, others = PARITIES if parities else PROBABILITIES, self._free(wires)
+        step = self._step(kind, False, self._masks_of(wires), len(terms), items)
+        step[INNER_DIMENSIONS], step[INNER_BASIS] = len(others), self.write([*others, 0])
+        step[PARTNER] = sum(self.masks[len(self.masks) - self.plan.order :])
+
+    def _step(
+        self, kind: int, has_rows: bool, basis: list[int], count: int, items: list[int]
+    ) -> list[int]:
+        # The walk's last move, which leads nowhere, takes the mask after the last.
+        start = [kind, has_rows, self.origin, len(basis), self.write([*basis, 0]), count]
+        self.steps.append([*start, self.write(items), *[0] * (STEP_LENGTH - PARTNER)])
+        return self.steps[-1]
+
+    def _masks_of(self, wires: Sequence[int]) -> list[int]:
+        return [self.masks[wire] for wire in reversed(wires)]
+
+    def _free(self, taken: Sequence[int]) -> list[int]:
+        """The other excited wires' span, in a basis whose walk stays near for as long as it can."""
+        basis: list[int] = []
+        for mask in (self.masks[wire] for wire in self.excited if wire not in taken):
+            for other in basis:
+                mask = min(mask, mask ^ other)
+            basis.append(mask)
+        return sorted(basis)
+
+
+def _planes(axis: int, partner: int) -> tuple[int, int, int, int]:
+    """The two pairs of floats that a rotation about X, Y or Z turns into each other."""
+    real0, imag0, real1, imag1 = 0, LANES, partner, partner ^ LANES
+    about_x = real0, imag1, real1, imag0
+    about_y = real1, real0, imag1, imag0
+    about_z = real0, imag0, imag1, real1
+    return (about_x, about_y, about_z)[axis]

@@ -1,0 +1,210 @@
+"""The state-vector kernel's steps on one tile of rows, forwards and by the adjoint method.
+
+Backwards, each rotation is undone on the state ψ and on the costate λ, half the loss's gradient in
+ψ. The slope for a small rotation about P after that one is Im <λ|P|ψ>. No earlier state is kept, so
+memory does not grow with depth.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from qtorch.simulator.simd.jit import inner
+from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, store, trailing_zeros, vector
+from qtorch.simulator.statevector import state_bytecode as bc
+
+
+@inner
+def _rotate_pair(state: Pointer, i: int, j: int, w: Any, x: Any, y: Any, z: Any) -> tuple[Any, ...]:
+    """Multiply two amplitudes by a quaternion's matrix, and give what they were."""
+    r0, i0, r1, i1 = load(state, i), load(state, i + LANES), load(state, j), load(state, j + LANES)
+    store(state, i, w * r0 + z * i0 - y * r1 + x * i1)
+    store(state, i + LANES, w * i0 - z * r0 - y * i1 - x * r1)
+    store(state, j, y * r0 + x * i0 + w * r1 - z * i1)
+    store(state, j + LANES, y * i0 - x * r0 + w * i1 + z * r1)
+    return r0, i0, r1, i1
+
+
+@inner
+def _shear_plane(state: Pointer, u: int, v: int, cos: Any, up: Any, down: Any) -> tuple[Any, Any]:
+    """Make (u cos + v up, v cos - u down) of two vectors, and give what they were."""
+    first, second = load(state, u), load(state, v)
+    store(state, u, cos * first + up * second)
+    store(state, v, cos * second - down * first)
+    return first, second
+
+
+@inner
+def _walsh(bins: Pointer, bits: int) -> None:
+    """From probabilities to the means of all products of Z. It is its own transpose."""
+    for bit in range(bits):
+        half = LANES << bit
+        for block in range(0, LANES << bits, 2 * half):
+            for low in range(block, block + half, LANES):
+                even, odd = load(bins, low), load(bins, low + half)
+                store(bins, low, even + odd)
+                store(bins, low + half, even - odd)
+
+
+@inner
+def forward(
+    code: Pointer,
+    first: int,
+    last: int,
+    state: Pointer,
+    values: Pointer,
+    quaternions: Pointer,
+    bins: Pointer,
+    outputs: Pointer,
+) -> None:
+    """Take `state` through some steps, and add what they read to `outputs`."""
+    for index in range(first, last):
+        step = offset(code, code[bc.STEP_TABLE] + bc.STEP_LENGTH * index)
+        kind, i, items = step[bc.KIND], step[bc.ORIGIN], offset(code, step[bc.ITEMS])
+        basis, end = offset(code, step[bc.BASIS]), (1 << step[bc.DIMENSIONS]) + 1
+        q, outcome = offset(quaternions, 4 * LANES * index), 0
+        if kind == bc.GENERAL:
+            w, x, y, z = load(q, 0), load(q, LANES), load(q, 2 * LANES), load(q, 3 * LANES)
+            partner = step[bc.PARTNER]
+            for k in range(1, end):
+                _rotate_pair(state, i, i ^ partner, w, x, y, z)
+                i ^= basis[trailing_zeros(k)]
+        elif kind == bc.ONE_AXIS:
+            cos, sin = load(q, 0), load(q, LANES * (1 + items[0]))
+            a, b, c, d = (
+                step[bc.PLANES],
+                step[bc.PLANES + 1],
+                step[bc.PLANES + 2],
+                step[bc.PLANES + 3],
+            )
+            up, down = sin * int(step[bc.TANGENT_HALF] >= 0), sin * int(step[bc.TANGENT_HALF] <= 0)
+            for k in range(1, end):
+                _shear_plane(state, i ^ a, i ^ b, cos, up, down)
+                _shear_plane(state, i ^ c, i ^ d, cos, up, down)
+                i ^= basis[trailing_zeros(k)]
+        elif kind == bc.PREPARE:
+            for k in range(1, end):
+                store(state, i, load(values, LANES * items[2 * outcome]))
+                store(state, i + LANES, load(values, LANES * items[2 * outcome + 1]))
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k
+        elif kind == bc.AMPLITUDES:
+            for k in range(1, end):
+                for part in range(2):
+                    store(outputs, LANES * (2 * outcome + part), load(state, i + LANES * part))
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k
+        else:
+            others, others_end = (
+                offset(code, step[bc.INNER_BASIS]),
+                (1 << step[bc.INNER_DIMENSIONS]) + 1,
+            )
+            for k in range(1, end):
+                chance, j = vector(0, values), i  # In float64, as it may have a million terms.
+                for m in range(1, others_end):
+                    own, other = offset(state, j), offset(state, j ^ step[bc.PARTNER])
+                    chance += load(own, 0) * load(other, 0) + load(own, LANES) * load(other, LANES)
+                    j ^= others[trailing_zeros(m)]
+                store(bins, LANES * outcome, chance)
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k
+            _walsh(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            for term in range(0, 3 * step[bc.COUNT], 3):
+                column, factor = LANES * items[term], np.int64(items[term + 2]).view(np.float64)
+                store(
+                    outputs,
+                    column,
+                    load(outputs, column) + factor * load(bins, LANES * items[term + 1]),
+                )
+
+
+@inner
+def backward(
+    code: Pointer,
+    first: int,
+    last: int,
+    state: Pointer,
+    costate: Pointer,
+    adjoints: Pointer,
+    quaternions: Pointer,
+    slopes: Pointer,
+    bins: Pointer,
+    outputs: Pointer,
+) -> None:
+    """Undo some steps, for the gradient in `outputs`, and add to the slopes and the adjoints."""
+    for index in range(last - 1, first - 1, -1):
+        step = offset(code, code[bc.STEP_TABLE] + bc.STEP_LENGTH * index)
+        kind, i, items = step[bc.KIND], step[bc.ORIGIN], offset(code, step[bc.ITEMS])
+        basis, end = offset(code, step[bc.BASIS]), (1 << step[bc.DIMENSIONS]) + 1
+        q, g, outcome = offset(quaternions, 4 * LANES * index), offset(slopes, 3 * LANES * index), 0
+        by_x = by_y = by_z = vector(0, state)
+        partner = step[bc.PARTNER]
+        if kind == bc.GENERAL:
+            w = load(q, 0)
+            x, y, z = 0 - load(q, LANES), 0 - load(q, 2 * LANES), 0 - load(q, 3 * LANES)
+            for k in range(1, end):
+                r0, i0, r1, i1 = _rotate_pair(state, i, i ^ partner, w, x, y, z)
+                s0, t0, s1, t1 = _rotate_pair(costate, i, i ^ partner, w, x, y, z)
+                by_x = by_x + s0 * i1 - t0 * r1 + s1 * i0 - t1 * r0
+                by_y = by_y + s1 * r0 + t1 * i0 - s0 * r1 - t0 * i1
+                by_z = by_z + s0 * i0 - t0 * r0 - s1 * i1 + t1 * r1
+                i ^= basis[trailing_zeros(k)]
+            for part, slope in enumerate((by_x, by_y, by_z)):
+                store(g, LANES * part, load(g, LANES * part) + slope)
+        elif kind == bc.ONE_AXIS:
+            cos, sin = load(q, 0), 0 - load(q, LANES * (1 + items[0]))
+            a, b, c, d = (
+                step[bc.PLANES],
+                step[bc.PLANES + 1],
+                step[bc.PLANES + 2],
+                step[bc.PLANES + 3],
+            )
+            goes_up, goes_down = int(step[bc.TANGENT_HALF] >= 0), int(step[bc.TANGENT_HALF] <= 0)
+            up, down = sin * goes_up, sin * goes_down
+            for k in range(1, end):
+                # The state takes the inverse and the costate the transpose. A shear's differ.
+                u, v = _shear_plane(state, i ^ a, i ^ b, cos, up, down)
+                s, t = _shear_plane(costate, i ^ a, i ^ b, cos, down, up)
+                by_x, by_y = by_x + s * v, by_y + t * u
+                u, v = _shear_plane(state, i ^ c, i ^ d, cos, up, down)
+                s, t = _shear_plane(costate, i ^ c, i ^ d, cos, down, up)
+                by_x, by_y = by_x + s * v, by_y + t * u
+                i ^= basis[trailing_zeros(k)]
+            slope = by_x * goes_up - by_y * goes_down
+            store(g, LANES * items[0], load(g, LANES * items[0]) + slope)
+        elif kind == bc.PREPARE:
+            for k in range(1, end):
+                for part in range(2):
+                    node = LANES * items[2 * outcome + part]
+                    store(
+                        adjoints, node, load(adjoints, node) + 2 * load(costate, i + LANES * part)
+                    )
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k
+        elif kind == bc.AMPLITUDES:
+            for k in range(1, end):
+                for part in range(2):
+                    half = 0.5 * load(outputs, LANES * (2 * outcome + part))
+                    store(costate, i + LANES * part, half)
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k
+        else:
+            for k in range(end - 1):
+                store(bins, LANES * k, 0)
+            for term in range(0, 3 * step[bc.COUNT], 3):
+                at, factor = LANES * items[term + 1], np.int64(items[term + 2]).view(np.float64)
+                store(bins, at, load(bins, at) + factor * load(outputs, LANES * items[term]))
+            _walsh(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            others, others_end = (
+                offset(code, step[bc.INNER_BASIS]),
+                (1 << step[bc.INNER_DIMENSIONS]) + 1,
+            )
+            for k in range(1, end):
+                weight, j = load(bins, LANES * outcome), i
+                for m in range(1, others_end):
+                    own, other = offset(costate, j), offset(state, j ^ partner)
+                    store(own, 0, load(own, 0) + weight * load(other, 0))
+                    store(own, LANES, load(own, LANES) + weight * load(other, LANES))
+                    j ^= others[trailing_zeros(m)]
+                i ^= basis[trailing_zeros(k)]
+                outcome ^= k & -k

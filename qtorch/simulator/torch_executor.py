@@ -1,0 +1,51 @@
+"""The executor in plain torch, which is also the reference implementation of the kernels.
+
+It serves every device, forward mode, `torch.func`, `torch.compile` and `torch.export`.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from qtorch.maths.constants import constant
+from qtorch.maths.precision import exact_products_dtype
+from qtorch.simulator.autograd import TensorType
+from qtorch.simulator.density.density_reference import DensityTables, density_tables
+from qtorch.simulator.executor import Plan, PlanRun
+from qtorch.simulator.statevector.state_plan import StatePlan
+from qtorch.simulator.statevector.state_reference import StateTables, state_tables
+
+Tables: TypeAlias = StateTables | DensityTables
+
+
+class TorchExecutor:
+    """Runs a plan as ordinary torch operations. See `Executor`."""
+
+    def accepts(self, plan: Plan, leaves: Sequence[Tensor]) -> bool:
+        return True
+
+    def prepare(self, run: PlanRun, leaves: Sequence[TensorType]) -> Callable[..., Tensor]:
+        return partial(in_torch, run)
+
+
+def in_torch(run: PlanRun, *leaves: Tensor) -> Tensor:
+    """The results of a run, differentiable to any order."""
+    values = tables_of(run.plan, run.dtype, leaves[0].device).results(leaves, run.rows, run.copies)
+    return values.to(run.dtype).reshape(run.shape).contiguous()
+
+
+def tables_of(plan: Plan, dtype: torch.dtype, device: torch.device) -> Tables:
+    """A plan's index tables and matrices on a device."""
+    if isinstance(plan, StatePlan):  # Only a state vector is multiplied by dense matrices.
+        dtype = exact_products_dtype(dtype, device)
+    return _cached_tables(plan, dtype, device)
+
+
+@constant
+def _cached_tables(plan: Plan, dtype: torch.dtype, device: torch.device) -> Tables:
+    if isinstance(plan, StatePlan):
+        return state_tables(plan, dtype, device)
+    return density_tables(plan, dtype, device)

@@ -1,0 +1,1 @@
+"""PennyLane's tapes, operations and measurements as gates and readouts."""

@@ -1,0 +1,221 @@
+"""From a recorded tape to a `TracedCircuit`."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pennylane as qml
+import torch
+from torch import Tensor
+
+from qtorch.checkpointing import hidden_from_checkpoint
+from qtorch.ir.expressions import ZERO
+from qtorch.ir.gates import Channel, Gate
+from qtorch.ir.operations import AT_MOST
+from qtorch.ir.traced_circuit import (
+    Amplitudes,
+    Assumption,
+    Instruction,
+    TracedCircuit,
+    Unsupported,
+    interned,
+)
+from qtorch.tracing.leaves import RecordedAngles
+from qtorch.tracing.pennylane.decomposition import Decomposer, Operator
+from qtorch.tracing.pennylane.elementary import elementary_gates
+from qtorch.tracing.pennylane.measurements import Measurements
+from qtorch.tracing.pennylane.noise_rules import NoiseRules
+from qtorch.tracing.pennylane.recording import Recording, in_standard_order
+from qtorch.tracing.symbolic import Symbolic, Untraceable
+from qtorch.tracing.torch_rules import absolute, total
+from qtorch.tracing.tracer import Tracer
+
+State: TypeAlias = Tensor | np.ndarray | Symbolic
+
+#: How far from 1 a norm may be before PennyLane divides by it, or refuses it.
+_NORM_TOLERANCE = 1e-5 + 1e-10
+
+
+class TapeOptions(NamedTuple):
+    """How a tape is to be decomposed.
+
+    Attributes:
+        dtype: The precision to which a given matrix must be unitary.
+        device_wires: The wires that the device has, if it limits them.
+        takes_channels: Whether noise channels are allowed, which only a simulator can run.
+        noise_rules: Noise to add.
+        is_declared: The tape is that of a `Circuit` bound for hardware. Its wires then keep their
+            numbers.
+        elementary: Prefer PennyLane's own decompositions, if the call is traced.
+    """
+
+    dtype: torch.dtype
+    device_wires: Sequence[Hashable] | None = None
+    takes_channels: bool = True
+    noise_rules: NoiseRules | None = None
+    is_declared: bool = False
+    elementary: bool = False
+
+
+class DecomposedTape:
+    """A recording as gates and readouts whose angles are still tensors, or `Unsupported`.
+
+    Args:
+        recording: The call.
+        options: How to decompose it.
+        decomposer: One that has already numbered some wires.
+    """
+
+    def __init__(
+        self, recording: Recording, options: TapeOptions, decomposer: Decomposer | None = None
+    ) -> None:
+        tape, _, self._tracer = recording
+        if options.device_wires is not None and not set(tape.wires) <= set(options.device_wires):
+            raise Unsupported("it uses wires that its device does not have")
+        self._operations = tape.operations
+        self._declared_wires = len(options.device_wires or ()) if options.is_declared else 0
+        decomposer = decomposer or Decomposer(options.dtype, options.takes_channels)
+        # Decomposing takes torch calls too, which the tracer must follow.
+        following = self._tracer or nullcontext()
+        try:
+            # A queue to throw away. Unlike `stop_recording`, it takes PennyLane's lock on threads.
+            with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), following:
+                self._decompose(tape, options, decomposer)
+        except Unsupported:
+            raise
+        except Exception as error:  # PennyLane may still run it whole, or will say what is wrong.
+            raise Unsupported(f"it cannot be decomposed ({error})") from error
+        self._is_random = decomposer.is_random
+
+    def _decompose(
+        self, tape: qml.tape.QuantumScript, options: TapeOptions, decomposer: Decomposer
+    ) -> None:
+        every_wire, readout_noise = options.device_wires or in_standard_order(tape), []
+        if rules := options.noise_rules:
+            readout_noise = list(map(rules.before_reading, tape.measurements))
+            tape = tape.copy(operations=rules.noisy(tape.operations))
+        tape = _deferred(tape)
+        operations = tape.operations
+        if options.is_declared:
+            decomposer.wires(every_wire)
+        # Some of PennyLane's decompositions branch on values, which only a tracer notices.
+        if options.elementary and self._tracer:
+            operations = list(elementary_gates(operations))
+        self._start = None
+        if operations and _is_state(operations[0]):
+            self._start, *operations = operations
+        self._start_wires = decomposer.wires(self._start.wires if self._start else ())
+        self._gates = list(decomposer.gates(operations))
+        self.measurements = Measurements(tape.measurements, every_wire, decomposer, readout_noise)
+
+    def traced(self, checked: bool) -> tuple[TracedCircuit, list[Tensor]]:
+        """The circuit as a function of the tracer's leaves, and those; or `Untraceable`.
+
+        Args:
+            checked: Whether the circuit will be run on values, so that assumptions can be checked.
+        """
+        tracer = self._tracer
+        assert tracer is not None
+        if tracer.failure or self._is_random:
+            raise Untraceable(tracer.failure or "one of its templates has no seed")
+        if self.measurements.trained:
+            raise Untraceable("an observable is trainable")
+        # `StatePrep` and `BasisState` convert their argument to NumPy, once, to check it. That is
+        # no branch of the user's, and an assumption can repeat the check.
+        checking = [op for op in self._operations if _checks_values(op, tracer)]
+        if len(checking) != len(tracer.exported):
+            raise Untraceable("it converts a tensor to NumPy")
+        state = self._start.data[0] if self._start else None
+        if isinstance(state, Tensor) and tracer.varies(state):
+            state = tracer.symbolic(state)
+        assumptions = []
+        for op, exported in zip(checking, tracer.exported, strict=True):
+            value = tracer.symbolic(exported)
+            if op is not self._start:
+                not_bits = total(absolute(value * (value - 1)))
+                assumptions.append(Assumption(tracer.nodes(not_bits)[0], answer=False))
+                continue
+            divided = not bool(((exported.detach() - 1).abs() <= _NORM_TOLERANCE).all())
+            far = AT_MOST(AT_MOST(absolute(value - 1), _NORM_TOLERANCE), 0)
+            assumptions.append(Assumption(tracer.nodes(far)[0], answer=divided))
+            if state is not None and not (checked or divided) and _normalises(op):
+                state = state / value.with_codes(value.codes[..., None])
+        return self._circuit(tracer, state, assumptions if checked else []), tracer.sources
+
+    def recorded(self, angles: RecordedAngles) -> tuple[TracedCircuit, list[Tensor]]:
+        """The circuit of this one call, and its leaves: the angles that torch has worked out."""
+        state = self._start.data[0] if self._start else None
+        return self._circuit(angles, state, []), angles.tensors()
+
+    def _finished(self, circuit: TracedCircuit) -> TracedCircuit:
+        """A last pass, for subclasses."""
+        return circuit
+
+    def _circuit(
+        self, source: Tracer | RecordedAngles, state: State | None, assumptions: list[Assumption]
+    ) -> TracedCircuit:
+        """The circuit in which each value is replaced by the node that `source` gives it."""
+        graph = source.graph
+        nodes: Callable[..., list[int]] = source.nodes
+
+        def with_nodes(gate: Gate | Channel) -> Instruction:
+            if isinstance(gate, Gate):
+                return gate.mapped(lambda angle: nodes(angle)[0])
+            # The zeros and ones of a transfer matrix are its structure, so they stay constants.
+            return gate.mapped(lambda v: graph.constant(v) if type(v) is int else nodes(v)[0])
+
+        amplitudes = None
+        if state is not None:
+            width = 2 ** len(self._start_wires)
+            real, *imaginary = (tuple(nodes(part, width)) for part in _parts(state))
+            amplitudes = Amplitudes(self._start_wires, real, *imaginary or [(ZERO,) * width])
+        gates, found = tuple(map(with_nodes, self._gates)), self.measurements
+        bases = tuple(
+            basis._replace(
+                change=(*map(with_nodes, noise), *(g.mapped(graph.constant) for g in basis.change))
+            )
+            for basis, noise in zip(found.bases, found.noise, strict=True)
+        )
+        circuit = interned(
+            tuple(source.leaves),
+            tuple(graph.nodes),
+            amplitudes,
+            gates,
+            bases,
+            found.outputs,
+            found.variances,
+            tuple(found.probabilities),
+            tuple(assumptions),
+            declared_wires=self._declared_wires,
+        )
+        return self._finished(circuit)
+
+
+def _parts(state: State) -> tuple[State, ...]:
+    if not isinstance(state, Symbolic) and "complex" in str(state.dtype):
+        return state.real, state.imag
+    return (state,)
+
+
+def _is_state(op: Operator) -> bool:
+    return isinstance(op, qml.StatePrep) and not op.is_sparse
+
+
+def _normalises(op: Operator) -> bool:
+    return bool(op.hyperparameters["normalize"] or op.hyperparameters["pad_with"] is not None)
+
+
+def _checks_values(op: Operator, tracer: Tracer) -> bool:
+    checks = isinstance(op, qml.BasisState) or (
+        _is_state(op) and (_normalises(op) or op.hyperparameters["validate_norm"])
+    )
+    return checks and isinstance(op.data[0], Tensor) and tracer.varies(op.data[0])
+
+
+def _deferred(tape: qml.tape.QuantumScript) -> qml.tape.QuantumScript:
+    """Mid-circuit measurements as controls, on further wires where the measured ones are reused."""
+    measured = [op for op in tape.operations if isinstance(op, qml.ops.MidMeasure)]
+    if any(op.postselect is not None for op in measured):
+        raise Unsupported("it postselects a measurement")
+    return qml.defer_measurements(tape)[0][0] if measured else tape

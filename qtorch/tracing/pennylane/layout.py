@@ -1,0 +1,93 @@
+"""From a circuit's flat outputs to the tensor that the caller expects."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import torch
+from pennylane.measurements import MeasurementProcess
+from torch import Tensor
+
+from qtorch.ir.traced_circuit import Unsupported
+from qtorch.simulator import limits
+from qtorch.tracing.pennylane.recording import Recording
+
+
+class MeasurementLayout(NamedTuple):
+    """The shape that PennyLane's TorchLayer gives to one row's measurements.
+
+    Attributes:
+        stacked: Whether the first dimension of `shape` goes before those of the batch.
+    """
+
+    shape: tuple[int, ...]
+    stacked: bool
+
+    @classmethod
+    def of(
+        cls, recording: Recording, shapes: Sequence[tuple[int, ...]], batched: bool
+    ) -> "MeasurementLayout":
+        """For a call on a batch or on one row, whose measurements' results have these shapes."""
+        tape, returned, _ = recording
+        stacked = is_stacked(returned)
+        parts = [_listed(part) for part in _listed(returned)] if stacked else [_listed(returned)]
+        flat = [each for part in parts for each in part]
+        if not flat or list(map(id, flat)) != list(map(id, tape.measurements)):
+            raise Unsupported("it returns something else than its measurements, in their order")
+        # An angle of one row that has the shape (1,) gives each result that dimension too.
+        extra = () if batched or tape.batch_size is None else (tape.batch_size,)
+        is_single = isinstance(returned, MeasurementProcess)
+        if extra not in ((), (1,)) or (extra and any(shapes) and not is_single):
+            raise Unsupported("it broadcasts over something else than the rows of a batch")
+        if is_single:
+            return cls(extra + shapes[0], False)
+        sizes = map(math.prod, shapes)
+        widths = {sum(next(sizes) for _ in part) for part in parts}
+        if len(widths) > 1:
+            raise Unsupported("it returns a tuple of results that differ in size")
+        return cls((len(parts), *widths) if stacked else (*widths,), stacked)
+
+    def arranged(self, outputs: Tensor) -> Tensor:
+        """From `(*, *shape)`."""
+        return outputs.movedim(-2, 0).contiguous() if self.stacked else outputs
+
+
+class StateLayout(NamedTuple):
+    """How real and imaginary parts make up one row's state.
+
+    Attributes:
+        shape: `(2^wires, columns, 2)`. Each column is a state vector for one outcome of the
+            mid-circuit measurements, or a column of the density matrix.
+        is_density_matrix: Whether the columns are those of the density matrix.
+        wants_density_matrix: Whether even a single state vector is given as one.
+    """
+
+    shape: tuple[int, ...]
+    is_density_matrix: bool
+    wants_density_matrix: bool
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the result is a state vector."""
+        return self.shape[1] == 1 and not self.wants_density_matrix
+
+    def arranged(self, outputs: Tensor) -> Tensor:
+        """The complex states, from `(*, *shape)`."""
+        columns = torch.view_as_complex(outputs.contiguous())
+        if self.is_density_matrix or self.is_pure:
+            return columns.squeeze(-1)
+        rows, size = columns.shape[:-2].numel(), self.shape[0] ** 2
+        limits.check_memory("This circuit", rows, size * columns.dtype.itemsize)
+        return columns @ columns.mH
+
+
+Layout: TypeAlias = MeasurementLayout | StateLayout
+
+
+def is_stacked(returned: object) -> bool:
+    """Whether PennyLane stacks these results before the batch, rather than joining them."""
+    return isinstance(returned, tuple) and len(returned) > 1
+
+
+def _listed(returned: object) -> Sequence[object]:
+    return returned if isinstance(returned, list | tuple) else [returned]

@@ -1,0 +1,239 @@
+"""PennyLane's measurements as readouts, in the fewest bases."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import zip_longest
+from typing import Any, TypeAlias
+
+import numpy as np
+import pennylane as qml
+import torch
+from pennylane.measurements import ExpectationMP, MeasurementProcess, ProbabilityMP, VarianceMP
+from torch import Tensor
+
+from qtorch._torch import is_traced
+from qtorch.ir.gates import Channel, Gate, to_z_basis
+from qtorch.ir.traced_circuit import Basis, Readout, Unsupported
+from qtorch.tracing.pennylane.decomposition import Decomposer, Gates, Operator, fixed
+from qtorch.tracing.pennylane.grouping import Needs, fewest_groups
+from qtorch.tracing.pennylane.noise_rules import is_same
+
+_PAULIS = {qml.X: "X", qml.Y: "Y", qml.Z: "Z"}
+#: Each probability is a term, and a million of them take a second to list.
+_MAX_TABLE_WIRES = 20
+#: A dummy wire, so that measurements with different readout noise are never grouped. Its "basis" is
+#: the number of that noise.
+_NOISE = -1
+
+
+#: How each wire is measured: as a Pauli operator, or after gates on it and perhaps on others.
+Letters: TypeAlias = dict[int, str | tuple[Gate | Channel, ...]]
+
+
+class _Terms:
+    """What is read in one basis of some wires: Pauli words, and tables by their wires' order."""
+
+    def __init__(self) -> None:
+        self.words: list[tuple[int, Iterable[int], float]] = []
+        self.tables: defaultdict[tuple[int, ...], list[tuple[int, int, float]]] = defaultdict(list)
+
+
+def _basis(members: Sequence[tuple[Needs, _Terms]]) -> Basis:
+    letters: dict[int, Any] = {wire: letter for needs, _ in members for wire, letter in needs}
+    del letters[_NOISE]
+    changes: list[tuple[Gate, ...]] = []
+    for wire, letter in sorted(letters.items()):
+        if letter in ("X", "Y"):
+            changes.append((to_z_basis(letter, wire),))
+        elif letter != "Z" and letter not in changes:
+            changes.append(letter)
+    tables = (table for _, each in members for table in each.tables.items())
+    readouts = [Readout(wires, False, tuple(terms)) for wires, terms in tables]
+    if words := [word for _, each in members for word in each.words]:
+        wires = tuple(sorted({wire for _, word, _ in words for wire in word}))
+        bit = {wire: 1 << place for place, wire in enumerate(reversed(wires))}
+        terms = ((column, sum(map(bit.__getitem__, word)), by) for column, word, by in words)
+        readouts.append(Readout(wires, True, tuple(terms)))
+    return Basis(tuple(gate for change in changes for gate in change), tuple(readouts))
+
+
+class Measurements:
+    """The columns that a circuit's measurements fill, in their order.
+
+    Args:
+        measurements: What the function returned.
+        every_wire: What `qml.probs()` without wires measures.
+        decomposer: The one that numbered the gates' wires.
+        readout_noise: For each measurement, the operations that it alone sees, if any does.
+    """
+
+    def __init__(
+        self,
+        measurements: Sequence[MeasurementProcess],
+        every_wire: Sequence[Hashable],
+        decomposer: Decomposer,
+        readout_noise: Sequence[Sequence[Operator]] = (),
+    ) -> None:
+        self._decomposer, self._every_wire = decomposer, every_wire
+        self._terms: defaultdict[Needs, _Terms] = defaultdict(_Terms)
+        #: The shape of each measurement's result.
+        self.shapes: list[tuple[int, ...]] = []
+        self.outputs = 0
+        #: Pauli words with trainable factors: the column that each adds to, the word, the factor.
+        self.trained: list[tuple[int, qml.pauli.PauliWord, Tensor]] = []
+        self.probabilities: list[range] = []
+        variances = []
+        noises: list[Sequence[Operator]] = []
+        numbers: list[int] = []  # Of each trained word's noise.
+        for measurement, noise in zip_longest(measurements, readout_noise, fillvalue=()):
+            self._noise = _number_of(noise, noises)
+            kind = type(measurement)
+            shape: tuple[int, ...] = ()
+            if kind is ProbabilityMP:
+                shape = (self._probabilities(measurement),)
+                self.probabilities.append(range(self.outputs, self.outputs + shape[0]))
+            elif kind is ExpectationMP:
+                self._moment(measurement, self.outputs, 1)
+            elif kind is VarianceMP:
+                self._moment(measurement, self.outputs, 2)
+                variances.append((self.outputs, measurement, self._noise))
+            else:
+                raise Unsupported(f"it returns a {kind.__name__}, not a mean or probabilities")
+            numbers += [self._noise] * (len(self.trained) - len(numbers))
+            self.shapes.append(shape)
+            self.outputs += math.prod(shape)
+        for (_, word, _), number in zip(self.trained, numbers, strict=True):
+            self._noise = number
+            self._word(word, self.outputs, 1.0)
+            self.outputs += 1
+        for column, (_, measurement, number) in enumerate(variances, self.outputs):
+            self._noise = number
+            self._moment(measurement, column, 1)
+        self.variances = tuple(output for output, *_ in variances)
+        wanted = list(self._terms.items())
+        groups = fewest_groups(tuple(self._terms))
+        self.bases = tuple(_basis([wanted[k] for k in group]) for group in groups)
+        kinds: list[Any] = [dict(wanted[first][0])[_NOISE] for first, *_ in groups]
+        #: The gates and channels that come before each basis's change.
+        self.noise = [self._readout_noise(noises[number]) for number in kinds]
+
+    def weighted(self, outputs: Tensor) -> Tensor:
+        """The results, from `(rows, outputs)` whose last columns are the trained words' means."""
+        if not self.trained:
+            return outputs
+        columns, _, factors = zip(*self.trained, strict=True)
+        results, means = outputs.tensor_split([-len(columns)], 1)
+        terms = means * torch.stack([factor.to(means) for factor in factors])
+        return results.index_add(1, torch.tensor(columns, device=means.device), terms)
+
+    def _readout_noise(self, noise: Sequence[Operator]) -> list[Gate | Channel]:
+        # `BitFlip(0)` makes the circuit noisy. Only then may a basis hold gates that are not fixed.
+        idle = [qml.BitFlip(0, wire) for op in noise for wire in op.wires][:1]
+        return list(self._decomposer.gates([*idle, *noise]))
+
+    def _probabilities(self, measurement: ProbabilityMP) -> int:
+        wires = self._decomposer.wires(measurement.wires or self._every_wire)
+        if len(wires) > _MAX_TABLE_WIRES:
+            raise Unsupported(f"it returns the probabilities of over {_MAX_TABLE_WIRES} wires")
+        letters: Letters = dict.fromkeys(wires, "Z")
+        for factor in () if measurement.obs is None else _factors(measurement.obs):
+            letters |= self._letters(factor, self._decomposer.gates(factor.diagonalizing_gates()))
+        terms = ((self.outputs + bits, bits, 1.0) for bits in range(2 ** len(wires)))
+        self._table(letters).extend(terms)
+        return 2 ** len(wires)
+
+    def _moment(self, measurement: MeasurementProcess, column: int, power: int) -> None:
+        if (observable := measurement.obs) is not None:
+            # PennyLane keeps the Pauli words' factors, which miss a tensor's changes in place.
+            if any(isinstance(value, Tensor) for value in observable.data):
+                if isinstance(observable, qml.Hamiltonian):  # Rebuilding one makes torch warn.
+                    observable = qml.ops.Sum(*observable.operands)
+                observable = qml.ops.functions.bind_new_parameters(observable, observable.data)
+            self._observable(observable, column, power)
+        else:  # A function of mid-circuit measurements.
+            values = np.asarray(measurement.eigvals(), float)
+            wires = self._decomposer.wires(measurement.wires)
+            self._eigenvalues(dict.fromkeys(wires, "Z"), values**power, column)
+
+    def _observable(self, observable: Operator, column: int, power: int, by: float = 1) -> None:
+        wires = self._decomposer.wires(observable.wires)
+        words = observable.pauli_rep
+        is_trained = any(isinstance(each, Tensor) and is_traced(each) for each in observable.data)
+        if is_trained and words is not None and power == 1:
+            self.trained += [(column, word, by * _factor(k)) for word, k in words.items()]
+            return
+        for value in observable.data:
+            fixed(value, "an observable")
+        if words is not None:
+            words = qml.pauli.PauliSentence({word: _number(k) for word, k in words.items()})
+            for word, factor in (words if power == 1 else words @ words).items():
+                self._word(word, column, by * factor.real)
+        elif isinstance(observable, qml.ops.Sum) and power == 1:
+            for term in observable.operands:
+                self._observable(term, column, power, by)
+        elif isinstance(observable, qml.ops.SProd):
+            factor = _number(observable.scalar) ** power
+            self._observable(observable.base, column, power, by * factor)
+        elif isinstance(observable, qml.Projector) and len(observable.data[0]) == len(wires):
+            bits = int("".join(str(int(bit)) for bit in observable.data[0]), 2)
+            self._table(dict.fromkeys(wires, "Z")).append((column, bits, by))
+        else:
+            if len(wires) > _MAX_TABLE_WIRES:
+                raise Unsupported(f"an observable has a matrix and over {_MAX_TABLE_WIRES} wires")
+            letters: Letters = {}
+            spectra = []
+            for part in _factors(observable):
+                values, vectors = self._decomposer.eigenbasis(part)
+                own = self._decomposer.wires(part.wires)
+                letters |= self._letters(part, self._decomposer.unitary(vectors.conj().T, own))
+                spectra.append(np.array([1, -1]) if type(part) in _PAULIS else values)
+            self._eigenvalues(letters, by * functools.reduce(np.kron, spectra) ** power, column)
+
+    def _letters(self, factor: Operator, gates: Gates) -> Letters:
+        """How to measure an operator that these gates make diagonal."""
+        letter = _PAULIS.get(type(factor)) or tuple(gate.mapped(_number) for gate in gates)
+        return dict.fromkeys(self._decomposer.wires(factor.wires), letter or "Z")
+
+    def _word(self, word: qml.pauli.PauliWord, column: int, factor: float) -> None:
+        wires = self._decomposer.wires(word)
+        needs = frozenset([*zip(wires, word.values(), strict=True), (_NOISE, self._noise)])
+        self._terms[needs].words.append((column, wires, factor))
+
+    def _eigenvalues(self, letters: Letters, values: np.ndarray, column: int) -> None:
+        terms = ((column, bits, float(value)) for bits, value in enumerate(values.tolist()))
+        self._table(letters).extend(terms)
+
+    def _table(self, letters: Letters) -> list[tuple[int, int, float]]:
+        needs = frozenset([*letters.items(), (_NOISE, self._noise)])
+        return self._terms[needs].tables[tuple(letters)]
+
+
+def _number_of(noise: Sequence[Operator], known: list[Sequence[Operator]]) -> int:
+    """The place of these operations among the known ones, to which they are added if new."""
+    for number, other in enumerate(known):
+        if len(other) == len(noise) and all(map(is_same, noise, other)):
+            return number
+    known.append(noise)
+    return len(known) - 1
+
+
+def _factors(observable: Operator) -> Sequence[Operator]:
+    """The parts of a tensor product, each of which has a basis of its own."""
+    is_product = isinstance(observable, qml.ops.Prod) and not observable.has_overlapping_wires
+    return observable.operands if is_product else [observable]
+
+
+def _factor(value: object) -> Tensor:
+    factor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+    if factor.dim() or factor.is_complex():
+        raise Unsupported("an observable's coefficient is complex, or has a batch")
+    return factor
+
+
+def _number(value: object) -> float:
+    number = complex(fixed(value, "an observable").item())
+    if number.imag:
+        raise Unsupported("an observable is not Hermitian")
+    return number.real
