@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from qtorch import QSPActivation, QSPKANLayer, prune, raise_degree, training
-from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
+from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
 
 X, _ = sample(bump, SQUARE, 300)
 MIXINGS = st.sampled_from(["edge", "hadamard", "learned"])

@@ -6,7 +6,7 @@ import pytest
 
 from qtorch.solver.search import Search
 from qtorch.training import load
-from tests.solve.formulas import SQUARE, bump, sample
+from tests.solver.samples import SQUARE, bump, sample
 from tests.training.commands import train
 
 OPTIONS = "--data.path f.csv --model.solver lm --model.widths [2,1,1]"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import j0
 
 from qtorch.training import solve
-from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
+from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
 
 
 def solved_error(model, formula, ranges, rows=1000, **options):

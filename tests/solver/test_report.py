@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qtorch.training import solve
-from tests.solve.formulas import SQUARE, bump, network, relative_error, sample
+from tests.solver.samples import SQUARE, bump, network, relative_error, sample
 
 
 def grid(ranges, *levels):

@@ -8,7 +8,7 @@ import pytest
 from qtorch.solver import fit, outcome
 from qtorch.solver.neighbours import Neighbours
 from qtorch.training import solve
-from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
+from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
 
 X, Y = sample(bump, SQUARE, 400)
 

@@ -15,7 +15,7 @@ from qtorch.backends.base import Backend
 from qtorch.solver.network import ForwardPass, basis
 from qtorch.solver.transfer import read_layers
 from qtorch.training import solve
-from tests.solve.formulas import SQUARE, bump, network, predict, relative_error, sample
+from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
 
 X, Y = sample(bump, SQUARE, 400)
 
