@@ -15,7 +15,7 @@ from numpy.polynomial.chebyshev import chebval
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import Coordinates
-from qtorch.solver.network import (
+from qtorch.solver.series_network import (
     ForwardPass,
     Layer,
     Network,

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import span
 from qtorch.solver.roots import Root
+from qtorch.solver.series_network import span
 
 #: New rows seldom fall further outside the old ones than this many of their mean spacings.
 _SPACINGS = 6

@@ -11,10 +11,10 @@ import numpy as np
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.continuation import Continuation
-from qtorch.solver.doubt import WORST, doubt
-from qtorch.solver.network import apply, node_values, outermost
+from qtorch.solver.posterior import WORST, doubt
 from qtorch.solver.scores import Fit
 from qtorch.solver.search import Search
+from qtorch.solver.series_network import apply, node_values, outermost
 
 _NEW_ROWS, _TRIED_ROWS = 16384, 512
 

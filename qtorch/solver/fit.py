@@ -15,12 +15,12 @@ from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.layers.switching import warn_of_unused_noise
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import coordinate_systems
-from qtorch.solver.network import Network
-from qtorch.solver.outcome import Outcome
+from qtorch.solver.model_conversion import read_layers, read_network
+from qtorch.solver.model_writer import Outcome
 from qtorch.solver.roots import Root
-from qtorch.solver.rows import Data, Rows
 from qtorch.solver.search import MOST_COEFFICIENTS, Search
-from qtorch.solver.transfer import read_layers, read_network
+from qtorch.solver.series_network import Network
+from qtorch.solver.solve_data import Data, Rows
 
 #: For a callback's sake, the best fit is written into the model at most this often, in at most
 #: this share of the time.

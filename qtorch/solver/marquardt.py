@@ -13,8 +13,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import ForwardPass, Layer, Network, basis, refit_ranges
 from qtorch.solver.regularisation import regularise
+from qtorch.solver.series_network import ForwardPass, Layer, Network, basis, refit_ranges
 
 #: Below this mean square, residuals are rounding errors.
 _ROUNDING = 1e-30

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import ForwardPass, apply, basis, box_probes, span
+from qtorch.solver.series_network import ForwardPass, apply, basis, box_probes, span
 
 #: The logarithms of the factors by which each coefficient may be smaller than the one before.
 _RATES = np.geomspace(0.05, 2.5, 12)

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import Layer, Network, box_probes, interpolate, node_values, nodes, span
+from qtorch.solver.series_network import (
+    Layer,
+    Network,
+    box_probes,
+    interpolate,
+    node_values,
+    nodes,
+    span,
+)
 
 #: A root whose least value is above this share of its greatest is smooth enough as it is.
 _NEAR_ZERO = 0.2

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import Coordinates
-from qtorch.solver.network import Network
+from qtorch.solver.series_network import Network
 from qtorch.solver.subnetworks import Subnetwork
 
 #: Scores within this factor are the same noise.

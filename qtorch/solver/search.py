@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import Coordinates
-from qtorch.solver.doubt import doubt
 from qtorch.solver.marquardt import Descent, descend, first_error
 from qtorch.solver.neighbours import Neighbours, between_levels
-from qtorch.solver.network import Network, node_values, outermost, refitted, size, trimmed
+from qtorch.solver.posterior import doubt
+from qtorch.solver.reweighting import untangle
 from qtorch.solver.roots import Root
 from qtorch.solver.scores import ALIKE, Fit
+from qtorch.solver.series_network import Network, node_values, outermost, refitted, size, trimmed
 from qtorch.solver.starts import ROUNDS, Round, draw
 from qtorch.solver.subnetworks import Subnetwork, subnetworks
-from qtorch.solver.untangling import untangle
 
 #: The normal equations of this many coefficients take 128 MiB.
 MOST_COEFFICIENTS = 4096

@@ -6,7 +6,7 @@ import numpy as np
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.marquardt import descend, first_error
-from qtorch.solver.network import Network, apply, refit_ranges, size
+from qtorch.solver.series_network import Network, apply, refit_ranges, size
 from qtorch.solver.subnetworks import Subnetwork
 
 

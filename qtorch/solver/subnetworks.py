@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import Layer, Network
+from qtorch.solver.series_network import Layer, Network
 
 
 @dataclass(frozen=True)

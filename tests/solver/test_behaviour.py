@@ -12,8 +12,8 @@ import torch
 from qtorch import QSPKAN
 from qtorch.backends import Simulator
 from qtorch.backends.base import Backend
-from qtorch.solver.network import ForwardPass, basis
-from qtorch.solver.transfer import read_layers
+from qtorch.solver.model_conversion import read_layers
+from qtorch.solver.series_network import ForwardPass, basis
 from qtorch.training import solve
 from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
 

@@ -5,7 +5,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from qtorch.solver import fit, outcome
+from qtorch.solver import fit, model_writer
 from qtorch.solver.neighbours import Neighbours
 from qtorch.training import solve
 from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
@@ -33,7 +33,7 @@ def test_an_interruption_while_the_result_is_continued_keeps_it(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(outcome, "Continuation", interrupt)
+    monkeypatch.setattr(model_writer, "Continuation", interrupt)
     model = network([2, 1, 1])
     with pytest.raises(KeyboardInterrupt):
         solve(model, X, Y)

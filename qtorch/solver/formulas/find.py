@@ -19,17 +19,17 @@ from qtorch.messages import counted
 from qtorch.simulator.kernels.compiling import announced
 from qtorch.solver.formulas import snapping
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.columns import as_numbers, named_columns
-from qtorch.solver.formulas.constants import cut
-from qtorch.solver.formulas.found import Found
-from qtorch.solver.formulas.precision import Indices, Recorded
-from qtorch.solver.formulas.program import Program
+from qtorch.solver.formulas.data_precision import Indices, Recorded
+from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.formula_search import Search
+from qtorch.solver.formulas.named_columns import as_numbers, named_columns
 from qtorch.solver.formulas.result import Formula
-from qtorch.solver.formulas.rows import Rows, likeliest_weights
-from qtorch.solver.formulas.search import Search
-from qtorch.solver.formulas.symbolic import as_function, to_sympy
+from qtorch.solver.formulas.round_numbers import cut
+from qtorch.solver.formulas.solution import Found
+from qtorch.solver.formulas.to_sympy import as_function, to_sympy
 from qtorch.solver.formulas.tree import constant, total
-from qtorch.solver.rows import predict
+from qtorch.solver.formulas.weighted_rows import Rows, likeliest_weights
+from qtorch.solver.solve_data import predict
 
 _MOST_COLUMNS, _FEWEST_ROWS = 64, 6
 #: The search sees the first count of rows. Its result is refitted and scored on the second.

@@ -10,8 +10,8 @@ import sympy
 from sympy.core.alphabets import greeks
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.columns import as_numbers, has_names, named_columns
-from qtorch.solver.formulas.symbolic import as_function
+from qtorch.solver.formulas.named_columns import as_numbers, has_names, named_columns
+from qtorch.solver.formulas.to_sympy import as_function
 
 if TYPE_CHECKING:
     from qtorch.layers.qsp_kan import QSPKAN

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas import constants
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
+from qtorch.solver.formulas import round_numbers
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.tree import (
     COS,
     EXP,
@@ -22,6 +21,7 @@ from qtorch.solver.formulas.tree import (
     sites,
     total,
 )
+from qtorch.solver.formulas.weighted_rows import Rows
 
 
 def simplified(formula: Factor, rows: Rows) -> Factor:
@@ -168,7 +168,7 @@ def _without_common_part(factor: Factor, beside: Exponents, rows: Rows) -> Term:
 
 
 def _exponents_cost(values: Array) -> float:
-    return round(sum(constants.exponents().cost(value) or 15 for value in values.flat), 6)
+    return round(sum(round_numbers.exponents().cost(value) or 15 for value in values.flat), 6)
 
 
 def _folded_exponential(factor: Factor, rows: Rows) -> Term:

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas import constants
+from qtorch.solver.formulas import round_numbers
 from qtorch.solver.formulas.clock import Clock
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.kernel import TERM
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
 from qtorch.solver.formulas.simplifying import simplified, smaller
 from qtorch.solver.formulas.tree import IDENTITY, Factor, size
+from qtorch.solver.formulas.weighted_rows import Rows
 
 #: The cost of a term or a bracket, and what a function costs more.
 _NODE_COST, _FUNCTION_COST = 1.5, 2.0
@@ -83,7 +83,7 @@ def _snapped(
             if among.flat[index] and len(tried[index]) < 3:
                 value = program.numbers.flat[index]
                 nearest, cost = _table(program, index).likeliest(value, deviation, tried[index])
-                free_cost = constants.unround_cost(value, deviation, program.powers.item(index))
+                free_cost = round_numbers.unround_cost(value, deviation, program.powers.item(index))
                 free_cost -= 4 * wary * max((_table(program, index).cost(nearest) or 0) - 3, 0)
                 offers.append((free_cost - cost, index, nearest, free_cost))
         gain, index, nearest, free_cost = max(offers, default=(0, 0, 0, 0))
@@ -135,7 +135,9 @@ def shortest(
         program = with_round_numbers_fixed(simplified(to_raw(formula), raw), raw)
         snapped = _snapped(program.copy(), program.free, raw, clock)
         # Beside a measured constant, or one as odd as itself, 4/π is likelier to be 1.273.
-        costs = [constants.coefficients().cost(n) or np.inf for n in snapped.numbers[program.free]]
+        costs = [
+            round_numbers.coefficients().cost(n) or np.inf for n in snapped.numbers[program.free]
+        ]
         if snapped.free.any() or sum(cost > 4.5 for cost in costs) > 1:
             snapped = _snapped(program, program.free.copy(), raw, clock, wary=True)
         descriptions.append(_described(simplified(snapped.formula(), raw), raw))
@@ -156,7 +158,7 @@ def _described(formula: Factor, rows: Rows) -> Description:
     for index in np.flatnonzero(written).tolist():
         if index in deviations:
             value, is_power = program.numbers.item(index), program.powers.item(index)
-            length += constants.unround_cost(value, deviations[index], is_power)
+            length += round_numbers.unround_cost(value, deviations[index], is_power)
         else:
             length += _table(program, index).cost(program.numbers.flat[index]) or _IDLE_COST
     length = length if math.isfinite(length) else math.inf
@@ -170,15 +172,15 @@ def shortened(formula: Factor, rows: Rows) -> Factor:
         error = program.fit(rows, 20)
         cuts = {}
         for index, deviation in _deviations(program, rows, error).items():
-            cuts[index] = constants.cut(float(program.numbers.flat[index]), deviation)
+            cuts[index] = round_numbers.cut(float(program.numbers.flat[index]), deviation)
         # Cutting one number moves the others a little, which would spoil those that are short.
         index = min(cuts, key=lambda index: len(np.format_float_scientific(cuts[index])))
         program.numbers.flat[index], program.free.flat[index] = cuts[index], False
     return program.formula()
 
 
-def _table(program: Program, index: int) -> constants.RoundNumbers:
-    return constants.exponents() if program.powers.flat[index] else constants.coefficients()
+def _table(program: Program, index: int) -> round_numbers.RoundNumbers:
+    return round_numbers.exponents() if program.powers.flat[index] else round_numbers.coefficients()
 
 
 def _deviations(program: Program, rows: Rows, error: float) -> dict[int, float]:

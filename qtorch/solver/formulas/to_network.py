@@ -19,7 +19,7 @@ from sympy import Add, Dummy, Expr, Mul, Symbol
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.maths.phases import find_angles
-from qtorch.solver.network import box_probes, nodes, span
+from qtorch.solver.series_network import box_probes, nodes, span
 
 _TOP_DEGREE = 1024
 #: A logarithm that needs a higher degree than this is too near to its pole.

@@ -6,16 +6,16 @@ import sympy
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from qtorch.solver.formulas import constants, tree
-from qtorch.solver.formulas.found import Found
-from qtorch.solver.formulas.matching import matches
-from qtorch.solver.formulas.precision import Recorded, Rounding
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
+from qtorch.solver.formulas import round_numbers, tree
+from qtorch.solver.formulas.curve_fitting import matches
+from qtorch.solver.formulas.data_precision import Recorded, Rounding
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.simplifying import rescaled, simplified
 from qtorch.solver.formulas.snapping import Description
-from qtorch.solver.formulas.symbolic import as_function, to_sympy
+from qtorch.solver.formulas.solution import Found
+from qtorch.solver.formulas.to_sympy import as_function, to_sympy
 from qtorch.solver.formulas.tree import Factor, Term, constant, total
+from qtorch.solver.formulas.weighted_rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 quick = settings(max_examples=60, deadline=None, derandomize=True)
@@ -148,7 +148,7 @@ def test_float32_is_known_also_once_it_has_been_printed():
         assert (Rounding.of(recorded)(recorded) > np.finfo(np.float32).eps).all()
 
 
-@pytest.mark.parametrize("table", [constants.coefficients, constants.exponents])
+@pytest.mark.parametrize("table", [round_numbers.coefficients, round_numbers.exponents])
 def test_round_numbers_are_what_they_say(table):
     for value in table().sizes[:: 1 + len(table().sizes) // 200]:
         assert float(table().exactly(-value)) == pytest.approx(-value, rel=1e-15)

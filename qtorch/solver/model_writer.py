@@ -9,11 +9,11 @@ from typing import NamedTuple
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.solver.continuation import Continuation, in_plain_inputs, tolerated
 from qtorch.solver.corners import corner_error
-from qtorch.solver.network import Network, size, trimmed
-from qtorch.solver.rows import Rows
+from qtorch.solver.model_conversion import write_network
 from qtorch.solver.scores import Fit, with_doubt
 from qtorch.solver.search import CONTINUED_BELOW, Search
-from qtorch.solver.transfer import write_network
+from qtorch.solver.series_network import Network, size, trimmed
+from qtorch.solver.solve_data import Rows
 
 #: The error that the arithmetic on a series of unit size leaves.
 _ROUNDING = 1e-14

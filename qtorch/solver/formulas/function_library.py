@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from qtorch.maths.factorisation import Array
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.kernel import VALUE
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
 from qtorch.solver.formulas.tree import (
     ASIN,
     ATAN,
@@ -23,6 +22,7 @@ from qtorch.solver.formulas.tree import (
     constant,
     total,
 )
+from qtorch.solver.formulas.weighted_rows import Rows
 
 
 def shapes_of(exponents: Array, rows: Rows) -> tuple[list[Term], Array]:

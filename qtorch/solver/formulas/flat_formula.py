@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas import kernel
 from qtorch.solver.formulas.kernel import TERM, Integers
-from qtorch.solver.formulas.rows import Rows
 from qtorch.solver.formulas.tree import IDENTITY, Factor, Term
+from qtorch.solver.formulas.weighted_rows import Rows
 
 
 @dataclass

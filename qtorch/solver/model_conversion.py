@@ -7,7 +7,15 @@ from torch import Tensor
 from qtorch.layers.qsp_kan import QSPKAN, AffineMap
 from qtorch.maths.factorisation import Array
 from qtorch.maths.phases import find_angles
-from qtorch.solver.network import Layer, Network, apply, interpolate, node_ranges, nodes, span
+from qtorch.solver.series_network import (
+    Layer,
+    Network,
+    apply,
+    interpolate,
+    node_ranges,
+    nodes,
+    span,
+)
 from qtorch.solver.subnetworks import row_gains
 
 #: Each node's series are scaled until the highest of them peaks here.

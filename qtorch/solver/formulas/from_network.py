@@ -10,14 +10,14 @@ from numpy.polynomial.chebyshev import chebval
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.matching import matches
-from qtorch.solver.formulas.rows import Rows
+from qtorch.solver.formulas.curve_fitting import matches
 from qtorch.solver.formulas.simplifying import simplified, substituted
 from qtorch.solver.formulas.tree import EXP, Factor, Term, constant, total
+from qtorch.solver.formulas.weighted_rows import Rows
 from qtorch.solver.marquardt import descend
-from qtorch.solver.network import Layer, Network, node_values, size, span
-from qtorch.solver.rows import in_units
-from qtorch.solver.transfer import read_network
+from qtorch.solver.model_conversion import read_network
+from qtorch.solver.series_network import Layer, Network, node_values, size, span
+from qtorch.solver.solve_data import in_units
 
 #: An activation below this share of its node's spread is left out, however exact the fit.
 _NEGLIGIBLE = 1e-4

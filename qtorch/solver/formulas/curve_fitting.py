@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.tree import (
     ASIN,
     ATAN,
@@ -21,6 +20,7 @@ from qtorch.solver.formulas.tree import (
     constant,
     total,
 )
+from qtorch.solver.formulas.weighted_rows import Rows
 
 
 def matches(u: Array, values: Array, weights: Array, tolerance: float) -> list[Factor]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.products import Products
+from qtorch.solver.formulas.monomials import Products
 from qtorch.solver.formulas.tree import SIN, Factor, Term, constant
 
 _PRODUCTS, _PROPOSED = 60, 2

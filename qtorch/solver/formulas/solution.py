@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from qtorch.maths.factorisation import Array
+from qtorch.solver.formulas.data_precision import Recorded
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.kernel import PULL, TERM, VALUE
-from qtorch.solver.formulas.precision import Recorded
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
 from qtorch.solver.formulas.simplifying import smaller
 from qtorch.solver.formulas.snapping import Description, with_round_numbers_fixed
 from qtorch.solver.formulas.tree import exponents_in, size, total
+from qtorch.solver.formulas.weighted_rows import Rows
 
 #: The digits that an imitation can gain from each fitted number, and those asked for beyond that.
 _DIGITS_A_NUMBER, _SPARE_DIGITS = 1.5, 2.5

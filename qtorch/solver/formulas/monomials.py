@@ -10,8 +10,8 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.rows import Rows
-from qtorch.solver.network import basis
+from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.series_network import basis
 
 _MOST_PRODUCTS, _DEGREE = 500, 3
 

@@ -9,8 +9,8 @@ from qtorch.backends.simulator import Simulator
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import input_box
-from qtorch.solver.network import span
-from qtorch.solver.transfer import to_numpy
+from qtorch.solver.model_conversion import to_numpy
+from qtorch.solver.series_network import span
 
 Data = Tensor | ArrayLike
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.rows import DOUBLE, Rows
+from qtorch.solver.formulas.weighted_rows import DOUBLE, Rows
 
 Function = Callable[[Array], Array]
 Indices = NDArray[np.intp]

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from qtorch.maths.factorisation import Array
+from qtorch.solver.formulas.flat_formula import Program
 from qtorch.solver.formulas.kernel import VALUE
-from qtorch.solver.formulas.products import Products, Residuals
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
+from qtorch.solver.formulas.monomials import Products, Residuals
 from qtorch.solver.formulas.tree import EXP, IDENTITY, LOG, Factor, Term, constant, total
+from qtorch.solver.formulas.weighted_rows import Rows
 
 _MOST_TERMS = 6
 #: Of exponentials, over a column's whole range.

@@ -7,12 +7,12 @@ from functools import cache, partial
 import numpy as np
 
 from qtorch.maths.factorisation import Array
+from qtorch.solver.formulas.curve_fitting import matches
+from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.function_library import shapes_of
 from qtorch.solver.formulas.kernel import INNER, OWN, PULL, VALUE
-from qtorch.solver.formulas.matching import matches
-from qtorch.solver.formulas.products import Products, Residuals
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows
-from qtorch.solver.formulas.shapes import shapes_of
+from qtorch.solver.formulas.monomials import Products, Residuals
+from qtorch.solver.formulas.periodogram import Waves
 from qtorch.solver.formulas.simplifying import rescaled, simplified, smaller, substituted
 from qtorch.solver.formulas.tree import (
     ASIN,
@@ -30,7 +30,7 @@ from qtorch.solver.formulas.tree import (
     sites,
     total,
 )
-from qtorch.solver.formulas.waves import Waves
+from qtorch.solver.formulas.weighted_rows import Rows
 
 #: Where steps of one kind can be ranked without a fit, this many are proposed.
 _PROPOSED = 4

@@ -9,12 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.growing import Grower
-from qtorch.solver.formulas.precision import Recorded
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import likeliest_weights
+from qtorch.solver.formulas.data_precision import Recorded
+from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.mutations import Grower
 from qtorch.solver.formulas.simplifying import rescaled, simplified
 from qtorch.solver.formulas.tree import Factor, Term, constant, total
+from qtorch.solver.formulas.weighted_rows import likeliest_weights
 
 #: Steps are chosen on this many rows.
 GUIDING_ROWS = 256

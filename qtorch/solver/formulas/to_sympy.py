@@ -8,7 +8,7 @@ from sympy.core.parameters import distribute
 from sympy.utilities.iterables import connected_components
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas import constants, tree
+from qtorch.solver.formulas import round_numbers, tree
 from qtorch.solver.formulas.tree import Factor
 
 _FUNCTIONS = {
@@ -83,9 +83,9 @@ def as_function(
 def _factor(factor: Factor, columns: list[sympy.Expr]) -> sympy.Expr:
     terms = (
         sympy.Mul(
-            _number(term.coefficient, constants.coefficients()),
+            _number(term.coefficient, round_numbers.coefficients()),
             *(
-                c ** _number(e, constants.exponents())
+                c ** _number(e, round_numbers.exponents())
                 for c, e in zip(columns, term.exponents, strict=True)
             ),
             *(_factor(inner, columns) for inner in term.factors),
@@ -93,11 +93,11 @@ def _factor(factor: Factor, columns: list[sympy.Expr]) -> sympy.Expr:
         for term in factor.terms
     )
     return _FUNCTIONS[factor.function](sympy.Add(*terms)) ** _number(
-        factor.power, constants.exponents()
+        factor.power, round_numbers.exponents()
     )
 
 
-def _number(value: float, table: constants.RoundNumbers) -> sympy.Expr:
+def _number(value: float, table: round_numbers.RoundNumbers) -> sympy.Expr:
     exact = table.exactly(value)
     return sympy.Float(value) if exact is None else exact
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import ForwardPass, Layer, Network, basis
+from qtorch.solver.series_network import ForwardPass, Layer, Network, basis
 
 #: A coefficient may be this share of the one before it. An odd or even function lacks every other
 #: order, so its series looks finished one order early: the next two orders are doubted as well.

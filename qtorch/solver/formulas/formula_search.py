@@ -7,15 +7,15 @@ import numpy as np
 
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas import reading, snapping
+from qtorch.solver.formulas import from_network, snapping
+from qtorch.solver.formulas.change_of_variables import GUIDING_ROWS, Candidate, View
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.found import PLAIN_COMPLEXITY, SHORT_COMPLEXITY, Found
-from qtorch.solver.formulas.precision import Recorded
-from qtorch.solver.formulas.program import Program
-from qtorch.solver.formulas.rows import Rows, likeliest_weights
-from qtorch.solver.formulas.sums import sparse_sums
+from qtorch.solver.formulas.data_precision import Recorded
+from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.solution import PLAIN_COMPLEXITY, SHORT_COMPLEXITY, Found
+from qtorch.solver.formulas.sparse_regression import sparse_sums
 from qtorch.solver.formulas.tree import size
-from qtorch.solver.formulas.views import GUIDING_ROWS, Candidate, View
+from qtorch.solver.formulas.weighted_rows import Rows, likeliest_weights
 
 _MOST_COMPLEX = 24
 #: Pruning and rounding can take this much from a formula's complexity.
@@ -46,7 +46,7 @@ class Search:
         self._open(varying)
         if network is not None:
             self.steps += 1
-            trained = reading.trained_network(network, self.data.x, self.data.y)
+            trained = from_network.trained_network(network, self.data.x, self.data.y)
             self._read(self.views[0], [trained])
             self._merge(self.views[0], [trained])
         while not self._is_done():
@@ -58,13 +58,13 @@ class Search:
             view.steps, self.steps = view.steps + 1, self.steps + 1
             self._grow(view, parent)
             if view.steps == _STEPS_BEFORE_NETWORKS and not self._is_exact:
-                self._read(view, reading.small_networks(view.rows, self.random, self.clock))
+                self._read(view, from_network.small_networks(view.rows, self.random, self.clock))
                 self._try_sums(view, parent.weights)
             if (
                 view.steps % _STEPS_BETWEEN_NETWORKS == _STEPS_BEFORE_NETWORKS
                 and not self._is_exact
             ):
-                self._merge(view, reading.wide_networks(view.rows, self.random, self.clock))
+                self._merge(view, from_network.wide_networks(view.rows, self.random, self.clock))
 
     @property
     def _is_exact(self) -> bool:
@@ -90,9 +90,9 @@ class Search:
         for start, weights in view.starts():
             self._admit(view, Program.of(start, view.rows), weights)
 
-    def _read(self, view: View, networks: Iterable[reading.Fitted]) -> None:
+    def _read(self, view: View, networks: Iterable[from_network.Fitted]) -> None:
         for fitted in networks:
-            for formula in reading.read(fitted, view.rows, self.clock):
+            for formula in from_network.read(fitted, view.rows, self.clock):
                 self._admit(view, Program.of(formula, view.rows), view.rows.weights)
             if self._is_exact:
                 return
@@ -106,9 +106,9 @@ class Search:
             self._describe(view, candidate)
             candidate.worth_growing = False
 
-    def _merge(self, view: View, networks: Iterable[reading.Fitted]) -> None:
+    def _merge(self, view: View, networks: Iterable[from_network.Fitted]) -> None:
         for fitted in networks:
-            merged = reading.merged_columns(fitted, view.raw.x)
+            merged = from_network.merged_columns(fitted, view.raw.x)
             if merged is not None and len(self.views) < _MOST_VIEWS and not self._is_exact:
                 mixing = merged @ view.mixing
                 known = (v.mixing.T @ v.mixing for v in self.views)

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import linalg
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.doubt import plausible_sizes
 from qtorch.solver.marquardt import Descent, left_out
-from qtorch.solver.network import ForwardPass, Layer, Network, basis, refit_ranges
+from qtorch.solver.posterior import plausible_sizes
+from qtorch.solver.series_network import ForwardPass, Layer, Network, basis, refit_ranges
 
 #: Residuals below a tolerance count as noise. It starts at the first of these from which the steps
 #: do not diverge.
