@@ -22,11 +22,11 @@ from qtorch.solver.series_network import (
     apply,
     basis,
     box_probes,
+    centre_and_radius,
+    chebyshev_points,
     interpolate,
     node_ranges,
-    nodes,
-    span,
-    trimmed,
+    truncated,
 )
 
 Function = Callable[[Array], Array]
@@ -40,24 +40,26 @@ _MOST_TERMS = 32
 #: Once a rational function agrees with the rows, this many are tried for one without a stray pole.
 _CANDIDATES = 4
 #: An error is judged by the median of this many rivals, since one may have a stray pole.
-_RIVALS = 3
+_ALTERNATIVES = 3
 #: A replacement may move the outputs by this many times the fit's own error.
 _SLACK = 2
 #: A fitted series that spans this many times more off the rows than on them has diverged.
-_SWING = 1.5
+_DIVERGENCE_RATIO = 1.5
 
 
-def tolerated(error: float) -> float:
+def tolerated_error(error: float) -> float:
     """The error on the rows that a fit's `error` may rise to, for the sake of rows beyond them."""
     return max(error, min(30 * error, 1e-7), 3e-10)
 
 
-def in_plain_inputs(network: Network, coords: Coordinates, degree: int, error: float) -> Network:
+def in_linear_coordinates(
+    network: Network, coords: Coordinates, degree: int, error: float
+) -> Network:
     """A network that was fitted in `coords` to `error`, as a function of the plain inputs."""
     first, *rest = network
-    if coords.bends.any():
-        points = coords(np.tile(nodes(degree + 1), (len(coords.bends), 1)))
-        (first,) = trimmed([first.with_series(interpolate(first.values(points)))], error / 30)
+    if coords.curvatures.any():
+        points = coords(np.tile(chebyshev_points(degree + 1), (len(coords.curvatures), 1)))
+        (first,) = truncated([first.with_series(interpolate(first.values(points)))], error / 30)
     return [first, *rest]
 
 
@@ -74,10 +76,10 @@ class Continuation:
             # A slot's constant term moves the outputs just as any error in its value does.
             weights = np.linalg.norm(block[:: layer.count].reshape(-1, *shape), axis=1)
             own = zip(layer.series, inputs[layer.reads], weights, strict=True)
-            self.slots.append([_Slot(*slot, _SLACK * error) for slot in own])
+            self.slots.append([_Activation(*slot, _SLACK * error) for slot in own])
 
     def expanded(self, degree: int) -> Network:
-        """As `in_plain_inputs`, with each activation continued from its values on the rows."""
+        """As `in_linear_coordinates`, with each activation continued beyond the fitted rows."""
         x, probes = self.x, box_probes(len(self.x), 4096)
         layers: list[Layer] = []
         for layer, inputs, slots in zip(self.network, self.inputs, self.slots, strict=True):
@@ -86,7 +88,7 @@ class Continuation:
                 readers = [np.flatnonzero(layer.reads == node) for node in range(len(inputs))]
                 centre, radius = np.transpose(
                     [
-                        _widest([slots[s] for s in own], ends, degree)
+                        _widest_domain([slots[s] for s in own], ends, degree)
                         for own, ends in zip(
                             readers, np.c_[reached.min(1), reached.max(1)], strict=True
                         )
@@ -94,39 +96,41 @@ class Continuation:
                 )
                 layers[-1] = layers[-1].rescaled(centre, radius)
                 probes = ((reached - centre[:, None]) / radius[:, None]).clip(-1, 1)
-                points = centre[:, None] + radius[:, None] * nodes(degree + 1)
+                points = centre[:, None] + radius[:, None] * chebyshev_points(degree + 1)
                 rows = (inputs - centre[:, None]) / radius[:, None]
             else:
-                points, rows = self.coords(np.tile(nodes(degree + 1), (len(x), 1))), x
+                points, rows = self.coords(np.tile(chebyshev_points(degree + 1), (len(x), 1))), x
             series = [
                 s.expand(points[n], rows[n])[0] for s, n in zip(slots, layer.reads, strict=True)
             ]
             layers.append(layer.with_series(np.array(series)))
-        return trimmed(layers, 0)
+        return truncated(layers, 0)
 
-    def rivals(self, x: Array) -> Array:
+    def alternatives(self, x: Array) -> Array:
         """`(3, outputs, rows)`: three other continuations, which suit the fitted rows as well."""
         outputs = []
-        for rival in range(_RIVALS):
+        for choice in range(_ALTERNATIVES):
             values = self.coords(x)
             for layer, slots in zip(self.network, self.slots, strict=True):
                 inputs = values[layer.reads]
-                activations = [s.rivals[rival](v) for s, v in zip(slots, inputs, strict=True)]
+                activations = [
+                    s.alternatives[choice](v) for s, v in zip(slots, inputs, strict=True)
+                ]
                 values = layer.mix @ activations + layer.bias[:, None]
             outputs.append(self.coords.restored(values))
         return np.array(outputs)
 
 
-class _Slot:
+class _Activation:
     """One activation on the rows, and the functions that agree with it there, simplest first."""
 
     def __init__(self, series: Array, inputs: Array, weights: Array, allowed: float) -> None:
         self.inputs, self.weights, self.allowed = inputs, weights, allowed
         self.values = np.asarray(chebval(inputs, series), np.float64)
-        rationals = _rationals(inputs, self.values, weights, allowed)
+        rationals = _aaa_approximants(inputs, self.values, weights, allowed)
         self.functions: list[Function] = [*rationals, np.polynomial.Chebyshev(series)]
         # The later functions are the more accurate, and the series serves if there are too few.
-        self.rivals = [*self.functions[-1:] * _RIVALS, *rationals][-_RIVALS:]
+        self.alternatives = [*self.functions[-1:] * _ALTERNATIVES, *rationals][-_ALTERNATIVES:]
 
     def expand(self, points: Array, rows: Array) -> tuple[Array, bool]:
         """Interpolate the simplest function that gives an accurate series at `points`.
@@ -138,34 +142,38 @@ class _Slot:
         terms = basis(rows, len(points))
         errors = self._errors(series @ terms)
         rational = errors[:-1].min(initial=np.inf)
-        least = rational if rational <= tolerated(self.allowed) else errors.min()
+        least = rational if rational <= tolerated_error(self.allowed) else errors.min()
         chosen = np.argmax(errors <= 3 * max(self.allowed, least))
         by_degree = self._errors(np.cumsum(series[chosen, :, None] * terms, 0))
         degree = np.argmax(by_degree <= 1.5 * max(self.allowed, by_degree[-1]))
         series[chosen, degree + 1 :] = 0
-        swings = chosen == len(errors) - 1 and np.ptp(values[-1]) > _SWING * np.ptp(self.values)
-        return series[chosen], errors[chosen] <= 3 * tolerated(self.allowed) and not swings
+        diverges = chosen == len(errors) - 1 and np.ptp(values[-1]) > _DIVERGENCE_RATIO * np.ptp(
+            self.values
+        )
+        return series[chosen], errors[chosen] <= 3 * tolerated_error(self.allowed) and not diverges
 
     def _errors(self, values: Array) -> Array:
-        misses = (values - self.values) * self.weights
-        return np.nan_to_num(np.sqrt(np.vecdot(misses, misses) / len(self.values)), nan=np.inf)
+        residuals = (values - self.values) * self.weights
+        return np.nan_to_num(
+            np.sqrt(np.vecdot(residuals, residuals) / len(self.values)), nan=np.inf
+        )
 
 
-def _widest(slots: list[_Slot], reached: Array, degree: int) -> tuple[float, float]:
+def _widest_domain(slots: list[_Activation], reached: Array, degree: int) -> tuple[float, float]:
     """The centre and the half-width of the most of `reached` that all slots of a node can cover."""
     inputs = slots[0].inputs
     (middle,), (half,) = node_ranges(inputs[None])
     sides = np.array([-1, 1])
     wanted = np.clip(sides * (reached - middle) / half - 1, 0, _FURTHEST)
     for share in _SHARES:
-        (centre,), (radius,) = span(middle + half * sides * (1 + share * wanted)[None])
-        points = centre + radius * nodes(degree + 1)
+        (centre,), (radius,) = centre_and_radius(middle + half * sides * (1 + share * wanted)[None])
+        points = centre + radius * chebyshev_points(degree + 1)
         if all(slot.expand(points, (inputs - centre) / radius)[1] for slot in slots):
             break
     return centre, radius
 
 
-def _rationals(x: Array, values: Array, weights: Array, allowed: float) -> list[Function]:
+def _aaa_approximants(x: Array, values: Array, weights: Array, allowed: float) -> list[Function]:
     """Rational functions of rising order, until a few have a weighted RMS error within `allowed`.
 
     This is the AAA algorithm (Nakatsukasa, Sète and Trefethen, 2018). SciPy's takes no weights,
@@ -173,25 +181,29 @@ def _rationals(x: Array, values: Array, weights: Array, allowed: float) -> list[
     """
     _, first, group = np.unique(x.round(12), return_index=True, return_inverse=True)
     x, values, weights = x[first], values[first], np.sqrt(np.bincount(group, weights**2) / len(x))
-    misses = weights * (values - values.mean())
+    residuals = weights * (values - values.mean())
     functions: list[Function] = []
     errors = []
     free = np.ones(len(x), bool)
     for _ in range(min(_MOST_TERMS, len(x) // 2)):
-        free[np.argmax(np.where(free, np.abs(misses), -1))] = False
+        free[np.argmax(np.where(free, np.abs(residuals), -1))] = False
         loewner = (values[free, None] - values[~free]) / (x[free, None] - x[~free])
-        shares = np.linalg.svd(weights[free, None] * loewner, full_matrices=False)[2][-1]
-        function = partial(_barycentric, x[~free], values[~free], shares)
-        misses = np.zeros(len(x))
-        misses[free] = weights[free] * (values[free] - function(x[free]))
+        barycentric_weights = np.linalg.svd(weights[free, None] * loewner, full_matrices=False)[2][
+            -1
+        ]
+        function = partial(_barycentric, x[~free], values[~free], barycentric_weights)
+        residuals = np.zeros(len(x))
+        residuals[free] = weights[free] * (values[free] - function(x[free]))
         functions.append(function)
-        errors.append(np.nan_to_num(np.linalg.norm(misses), nan=np.inf))
+        errors.append(np.nan_to_num(np.linalg.norm(residuals), nan=np.inf))
         if sum(error <= allowed for error in errors) == _CANDIDATES:
             break
-    return [f for f, error in zip(functions, errors, strict=True) if error <= tolerated(allowed)]
+    return [
+        f for f, error in zip(functions, errors, strict=True) if error <= tolerated_error(allowed)
+    ]
 
 
-def _barycentric(support: Array, values: Array, shares: Array, x: Array) -> Array:
+def _barycentric(support: Array, values: Array, barycentric_weights: Array, x: Array) -> Array:
     gaps = x[:, None] - support
-    terms = shares / np.where(gaps == 0, 1e-100, gaps)
+    terms = barycentric_weights / np.where(gaps == 0, 1e-100, gaps)
     return terms @ values / terms.sum(1)

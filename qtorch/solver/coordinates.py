@@ -10,16 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.roots import Root
-from qtorch.solver.series_network import span
+from qtorch.solver.roots import SquareRoot
+from qtorch.solver.series_network import centre_and_radius
 
 #: New rows seldom fall further outside the old ones than this many of their mean spacings.
 _SPACINGS = 6
 #: Over a range narrower than this, a logarithm is as good as a straight line.
-_LEAST_BEND = 0.1
+_LEAST_CURVATURE = 0.1
 #: A series follows a logarithm only up to some error. Logarithms whose error is below the first
 #: number are tried first, and those whose error is above the second are never tried.
-_NO_LOSS, _MOST_LOSS = 1e-13, 1e-4
+_NEGLIGIBLE_ERROR, _MOST_ERROR = 1e-13, 1e-4
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,32 @@ class Coordinates:
     """A map of each input from [-1, 1] onto [-1, 1].
 
     Attributes:
-        bends: Each map is shaped as log(1 + bend * x), so a bend of zero is the identity.
-        loss: Roughly the error of following these maps with series of the highest degree allowed.
-        root: Set where the targets are fitted through their squares.
+        curvatures: Each map is an affine function of log(1 + curvature * x). Zero is the identity.
+        expansion_error: Roughly the error of expanding these maps in series of the highest degree.
+        root: Set if the network is fitted to the squares of the targets.
     """
 
-    bends: Array
-    loss: float = 0.0
-    root: Root | None = None
+    curvatures: Array
+    expansion_error: float = 0.0
+    root: SquareRoot | None = None
 
     def __call__(self, x: Array) -> Array:
         """The coordinates of `(inputs, rows)` values."""
         mapped = x.copy()
-        for row in np.flatnonzero(self.bends):
-            bend = self.bends[row]
-            mapped[row] = (np.log1p(bend * x[row]) - np.log1p(-(bend**2)) / 2) / np.arctanh(bend)
+        for row in np.flatnonzero(self.curvatures):
+            curvature = self.curvatures[row]
+            mapped[row] = (
+                np.log1p(curvature * x[row]) - np.log1p(-(curvature**2)) / 2
+            ) / np.arctanh(curvature)
         return mapped
 
-    def under(self, root: Root | None) -> "Coordinates":
+    def with_root(self, root: SquareRoot | None) -> "Coordinates":
         """The same maps of the inputs, for the squares of the targets if there is a root."""
-        return Coordinates(self.bends, self.loss + root.loss, root) if root else self
+        return (
+            Coordinates(self.curvatures, self.expansion_error + root.expansion_error, root)
+            if root
+            else self
+        )
 
     def targets(self, y: Array) -> Array:
         """What a network is fitted to."""
@@ -59,7 +65,7 @@ class Coordinates:
 
 def input_box(inputs: Array, degree: int) -> tuple[Array, Array]:
     """The centre and the half-width of each column's range, with room for new rows."""
-    centre, radius = span(inputs.T)
+    centre, radius = centre_and_radius(inputs.T)
     room = radius * min(2 * _SPACINGS / len(inputs), 0.05)
     # Formulas are often singular at zero, so the added room stops short of zero: by as much as a
     # series of `degree` needs, and by more if the rows themselves keep well away from it.
@@ -72,12 +78,14 @@ def input_box(inputs: Array, degree: int) -> tuple[Array, Array]:
 
 def coordinate_systems(centre: Array, radius: Array, degree: int) -> list[Coordinates]:
     """The distinct coordinates for this box, in the order in which to try them."""
-    bends = np.divide(radius, centre, out=np.zeros_like(radius), where=radius < np.abs(centre))
-    bends[np.abs(bends) < _LEAST_BEND] = 0
+    curvatures = np.divide(radius, centre, out=np.zeros_like(radius), where=radius < np.abs(centre))
+    curvatures[np.abs(curvatures) < _LEAST_CURVATURE] = 0
     # The coefficients of log(1 + bend * x) fall by exp(-arccosh(1 / |bend|)) an order.
     with np.errstate(divide="ignore"):
-        losses = np.exp(-degree * np.arccosh(1 / np.abs(bends))) / degree**1.5
-    found = {}
-    for bent in (losses < _NO_LOSS, losses < 0, losses < _MOST_LOSS):
-        found[tuple(bends * bent)] = Coordinates(bends * bent, (losses * bent).max())
-    return list(found.values())
+        errors = np.exp(-degree * np.arccosh(1 / np.abs(curvatures))) / degree**1.5
+    systems = {}
+    for logarithmic in (errors < _NEGLIGIBLE_ERROR, errors < 0, errors < _MOST_ERROR):
+        systems[tuple(curvatures * logarithmic)] = Coordinates(
+            curvatures * logarithmic, (errors * logarithmic).max()
+        )
+    return list(systems.values())

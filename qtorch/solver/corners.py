@@ -11,34 +11,34 @@ import numpy as np
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.continuation import Continuation
-from qtorch.solver.posterior import WORST, doubt
-from qtorch.solver.scores import Fit
-from qtorch.solver.search import Search
-from qtorch.solver.series_network import apply, node_values, outermost
+from qtorch.solver.posterior import MAX_ROW_ERROR, posterior_error
+from qtorch.solver.scores import ScoredFit
+from qtorch.solver.search import NetworkSearch
+from qtorch.solver.series_network import apply, extreme_rows, node_values
 
 _NEW_ROWS, _TRIED_ROWS = 16384, 512
 
 
-def corner_error(
-    search: Search, fit: Fit, continuation: Continuation | None
+def corner_error_estimator(
+    search: NetworkSearch, fit: ScoredFit, continuation: Continuation | None
 ) -> Callable[[Callable[[Array], Array]], float]:
     """A judge of any model of this fit: it gives the RMSE that the outermost new rows add."""
     new = _outermost_new_rows(search, fit)
     share = new.shape[1] / _NEW_ROWS
     if continuation is None:
         x = fit.coords(search.x[:, search.rows_of(fit)])
-        error = doubt(fit.network, x, fit.error, fit.coords(new)) * share**0.5
+        error = posterior_error(fit.network, x, fit.error, fit.coords(new)) * share**0.5
         return lambda _: error
-    rivals = continuation.rivals(new)
+    alternatives = continuation.alternatives(new)
 
-    def judge(model: Callable[[Array], Array]) -> float:
-        misses = np.median(np.fmin(np.abs(rivals - model(new)), WORST), axis=0)
-        return float(share * np.mean(misses**2)) ** 0.5
+    def estimate(model: Callable[[Array], Array]) -> float:
+        deviations = np.median(np.fmin(np.abs(alternatives - model(new)), MAX_ROW_ERROR), axis=0)
+        return float(share * np.mean(deviations**2)) ** 0.5
 
-    return judge
+    return estimate
 
 
-def _outermost_new_rows(search: Search, fit: Fit) -> Array:
+def _outermost_new_rows(search: NetworkSearch, fit: ScoredFit) -> Array:
     new = search.neighbours.new_rows(_NEW_ROWS)
     values = node_values(fit.network, fit.coords(new))
     # Where inputs depend on each other, made-up rows can pass a bound that real ones keep to.
@@ -50,4 +50,4 @@ def _outermost_new_rows(search: Search, fit: Fit) -> Array:
     if likely.sum() < _TRIED_ROWS:
         return search.neighbours.x
     nodes = np.concatenate(values)[:, likely]
-    return new[:, likely][:, outermost(nodes, max(1, _TRIED_ROWS // (2 * len(nodes))))]
+    return new[:, likely][:, extreme_rows(nodes, max(1, _TRIED_ROWS // (2 * len(nodes))))]

@@ -16,11 +16,11 @@ from qtorch.layers.switching import warn_of_unused_noise
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import coordinate_systems
 from qtorch.solver.model_conversion import read_layers, read_network
-from qtorch.solver.model_writer import Outcome
-from qtorch.solver.roots import Root
-from qtorch.solver.search import MOST_COEFFICIENTS, Search
+from qtorch.solver.model_writer import ModelWriter
+from qtorch.solver.roots import SquareRoot
+from qtorch.solver.search import MOST_COEFFICIENTS, NetworkSearch
 from qtorch.solver.series_network import Network
-from qtorch.solver.solve_data import Data, Rows
+from qtorch.solver.solve_data import Data, SolveData
 
 #: For a callback's sake, the best fit is written into the model at most this often, in at most
 #: this share of the time.
@@ -116,14 +116,14 @@ def solve(
     random = np.random.default_rng(check_count("seed", seed, 0))
     if seconds is not None and not seconds >= 0:
         raise ValueError(f"seconds={seconds!r} must be a time limit of 0 or more, or None.")
-    rows = Rows(model, (x, y), validation, max_degree, random)
-    dtype = torch.float64 if rows.rounding == torch.finfo(torch.float64).eps else model.dtype
+    data = SolveData(model, (x, y), validation, max_degree, random)
+    dtype = torch.float64 if data.rounding == torch.finfo(torch.float64).eps else model.dtype
     if tolerance is None:
-        tolerance = max(1e-11, 8 * rows.rounding, 8 * torch.finfo(dtype).eps)
+        tolerance = max(1e-11, 8 * data.rounding, 8 * torch.finfo(dtype).eps)
     elif not 0 <= tolerance < np.inf:
         raise ValueError(f"tolerance={tolerance!r} must be a relative error, such as 1e-8.")
     model.to(dtype)
-    centre, scale = rows.y_units
+    centre, scale = data.y_units
     next_draft = started + SECONDS_BETWEEN_DRAFTS
 
     def report(train: Array, held_out: Array, expected: float, degree: int) -> SolveReport:
@@ -137,44 +137,44 @@ def solve(
         if callback is None:
             return
         if (now := time.monotonic()) > next_draft:
-            outcome.write_draft()
+            writer.write_draft()
             next_draft = now + max(
                 SECONDS_BETWEEN_DRAFTS, (time.monotonic() - now) / _SHARE_OF_TIME
             )
         best = search.best
-        callback(report(best.train, best.validation, best.doubt, best.degree))
+        callback(report(best.train, best.validation, best.posterior_error, best.degree))
 
     # Matrices this small gain nothing from threads, whose number would also change the rounding.
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
-        search = Search(
-            rows.x,
-            rows.y,
-            len(rows.seen[0]),
-            coordinate_systems(*rows.x_units, max_degree),
+        search = NetworkSearch(
+            data.x,
+            data.y,
+            len(data.train_sample[0]),
+            coordinate_systems(*data.x_units, max_degree),
             # A coherent network has no map that could put the root's tip at the end of a range.
-            None if model.coherent else Root.of(rows.y, -centre / scale, max_degree),
+            None if model.coherent else SquareRoot.of(data.y, -centre / scale, max_degree),
             max_degree,
             tolerance,
             started + (math.inf if seconds is None else seconds),
             random,
         )
-        outcome = Outcome(model, rows, search)
+        writer = ModelWriter(model, data, search)
         try:
-            search.run(read_layers(model), restarts, _trained(model, rows, search), on_stage)
-            expected = outcome.write()
+            search.run(read_layers(model), restarts, _trained(model, data, search), on_stage)
+            expected = writer.write()
         except BaseException:
-            outcome.write_draft()
+            writer.write_draft()
             raise
-    train, held_out = (rows.mean_squares(model, *part) for part in (rows.train, rows.held))
+    train, held_out = (data.mean_squares(model, *part) for part in (data.train, data.held_out))
     return report(train, held_out, expected, model.degree)
 
 
-def _trained(model: QSPKAN, rows: Rows, search: Search) -> Network | None:
+def _trained(model: QSPKAN, data: SolveData, search: NetworkSearch) -> Network | None:
     """The model as the solver's first start, if it already fits the rows."""
-    if not rows.mean_squares(model, *rows.seen).mean() < 0.25:
+    if not data.mean_squares(model, *data.train_sample).mean() < 0.25:
         return None
     degree = min(model.degree, search.top_degree, MOST_COEFFICIENTS // _slots(model) - 1)
-    return read_network(model, degree, rows.x, rows.x_units, rows.y_units)
+    return read_network(model, degree, data.x, data.x_units, data.y_units)
 
 
 def _slots(model: QSPKAN) -> int:

@@ -35,14 +35,14 @@ class Descent:
     Attributes:
         network: The fitted network.
         error: The RMSE on the fitted rows.
-        left_out: The residual that each fitted value would have if it were left out of the fit, to
-            first order. It is large where the network bends to meet a lone row.
+        loo_residuals: The leave-one-out residuals, to first order. They are large where the
+            network overfits an isolated row.
         steps: The number of Jacobians used.
     """
 
     network: Network
     error: float
-    left_out: Array
+    loo_residuals: Array
     steps: int
 
 
@@ -56,7 +56,7 @@ def descend(
     `time.monotonic`.
     """
     network = refit_ranges(network, x)
-    forward = _started(network, x, y, smoothing)
+    forward = _initial_pass(network, x, y, smoothing)
     history = [_mean_square(y - forward.outputs)]
     damping = 1e-2 * history[0] ** 0.5
     while True:
@@ -85,24 +85,24 @@ def descend(
     factor = _factorise(curvature, penalty + 1e-14)
     whitened = jacobian if factor is None else lapack.dtrtrs(factor, jacobian, trans=1)[0]
     leverage = np.einsum("pr,pr->r", whitened, whitened).reshape(y.shape) / y.size
-    residuals = left_out(y - forward.outputs, leverage)
+    residuals = leave_one_out(y - forward.outputs, leverage)
     return Descent(forward.network, history[-1] ** 0.5, residuals, len(history))
 
 
-def left_out(residuals: Array, leverage: Array) -> Array:
+def leave_one_out(residuals: Array, leverage: Array) -> Array:
     """What each residual would be if its row were not fitted, to first order."""
     return residuals / np.maximum(1 - leverage, 1 / _MOST_INFLATION)
 
 
-def first_error(network: Network, x: Array, y: Array, smoothing: float) -> float:
+def initial_mse(network: Network, x: Array, y: Array, smoothing: float) -> float:
     """The mean square that a descent from `network` would start with."""
-    return _mean_square(y - _started(network, x, y, smoothing).outputs)
+    return _mean_square(y - _initial_pass(network, x, y, smoothing).outputs)
 
 
-def _started(network: Network, x: Array, y: Array, smoothing: float) -> ForwardPass:
+def _initial_pass(network: Network, x: Array, y: Array, smoothing: float) -> ForwardPass:
     forward = ForwardPass.of(network, basis(x, network[0].count))
     error = min(_mean_square(y - forward.outputs), 1)
-    return _solve_last(forward, y, error * smoothing * _scales(forward.network, 2))
+    return _solve_last_layer(forward, y, error * smoothing * _scales(forward.network, 2))
 
 
 def _step(
@@ -115,33 +115,35 @@ def _step(
 ) -> tuple[ForwardPass | None, float]:
     """The first trial that lowers the penalised mean square, if any does, and the next damping."""
     network, residual = forward.network, (y - forward.outputs).ravel()
-    here, error = _parameters(network), _mean_square(residual)
-    gradient = jacobian @ residual / y.size - penalty * here
+    parameters, error = _parameters(network), _mean_square(residual)
+    gradient = jacobian @ residual / y.size - penalty * parameters
     metric = _scales(network, 0) + 1e-12
     metric[-network[-1].series.size :] *= 1e-4
     for trial in range(12):
         factor = _factorise(curvature, penalty + damping * metric)
         if factor is not None:
             velocity = lapack.dpotrs(factor, gradient)[0]
-            bend = np.zeros_like(velocity)
+            acceleration = np.zeros_like(velocity)
             # Below this error, the finite difference would measure nothing but rounding.
             if error > 1e-22:
                 probe = ForwardPass.of(_moved(network, velocity / 10), forward.bases[0])
-                second = 200 * (
+                second_derivative = 200 * (
                     (probe.outputs - forward.outputs).ravel() - velocity @ jacobian / 10
                 )
-                bend = lapack.dpotrs(factor, jacobian @ second / y.size)[0]
-            if metric @ bend**2 < metric @ velocity**2:
-                moved = ForwardPass.of(_moved(network, velocity - bend / 2), forward.bases[0])
-                moved = _solve_last(moved, y, penalty)
-                roughening = penalty @ (_parameters(moved.network) ** 2 - here**2)
-                if _mean_square(y - moved.outputs) + roughening < error:
+                acceleration = lapack.dpotrs(factor, jacobian @ second_derivative / y.size)[0]
+            if metric @ acceleration**2 < metric @ velocity**2:
+                moved = ForwardPass.of(
+                    _moved(network, velocity - acceleration / 2), forward.bases[0]
+                )
+                moved = _solve_last_layer(moved, y, penalty)
+                added_penalty = penalty @ (_parameters(moved.network) ** 2 - parameters**2)
+                if _mean_square(y - moved.outputs) + added_penalty < error:
                     return moved, damping / (1.5 if trial else 6)
         damping *= 4
     return None, damping
 
 
-def _solve_last(forward: ForwardPass, y: Array, penalty: Array) -> ForwardPass:
+def _solve_last_layer(forward: ForwardPass, y: Array, penalty: Array) -> ForwardPass:
     *hidden, last = forward.network
     (design,) = forward.jacobian(len(hidden))
     penalty = penalty[-len(design) :]
@@ -159,8 +161,8 @@ def _solve_last(forward: ForwardPass, y: Array, penalty: Array) -> ForwardPass:
 def _factorise(curvature: Array, diagonal: Array) -> Array | None:
     """The Cholesky factor of the sum, or None if rounding has left it indefinite."""
     matrix = curvature.copy()
-    own = matrix.reshape(-1)[:: len(matrix) + 1]
-    own += diagonal + 2e-15 * own
+    entries = matrix.reshape(-1)[:: len(matrix) + 1]
+    entries += diagonal + 2e-15 * entries
     factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
     return None if failed else factor
 
@@ -169,24 +171,24 @@ def _mean_square(values: Array) -> float:
     return float(np.vdot(values, values)) / values.size
 
 
-def _gains(network: Network) -> int:
+def _gain_count(network: Network) -> int:
     """Outputs that share slots need a gain each. These lead the vector of parameters."""
     mix = network[-1].mix
     return len(mix) if np.count_nonzero(mix) > mix.shape[1] else 0
 
 
 def _parameters(network: Network) -> Array:
-    return np.concatenate([np.zeros(_gains(network)), *(a.series.ravel() for a in network)])
+    return np.concatenate([np.zeros(_gain_count(network)), *(a.series.ravel() for a in network)])
 
 
 def _jacobian(forward: ForwardPass) -> Array:
     outputs = forward.outputs - forward.network[-1].bias[:, None]
-    by_gain = np.eye(_gains(forward.network), len(outputs))[:, :, None] * outputs
+    by_gain = np.eye(_gain_count(forward.network), len(outputs))[:, :, None] * outputs
     return np.concatenate([by_gain.reshape(-1, outputs.size), *forward.jacobian()])
 
 
 def _moved(network: Network, change: Array) -> Network:
-    start = gains = _gains(network)
+    start = gains = _gain_count(network)
     layers = []
     for layer in network:
         part = change[start : start + layer.series.size]
@@ -202,7 +204,7 @@ def _moved(network: Network, change: Array) -> Network:
 
 def _scales(network: Network, derivative: int) -> Array:
     """The squared effect of each parameter on a derivative of its layer's outputs, roughly."""
-    scales = [np.ones(_gains(network))]
+    scales = [np.ones(_gain_count(network))]
     for layer in network:
         orders = (np.arange(1, layer.count + 1) / 2) ** (2 * derivative)
         scales.append(((layer.mix**2).max(0)[:, None] * orders).ravel())

@@ -11,10 +11,10 @@ from qtorch.solver.series_network import (
     Layer,
     Network,
     apply,
+    centre_and_radius,
+    chebyshev_points,
     interpolate,
     node_ranges,
-    nodes,
-    span,
 )
 from qtorch.solver.subnetworks import row_gains
 
@@ -53,20 +53,22 @@ def read_network(
     """
     centre, radius = inputs
     layers = []
-    for own, (affine, layer) in zip(read_layers(model), model.stages(), strict=True):
+    for model_layer, (affine, layer) in zip(read_layers(model), model.stages(), strict=True):
         weight, bias = _weight_and_bias(affine)
-        points = (centre * weight + bias)[:, None] + (radius * weight)[:, None] * nodes(degree + 1)
+        points = (centre * weight + bias)[:, None] + (radius * weight)[:, None] * chebyshev_points(
+            degree + 1
+        )
         points = np.tanh(points) if layer.squash == "tanh" else points.clip(-1, 1)
-        series = interpolate(own.values(points))
+        series = interpolate(model_layer.values(points))
         if layer is not model.layers[-1]:
-            x = apply(own.with_series(series), x)
+            x = apply(model_layer.with_series(series), x)
             centre, radius = node_ranges(x)
             gain, shift = 1 / radius, -centre / radius
             x = x * gain[:, None] + shift[:, None]
         else:
             weight, bias = _weight_and_bias(model.maps[-1])
             gain, shift = weight / outputs[1], (bias - outputs[0]) / outputs[1]
-        layers.append(Layer(series, own.reads, own.mix * gain[:, None], shift))
+        layers.append(Layer(series, model_layer.reads, model_layer.mix * gain[:, None], shift))
     return layers
 
 
@@ -96,15 +98,15 @@ def write_network(
     weight = np.divide(1, inputs[1], out=np.zeros_like(inputs[1]), where=inputs[1] > 0)
     bias = -inputs[0] * weight
     maps, angles = [], []
-    for position, (layer, own) in enumerate(zip(network, read_layers(model), strict=True)):
+    for position, (layer, model_layer) in enumerate(zip(network, read_layers(model), strict=True)):
         if model.coherent and position:
             centre, radius = bias, weight
         else:
-            reach = 0.02 if model.coherent else 1 if position else _INPUT_MARGIN
-            centre, radius = _domain(layer, x, error, growth, reach)
+            margin = 0.02 if model.coherent else 1 if position else _INPUT_MARGIN
+            centre, radius = _domain(layer, x, error, growth, margin)
             maps.append((weight / radius, (bias - centre) / radius))
         x = apply(layer, x)
-        series, weight, bias = _bounded(layer.over(centre, radius), own.mix)
+        series, weight, bias = _bounded(layer.on_domain(centre, radius), model_layer.mix)
         angles.append(find_angles(series))
     maps.append((weight * outputs[1], bias * outputs[1] + outputs[0]))
 
@@ -126,34 +128,34 @@ def write_network(
 
 
 def _domain(
-    layer: Layer, x: Array, error: float, growth: float, reach: float
+    layer: Layer, x: Array, error: float, growth: float, margin: float
 ) -> tuple[Array, Array]:
     """The centre and the half-width of the interval on which each input's series are kept."""
     centre, radius = node_ranges(x)
-    middles, heights = span(
-        layer.values(centre[:, None] + radius[:, None] * nodes(4 * layer.count))
+    middles, heights = centre_and_radius(
+        layer.values(centre[:, None] + radius[:, None] * chebyshev_points(4 * layer.count))
     )
     effects = np.abs(layer.mix).max(0)
     limit = growth * (heights * effects).max()
     ends = []
     for side in (-1, 1):
-        points = centre[:, None] + side * radius[:, None] * (1 + reach * _MARGINS)
+        points = centre[:, None] + side * radius[:, None] * (1 + margin * _MARGINS)
         bounded = np.abs(layer.values(points) - middles[:, None]) * effects[:, None] <= limit
         steps = np.full(len(x), len(_MARGINS))
         np.minimum.at(steps, layer.reads, bounded.cumprod(1).sum(1))
-        ends.append(centre + side * radius * (1 + reach * np.r_[0, _MARGINS][steps]))
+        ends.append(centre + side * radius * (1 + margin * np.r_[0, _MARGINS][steps]))
     # Past ±1, a series magnifies its error as much as its last term grows.
     degrees = np.ones(len(x))
     np.maximum.at(degrees, layer.reads, ((layer.series != 0) * np.arange(layer.count)).max(1))
     magnified = max(100, _WORST_ERROR / max(error, 1e-14))
     trusted = np.maximum(np.cosh(np.log(magnified) / degrees), np.abs(centre) + radius)[:, None]
-    return span(np.stack(ends, 1).clip(-trusted, trusted))
+    return centre_and_radius(np.stack(ends, 1).clip(-trusted, trusted))
 
 
 def _bounded(layer: Layer, mix: Array) -> tuple[Array, Array, Array]:
     """Series within ±1, and the weight and bias that turn their `mix` into the layer's outputs."""
-    points = np.tile(nodes(16 * layer.count), (layer.reads.max() + 1, 1))
-    middles, heights = span(layer.values(points))
+    points = np.tile(chebyshev_points(16 * layer.count), (layer.reads.max() + 1, 1))
+    middles, heights = centre_and_radius(layer.values(points))
     shared = np.count_nonzero(mix) > mix.shape[1]
     scales = np.full(len(mix), heights.max()) if shared else ((mix != 0) * heights).max(1)
     # A constant node would have its rounding errors scaled up to full height.

@@ -7,37 +7,37 @@ from functools import partial
 from typing import NamedTuple
 
 from qtorch.layers.qsp_kan import QSPKAN
-from qtorch.solver.continuation import Continuation, in_plain_inputs, tolerated
-from qtorch.solver.corners import corner_error
+from qtorch.solver.continuation import Continuation, in_linear_coordinates, tolerated_error
+from qtorch.solver.corners import corner_error_estimator
 from qtorch.solver.model_conversion import write_network
-from qtorch.solver.scores import Fit, with_doubt
-from qtorch.solver.search import CONTINUED_BELOW, Search
-from qtorch.solver.series_network import Network, size, trimmed
-from qtorch.solver.solve_data import Rows
+from qtorch.solver.scores import ScoredFit, combined_error
+from qtorch.solver.search import CONTINUATION_THRESHOLD, NetworkSearch
+from qtorch.solver.series_network import Network, size, truncated
+from qtorch.solver.solve_data import SolveData
 
 #: The error that the arithmetic on a series of unit size leaves.
 _ROUNDING = 1e-14
 
 
-class _Written(NamedTuple):
+class _WrittenFit(NamedTuple):
     """A fit as a network of the plain inputs, and the model's errors once it holds that.
 
     Attributes:
         error: On the validation rows.
-        beyond: The estimate for between and around the rows.
+        off_sample_error: The estimate for between and around the rows.
     """
 
-    fit: Fit
+    fit: ScoredFit
     network: Network
     error: float
-    beyond: float
+    off_sample_error: float
 
 
-class Outcome:
+class ModelWriter:
     """The model, as it was given and as the search has left it so far."""
 
-    def __init__(self, model: QSPKAN, rows: Rows, search: Search) -> None:
-        self.model, self.rows, self.search = model, rows, search
+    def __init__(self, model: QSPKAN, data: SolveData, search: NetworkSearch) -> None:
+        self.model, self.data, self.search = model, data, search
         self._least_degrees = [layer.degree for layer in model.layers]
         self._given, self._given_error = deepcopy(model.state_dict()), self._error()
 
@@ -45,7 +45,7 @@ class Outcome:
         """Quickly write the best fit so far, if there is one and it beats the given model."""
         if self.search.best_by_degree:
             best = self.search.best
-            if self._write(best, self._plain(best)) > self._given_error:
+            if self._write(best, self._without_continuation(best)) > self._given_error:
                 self.model.load_state_dict(self._given)
 
     def write(self) -> float:
@@ -55,66 +55,80 @@ class Outcome:
         a coherent network. If the best fit loses too much, whichever fit ends up best is written.
         """
         search, best = self.search, self.search.best
-        others = self._forms(best)
+        others = self._write_each(best)
         written = [next(others)]
-        unsure = written[0].beyond > max(search.tolerance, written[0].error)
-        if search.finished and unsure and (untangled := search.untangled()):
-            written.append(next(self._forms(untangled)))
-        expected = best.validation.mean() ** 0.5 + 50 * best.coords.loss
-        enough = max(2 * expected, 10 * min(tolerated(best.score), 1e-7), search.tolerance)
-        far = max(100 * enough, best.doubt)
-        while not any(w.error <= enough and w.beyond <= far for w in written):
-            if (form := next(others, None)) is None:
+        uncertain = written[0].off_sample_error > max(search.tolerance, written[0].error)
+        if search.finished and uncertain and (reweighted := search.reweighted()):
+            written.append(next(self._write_each(reweighted)))
+        expected = best.validation.mean() ** 0.5 + 50 * best.coords.expansion_error
+        error_limit = max(
+            2 * expected, 10 * min(tolerated_error(best.score), 1e-7), search.tolerance
+        )
+        off_sample_limit = max(100 * error_limit, best.posterior_error)
+        while not any(
+            w.error <= error_limit and w.off_sample_error <= off_sample_limit for w in written
+        ):
+            if (candidate := next(others, None)) is None:
                 break
-            written.append(form)
-        chosen = min(written, key=lambda form: with_doubt(form.error, form.beyond))
+            written.append(candidate)
+        chosen = min(
+            written,
+            key=lambda candidate: combined_error(candidate.error, candidate.off_sample_error),
+        )
         if chosen is not written[-1]:
             self._write(chosen.fit, chosen.network)
         if not search.finished and chosen.error > self._given_error:
             # The search was cut short before it caught up with the given model.
             self.model.load_state_dict(self._given)
-        return chosen.beyond
+        return chosen.off_sample_error
 
-    def _forms(self, best: Fit) -> Iterator[_Written]:
+    def _write_each(self, best: ScoredFit) -> Iterator[_WrittenFit]:
         """Write this fit and then those of lower degree, each first as it best suits new rows."""
         search, continuation = self.search, self._continued(best)
-        judge = corner_error(search, best, continuation)
+        corner_error = corner_error_estimator(search, best, continuation)
 
-        def written(fit: Fit, network: Network) -> _Written:
+        def written(fit: ScoredFit, network: Network) -> _WrittenFit:
             error = self._write(fit, network)
-            beyond = max(fit.doubt, judge(partial(self.rows.outputs, self.model)))
-            return _Written(fit, network, error, beyond if fit is best else max(beyond, fit.score))
+            off_sample_error = max(
+                fit.posterior_error, corner_error(partial(self.data.outputs, self.model))
+            )
+            return _WrittenFit(
+                fit,
+                network,
+                error,
+                off_sample_error if fit is best else max(off_sample_error, fit.score),
+            )
 
         lower = [fit for fit in search.best_by_degree.values() if fit.degree < best.degree]
         for fit in [best, *lower]:
             if fit is not best and time.monotonic() > search.deadline:
                 return
-            if own := continuation if fit is best else self._continued(fit):
-                yield written(fit, own.expanded(search.max_degree))
-            yield written(fit, self._plain(fit))
+            if continued := continuation if fit is best else self._continued(fit):
+                yield written(fit, continued.expanded(search.max_degree))
+            yield written(fit, self._without_continuation(fit))
 
-    def _plain(self, fit: Fit) -> Network:
+    def _without_continuation(self, fit: ScoredFit) -> Network:
         error = max(fit.error, _ROUNDING)
-        network = trimmed(fit.network, error / 100)
-        return in_plain_inputs(network, fit.coords, self.search.max_degree, error)
+        network = truncated(fit.network, error / 100)
+        return in_linear_coordinates(network, fit.coords, self.search.max_degree, error)
 
-    def _continued(self, fit: Fit) -> Continuation | None:
-        if fit.usual > CONTINUED_BELOW:
+    def _continued(self, fit: ScoredFit) -> Continuation | None:
+        if fit.trimmed_error > CONTINUATION_THRESHOLD:
             return None
-        x = self.rows.x[:, self.search.rows_of(fit)]
+        x = self.data.x[:, self.search.rows_of(fit)]
         # Noise averages out, so the activations are known better than any one row.
         noisy = self.search.at_noise_floor() and fit.error < 2 * self.search.best.error
         error = fit.error * (min(size(fit.network) / x.shape[1], 1) ** 0.5 / 2 if noisy else 1)
         return Continuation(fit.network, x, fit.coords, max(error, _ROUNDING))
 
-    def _write(self, fit: Fit, network: Network) -> float:
-        rows = self.rows
+    def _write(self, fit: ScoredFit, network: Network) -> float:
+        data = self.data
         if fit.coords.root:
-            network = trimmed(fit.coords.root.after(network, rows.x), 0)
-        network, x = fit.subnet.embed(network), rows.x[:, : self.search.training]
-        error, units = fit.usual + fit.coords.loss, (rows.x_units, rows.y_units)
+            network = truncated(fit.coords.root.appended_to(network, data.x), 0)
+        network, x = fit.subnet.embed(network), data.x[:, : self.search.training]
+        error, units = fit.trimmed_error + fit.coords.expansion_error, (data.x_units, data.y_units)
         write_network(self.model, network, x, *units, error, self._least_degrees)
         return self._error()
 
     def _error(self) -> float:
-        return float(self.rows.mean_squares(self.model, *self.rows.checked).mean() ** 0.5)
+        return float(self.data.mean_squares(self.model, *self.data.validation_sample).mean() ** 0.5)

@@ -16,28 +16,28 @@ from qtorch.solver.series_network import ForwardPass, Layer, Network, basis
 _DECAY, _FURTHER_ORDERS = 0.3, 2
 _LEAST_NOISE = 1e-13
 #: An estimate of one row's error can run off to infinity, but the model's outputs are bounded.
-WORST = 3
+MAX_ROW_ERROR = 3
 
 
-def doubt(network: Network, x: Array, error: float, probes: Array) -> float:
+def posterior_error(network: Network, x: Array, error: float, probes: Array) -> float:
     """The RMS error to expect at `probes`, of a network that meets the rows `x` to `error`."""
     network = [layer.with_degree(layer.count - 1 + _FURTHER_ORDERS) for layer in network]
-    sizes = np.concatenate([plausible_sizes(layer).ravel() for layer in network])[:, None]
+    scales = np.concatenate([prior_scales(layer).ravel() for layer in network])[:, None]
     at_rows, at_probes = (
-        sizes * np.concatenate(ForwardPass.of(network, basis(rows, network[0].count)).jacobian())
+        scales * np.concatenate(ForwardPass.of(network, basis(rows, network[0].count)).jacobian())
         for rows in (x, probes)
     )
     # The normal equations would lose the very directions that matter here, so this uses QR.
-    stacked = np.vstack([at_rows.T / max(error, _LEAST_NOISE), np.eye(len(sizes))])
+    stacked = np.vstack([at_rows.T / max(error, _LEAST_NOISE), np.eye(len(scales))])
     triangle = np.linalg.qr(stacked, mode="r")
-    left = linalg.solve_triangular(triangle, at_probes, trans="T", check_finite=False)
-    return float(np.fmin((left**2).sum(0), WORST**2).mean() ** 0.5)
+    whitened = linalg.solve_triangular(triangle, at_probes, trans="T", check_finite=False)
+    return float(np.fmin((whitened**2).sum(0), MAX_ROW_ERROR**2).mean() ** 0.5)
 
 
-def plausible_sizes(layer: Layer) -> Array:
+def prior_scales(layer: Layer) -> Array:
     """How large each coefficient could be: as any after it, or a share of those just before."""
-    own = np.maximum.accumulate(np.abs(layer.series[:, :0:-1]), 1)[:, ::-1]
-    sizes = own.copy()
+    envelope = np.maximum.accumulate(np.abs(layer.series[:, :0:-1]), 1)[:, ::-1]
+    scales = envelope.copy()
     for lag in range(1, _FURTHER_ORDERS + 1):
-        sizes[:, lag:] = np.maximum(sizes[:, lag:], _DECAY**lag * own[:, :-lag])
-    return np.c_[sizes[:, :1], sizes]
+        scales[:, lag:] = np.maximum(scales[:, lag:], _DECAY**lag * envelope[:, :-lag])
+    return np.c_[scales[:, :1], scales]

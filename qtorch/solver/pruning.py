@@ -74,7 +74,7 @@ def _make_constant(model: QSPKAN, rows: Tensor, reference: Tensor, threshold: fl
     slots = [layer.slots for layer in model.layers]
     originals = [layer.angles.clone() for layer in model.layers]
 
-    def too_many(count: int) -> bool:
+    def try_removing(count: int) -> bool:
         pieces = zip(model.layers, originals, ranks.split(slots), means.split(slots), strict=True)
         for layer, original, rank, mean in pieces:
             constant = nn.functional.pad(mean.clamp(-1, 1).asin()[:, None], (0, layer.degree))
@@ -84,9 +84,9 @@ def _make_constant(model: QSPKAN, rows: Tensor, reference: Tensor, threshold: fl
 
     count = 0
     try:
-        count = bisect_left(range(1, len(ranks) + 1), True, key=too_many)
+        count = bisect_left(range(1, len(ranks) + 1), True, key=try_removing)
     finally:
-        too_many(count)
+        try_removing(count)
 
 
 @torch.enable_grad()
@@ -117,7 +117,7 @@ def _drop_unread(model: QSPKAN, position: int) -> None:
     read[0] |= ~read.any()
     if read.all():
         return
-    own, following = model.maps[position], model.maps[position + 1]
+    node_map, following = model.maps[position], model.maps[position + 1]
     # The layer takes a mean, so the next map makes up for both the constants and the count.
     following.bias.add_(following.weight * outgoing[:, ~read, 0].sin().sum(1) / len(read))
     following.weight.mul_(read.sum()).div_(len(read))
@@ -126,5 +126,5 @@ def _drop_unread(model: QSPKAN, position: int) -> None:
     model.resize(widths, [layer.degree for layer in model.layers])
     before.angles.copy_(incoming[read].flatten(0, 1))
     after.angles.copy_(outgoing[:, read].flatten(0, 1))
-    model.maps[position].weight.copy_(own.weight[read])
-    model.maps[position].bias.copy_(own.bias[read])
+    model.maps[position].weight.copy_(node_map.weight[read])
+    model.maps[position].bias.copy_(node_map.bias[read])

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.series_network import ForwardPass, apply, basis, box_probes, span
+from qtorch.solver.series_network import ForwardPass, apply, basis, box_probes, centre_and_radius
 
 #: The logarithms of the factors by which each coefficient may be smaller than the one before.
 _RATES = np.geomspace(0.05, 2.5, 12)
 #: Correlated inputs fill little of their box, so probes count only this far past a range of ±1.
 _WIDEST = 1.6
 #: A range is widened by this many times the distance by which the probes overshoot it.
-_PAST = 1.5
+_OVERSHOOT_FACTOR = 1.5
 #: The least noise that is assumed. With less, rounding errors would be fitted as a rough function.
 _LEAST_NOISE = 3e-14
 
@@ -34,7 +34,7 @@ def regularise(forward: ForwardPass, y: Array) -> tuple[ForwardPass, Array]:
         ]
         widened = _widen(forward, position, probes) if position else forward
         effects = np.abs(layer.mix).max(0)[:, None] + 1e-6
-        series, prior = _likeliest(widened.jacobian(position)[0], target, effects, noise)
+        series, prior = _max_evidence_ridge(widened.jacobian(position)[0], target, effects, noise)
         network = list(widened.network)
         network[position] = layer.with_series(series.reshape(layer.series.shape))
         regularised = ForwardPass.of(network, forward.bases[0])
@@ -50,33 +50,35 @@ def _widen(forward: ForwardPass, position: int, probes: Array) -> ForwardPass:
     for layer in network[:position]:
         probes = apply(layer, probes).clip(-_WIDEST, _WIDEST)
     ends = np.stack([probes.min(1, initial=-1), probes.max(1, initial=1)], 1)
-    centre, radius = span(np.sign(ends) * (1 + (np.abs(ends) - 1) * _PAST))
+    centre, radius = centre_and_radius(np.sign(ends) * (1 + (np.abs(ends) - 1) * _OVERSHOOT_FACTOR))
     network[position - 1] = network[position - 1].rescaled(centre, radius)
     hidden = (bases[position][1] - centre[:, None]) / radius[:, None]
     bases[position] = basis(hidden, network[position].count)
     return ForwardPass(network, bases, forward.outputs)
 
 
-def _likeliest(design: Array, target: Array, effects: Array, noise: float) -> tuple[Array, Array]:
+def _max_evidence_ridge(
+    design: Array, target: Array, effects: Array, noise: float
+) -> tuple[Array, Array]:
     """Ridge regression under the prior with the most evidence: the series, and that prior.
 
     The normal equations would lose the very directions that matter here, so this uses QR.
     """
     size = len(design)
-    triangle = _stack(np.zeros((size + 1, size + 1)), np.vstack([design, target]).T, 0)
+    triangle = _qr_update(np.zeros((size + 1, size + 1)), np.vstack([design, target]).T, 0)
     orders = np.maximum(np.arange(size // len(effects)) - 1, 0)
 
     def regress(rate: float) -> tuple[float, Array, Array]:
         prior = (noise * effects * np.exp(np.minimum(rate * orders, 60))).ravel()
-        factor = _stack(triangle, np.eye(size, size + 1) * prior[:, None], size)
-        volume = np.log(np.abs(factor.diagonal()[:-1]) / prior).sum()
-        return (factor[-1, -1] / noise) ** 2 / 2 + volume, factor, prior
+        factor = _qr_update(triangle, np.eye(size, size + 1) * prior[:, None], size)
+        log_determinant = np.log(np.abs(factor.diagonal()[:-1]) / prior).sum()
+        return (factor[-1, -1] / noise) ** 2 / 2 + log_determinant, factor, prior
 
     _, factor, prior = min(map(regress, _RATES), key=lambda fit: fit[0])
     return lapack.dtrtrs(factor[:-1, :-1], factor[:-1, -1])[0], prior
 
 
-def _stack(triangle: Array, rows: Array, triangular_rows: int) -> Array:
+def _qr_update(triangle: Array, rows: Array, triangular_rows: int) -> Array:
     """The triangular factor of `rows` beneath `triangle`."""
     return lapack.dtpqrt(triangular_rows, min(len(triangle), 16), triangle, rows)[0]
 

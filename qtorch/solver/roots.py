@@ -14,10 +14,10 @@ from qtorch.solver.series_network import (
     Layer,
     Network,
     box_probes,
+    centre_and_radius,
+    chebyshev_points,
     interpolate,
     node_values,
-    nodes,
-    span,
 )
 
 #: A root whose least value is above this share of its greatest is smooth enough as it is.
@@ -25,12 +25,12 @@ _NEAR_ZERO = 0.2
 
 
 @dataclass(frozen=True)
-class Root:
+class SquareRoot:
     """The targets are `zero + sign * sqrt(mean + deviation * square)`, for squares of variance 1.
 
     Attributes:
         degree: That of the series which takes the root.
-        loss: Roughly its error.
+        expansion_error: Roughly its error.
     """
 
     zero: float
@@ -38,10 +38,10 @@ class Root:
     mean: float
     deviation: float
     degree: int
-    loss: float
+    expansion_error: float
 
     @classmethod
-    def of(cls, y: Array, zero: Array, degree: int) -> "Root | None":
+    def of(cls, y: Array, zero: Array, degree: int) -> "SquareRoot | None":
         """The root for one output that comes near `zero` without crossing it."""
         heights = y - zero[:, None]
         least, most = np.abs(heights).min(), np.abs(heights).max()
@@ -49,8 +49,10 @@ class Root:
             return None
         if not least < _NEAR_ZERO * most:
             return None
-        squares, loss = heights**2, 4 * np.exp(-degree * least / most / 2) / degree**2
-        return cls(zero[0], np.sign(heights.sum()), squares.mean(), squares.std(), degree, loss)
+        squares, expansion_error = heights**2, 4 * np.exp(-degree * least / most / 2) / degree**2
+        return cls(
+            zero[0], np.sign(heights.sum()), squares.mean(), squares.std(), degree, expansion_error
+        )
 
     def squares(self, y: Array) -> Array:
         """What the earlier layers are fitted to."""
@@ -60,7 +62,7 @@ class Root:
         """The targets that these squares stand for."""
         return self.zero + self.sign * np.sqrt(np.maximum(self.mean + self.deviation * squares, 0))
 
-    def after(self, network: Network, x: Array) -> Network:
+    def appended_to(self, network: Network, x: Array) -> Network:
         """A network of the plain inputs `x`, followed by a layer that takes the root."""
         on_rows = node_values(network, x)[-1]
         in_box = np.nan_to_num(node_values(network, box_probes(len(x), 4096))[-1])
@@ -68,8 +70,8 @@ class Root:
         floor, ceiling = -self.mean / self.deviation, 2 * high - low
         # A range that passed the tip would put a kink inside it, which costs far more digits.
         ends = np.clip([min(in_box.min(), low), max(in_box.max(), high)], floor, ceiling)
-        centre, radius = span(ends[None])
+        centre, radius = centre_and_radius(ends[None])
         radius = np.maximum(radius, 1e-9)
-        series = interpolate(self(centre + radius * nodes(self.degree + 1))[None])
+        series = interpolate(self(centre + radius * chebyshev_points(self.degree + 1))[None])
         last = Layer(series, np.zeros(1, np.intp), np.ones((1, 1)), np.zeros(1))
         return [*network[:-1], network[-1].rescaled(centre, radius), last]

@@ -8,27 +8,27 @@ from qtorch.solver.series_network import Network
 from qtorch.solver.subnetworks import Subnetwork
 
 #: Scores within this factor are the same noise.
-ALIKE = 1.05
+SAME_SCORE_RATIO = 1.05
 
 
-def with_doubt(error: float, doubt: float) -> float:
+def combined_error(error: float, posterior_error: float) -> float:
     """An error on the rows, raised by an estimate of that between or around them.
 
     The estimate counts most. It may be much the same for all fits, as when a column's levels are
     mere labels, and then the rows still decide.
     """
-    return max(error, doubt**0.9 * error**0.1)
+    return max(error, posterior_error**0.9 * error**0.1)
 
 
 @dataclass(frozen=True)
-class Fit:
+class ScoredFit:
     """A fitted subnetwork, with errors in units of the targets' standard deviations.
 
     Attributes:
         error: The RMSE on the rows that it was fitted to.
         score: The RMSE on all rows, where fitted rows count as if each had been left out.
-        usual: The score without the few rows, at the ends of a range, that can dominate it.
-        doubt: The RMSE to expect between the levels of a grid, or zero without one.
+        trimmed_error: The score without the few rows, at the ends of a range, that can dominate it.
+        posterior_error: The RMSE to expect between the levels of a grid, or zero without one.
         train: The mean square of each output on the training rows.
         validation: The same on the validation rows.
     """
@@ -39,8 +39,8 @@ class Fit:
     smoothing: float
     error: float
     score: float
-    usual: float
-    doubt: float
+    trimmed_error: float
+    posterior_error: float
     train: Array
     validation: Array
 
@@ -50,12 +50,12 @@ class Fit:
         return max(layer.count for layer in self.network) - 1
 
     @property
-    def rank(self) -> float:
+    def penalised_score(self) -> float:
         """The score by which fits are compared, with a penalty for high degree among good fits.
 
         A good fit errs mostly outside the fitted rows, and more so the higher its degree.
         """
         raised = min(self.score * max(1, self.degree / 16) ** 4, max(self.score, 1e-6))
-        raised = with_doubt(raised, self.doubt)
+        raised = combined_error(raised, self.posterior_error)
         # A root takes many gates, so it has to gain more than noise could give it.
-        return raised * (ALIKE if self.coords.root else 1) + self.coords.loss
+        return raised * (SAME_SCORE_RATIO if self.coords.root else 1) + self.coords.expansion_error

@@ -11,14 +11,21 @@ from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import Coordinates
-from qtorch.solver.marquardt import Descent, descend, first_error
+from qtorch.solver.marquardt import Descent, descend, initial_mse
 from qtorch.solver.neighbours import Neighbours, between_levels
-from qtorch.solver.posterior import doubt
-from qtorch.solver.reweighting import untangle
-from qtorch.solver.roots import Root
-from qtorch.solver.scores import ALIKE, Fit
-from qtorch.solver.series_network import Network, node_values, outermost, refitted, size, trimmed
-from qtorch.solver.starts import ROUNDS, Round, draw
+from qtorch.solver.posterior import posterior_error
+from qtorch.solver.reweighting import reweighted_least_squares
+from qtorch.solver.roots import SquareRoot
+from qtorch.solver.scores import SAME_SCORE_RATIO, ScoredFit
+from qtorch.solver.series_network import (
+    Network,
+    extreme_rows,
+    node_values,
+    refitted,
+    size,
+    truncated,
+)
+from qtorch.solver.starts import START_KINDS, StartKind, draw
 from qtorch.solver.subnetworks import Subnetwork, subnetworks
 
 #: The normal equations of this many coefficients take 128 MiB.
@@ -33,15 +40,15 @@ _WORK_PER_ROUND, _STEP_OVERHEAD = 4e9, 1e7
 #: A fit that scores below this counts as exact, and only a few more starts are made.
 _EXACT = 1e-8
 #: Below this score the activations are known well enough to be continued, from this many rows.
-CONTINUED_BELOW, _SAMPLE_ROWS = 1e-4, 1536
+CONTINUATION_THRESHOLD, _SAMPLE_ROWS = 1e-4, 1536
 #: A fit above `_LOW_DEGREE` is tried again in the other coordinates, from `_RESTART_DEGREE`.
 _LOW_DEGREE, _RESTART_DEGREE = 22, 8
 #: These rounds also start on the squares of the targets, while no fit is exact.
-_SQUARED_TURNS = range(2, 14)
+_SQUARED_ROUNDS = range(2, 14)
 #: This many starts that reach the same noise end the search.
 _CONFIRMATIONS = 3
 #: Untangling takes dozens of QR factorisations, so it is for at most this many coefficients.
-_MOST_UNTANGLED = 768
+_MOST_REWEIGHTED = 768
 
 
 class _OutOfTime(Exception):
@@ -49,31 +56,31 @@ class _OutOfTime(Exception):
 
 
 @dataclass
-class Search:
+class NetworkSearch:
     """A search on `(features, rows)` data in random order, whose first `training` rows it fits."""
 
     x: Array
     y: Array
     training: int
     coordinate_systems: list[Coordinates]
-    root: Root | None
+    root: SquareRoot | None
     max_degree: int
     tolerance: float
     deadline: float
     random: np.random.Generator
 
     def __post_init__(self) -> None:
-        self.best: Fit
-        self.best_by_degree: dict[int, Fit] = {}
+        self.best: ScoredFit
+        self.best_by_degree: dict[int, ScoredFit] = {}
         self.steps = self.starts = 0
         self.work = 0.0
         self.finished = False
         self.sample = min(self.training, _SAMPLE_ROWS)
         self.top_degree = min(self.max_degree, _DEGREES[-1])
         self.neighbours = Neighbours(self.x)
-        self._between = between_levels(self.x[:, : self.training], _FEWEST_ROWS)
-        self._reached: list[float] = []
-        self._judged: tuple[Fit | None, bool] = None, False
+        self._grid_probes = between_levels(self.x[:, : self.training], _FEWEST_ROWS)
+        self._start_scores: list[float] = []
+        self._noise_test: tuple[ScoredFit | None, bool] = None, False
 
     def run(
         self, whole: Network, restarts: int, trained: Network | None, on_stage: Callable[[], None]
@@ -86,29 +93,35 @@ class Search:
                 subnet = Subnetwork(whole, tuple(len(layer.mix) for layer in whole))
                 self.starts += 1
                 plain = Coordinates(np.zeros(len(self.x)))
-                self._refine(subnet, plain, subnet.cut(trained), ROUNDS[0].smoothing)
-            for turn, kind, coords, subnet in self._starts(whole, restarts):
-                if self.best_by_degree and self._has_done_enough(turn, restarts):
+                self._climb_degrees(
+                    subnet, plain, subnet.restricted(trained), START_KINDS[0].smoothing
+                )
+            for round_number, kind, coords, subnet in self._starts(whole, restarts):
+                if self.best_by_degree and self._has_done_enough(round_number, restarts):
                     break
                 x, y = self._first_rows(coords, _FEWEST_ROWS)
                 network = draw(subnet, kind, self.top_degree, x, y, randoms[bool(coords.root)])
                 if size(network) <= MOST_COEFFICIENTS:
                     self.starts += 1
-                    self._reached.append(
-                        self._refine(subnet, coords, network, kind.smoothing).score
+                    self._start_scores.append(
+                        self._climb_degrees(subnet, coords, network, kind.smoothing).score
                     )
             self._try_without_root()
             self._narrow()
             self._try_other_coordinates()
             self._polish()
-            self._shorten()
+            self._lower_first_degree()
             self.finished = True
 
-    def untangled(self) -> Fit | None:
+    def reweighted(self) -> ScoredFit | None:
         """The best fit with activations that are easier to continue, if it suits the rows too."""
         best, noise = self.best, self.best.error if self.at_noise_floor() else 0
         network = best.network
-        if best.usual > CONTINUED_BELOW or len(network) == 1 or size(network) > _MOST_UNTANGLED:
+        if (
+            best.trimmed_error > CONTINUATION_THRESHOLD
+            or len(network) == 1
+            or size(network) > _MOST_REWEIGHTED
+        ):
             return None
         if not noise and best.error > 1e-11:
             # The cancelling errors may have stood in for orders that are missing.
@@ -116,64 +129,76 @@ class Search:
             network = [network[0], *(layer.with_degree(degree) for layer in network[1:])]
         rows = self.rows_of(best)
         x, y = best.coords(self.x[:, rows]), best.coords.targets(self.y[:, rows])
-        found = untangle(network, x, y, noise, self.deadline)
-        found = replace(found, network=trimmed(found.network, 0))
-        fit = self._scored(best.subnet, best.coords, best.smoothing, found, rows)
-        return fit if fit.usual < CONTINUED_BELOW else None
+        descent = reweighted_least_squares(network, x, y, noise, self.deadline)
+        descent = replace(descent, network=truncated(descent.network, 0))
+        fit = self._scored(best.subnet, best.coords, best.smoothing, descent, rows)
+        return fit if fit.trimmed_error < CONTINUATION_THRESHOLD else None
 
-    def rows_of(self, fit: Fit) -> NDArray[np.intp]:
+    def rows_of(self, fit: ScoredFit) -> NDArray[np.intp]:
         """Enough of the training rows to show all of the fit's activations."""
         wanted = min(_SAMPLE_ROWS, _MOST_ENTRIES // (size(fit.network) * len(self.y)))
         return self._rows(fit.network, fit.coords(self.x), max(wanted, _FEWEST_ROWS))
 
     def _starts(
         self, whole: Network, restarts: int
-    ) -> Iterator[tuple[int, Round, Coordinates, Subnetwork]]:
+    ) -> Iterator[tuple[int, StartKind, Coordinates, Subnetwork]]:
         candidates = subnetworks(whole)
-        rounds = zip(range(restarts + 1), cycle(product(ROUNDS, self.coordinate_systems)))
-        for turn, (kind, coords) in rounds:
+        rounds = zip(range(restarts + 1), cycle(product(START_KINDS, self.coordinate_systems)))
+        for round_number, (kind, coords) in rounds:
             for subnet in candidates:
                 # Without a hidden layer the problem is linear: one start in each system is enough.
-                if turn < len(self.coordinate_systems) or len(subnet.widths) > 1:
-                    yield turn, kind, coords, subnet
-            if not self.root or turn not in _SQUARED_TURNS or kind.degree > _RESTART_DEGREE:
+                if round_number < len(self.coordinate_systems) or len(subnet.widths) > 1:
+                    yield round_number, kind, coords, subnet
+            if (
+                not self.root
+                or round_number not in _SQUARED_ROUNDS
+                or kind.degree > _RESTART_DEGREE
+            ):
                 continue
             for subnet in candidates:
                 if len(subnet.widths) < len(whole) and self.best.error > _EXACT:
-                    yield turn, kind, coords.under(self.root), subnet
+                    yield round_number, kind, coords.with_root(self.root), subnet
 
-    def _has_done_enough(self, turn: int, restarts: int) -> bool:
+    def _has_done_enough(self, round_number: int, restarts: int) -> bool:
         best = self.best
-        if max(best.score, best.doubt) < max(_EXACT, 10 * self.tolerance):
-            if max(best.error, best.doubt / 10) + best.coords.loss < self.tolerance:
+        if max(best.score, best.posterior_error) < max(_EXACT, 10 * self.tolerance):
+            if (
+                max(best.error, best.posterior_error / 10) + best.coords.expansion_error
+                < self.tolerance
+            ):
                 return True
             restarts //= 8
         elif best.score < _EXACT:
             restarts //= 3  # The rows are met, and may well be too few for any fit to be sure.
-        elif turn and self.at_noise_floor():
-            if sum(score < ALIKE * best.score for score in self._reached) >= _CONFIRMATIONS:
+        elif round_number and self.at_noise_floor():
+            if (
+                sum(score < SAME_SCORE_RATIO * best.score for score in self._start_scores)
+                >= _CONFIRMATIONS
+            ):
                 return True
             restarts //= 8
         # Every subnetwork gets its first start, unless the model is very large.
-        return turn > restarts or self.work > _WORK_PER_ROUND * (restarts + 1 if turn else 100)
+        return round_number > restarts or self.work > _WORK_PER_ROUND * (
+            restarts + 1 if round_number else 100
+        )
 
     def at_noise_floor(self) -> bool:
         """Whether the best fit explains something, and leaves residuals that have no pattern."""
         best = self.best
-        if self._judged[0] is not best:
+        if self._noise_test[0] is not best:
             x, y = best.coords(self.neighbours.x), self.y[:, : self.neighbours.x.shape[1]]
             residuals = y - best.coords.restored(node_values(best.network, x)[-1])
-            even = max(best.score, best.doubt) < min(1.3 * best.error, 0.9)
-            self._judged = best, even and self.neighbours.is_noise(residuals)
-        return self._judged[1]
+            generalises = max(best.score, best.posterior_error) < min(1.3 * best.error, 0.9)
+            self._noise_test = best, generalises and self.neighbours.is_noise(residuals)
+        return self._noise_test[1]
 
     def _first_rows(self, coords: Coordinates, count: int) -> tuple[Array, Array]:
         count = min(count, self.training)
         return coords(self.x[:, :count]), coords.targets(self.y[:, :count])
 
-    def _refine(
+    def _climb_degrees(
         self, subnet: Subnetwork, coords: Coordinates, network: Network, smoothing: float
-    ) -> Fit:
+    ) -> ScoredFit:
         """Raise the degree while errors fall as fast as they do on the way to an exact fit."""
         fit = best = self._stage(subnet, coords, network, smoothing, 30)
         first = True
@@ -182,7 +207,7 @@ class Search:
             if higher is None:
                 break
             previous, fit = fit, self._stage(subnet, coords, higher, smoothing, 30)
-            best = min(best, fit, key=lambda fit: max(fit.score, fit.doubt))
+            best = min(best, fit, key=lambda fit: max(fit.score, fit.posterior_error))
             high = fit.degree > 16
             if high and fit.score > 30 * previous.score:
                 break
@@ -195,8 +220,10 @@ class Search:
         """The fit's own last layer may be able to take the root, and more exactly."""
         best = self.best
         if best.coords.root:
-            plain = next(c for c in self.coordinate_systems if c.bends is best.coords.bends)
-            self._refine(best.subnet, plain, _lowered(best.network), best.smoothing)
+            plain = next(
+                c for c in self.coordinate_systems if c.curvatures is best.coords.curvatures
+            )
+            self._climb_degrees(best.subnet, plain, _lowered(best.network), best.smoothing)
 
     def _narrow(self) -> None:
         """Drop hidden nodes for as long as fewer fit as well.
@@ -211,26 +238,26 @@ class Search:
             else:
                 position += 1
 
-    def _narrower(self, position: int) -> Fit | None:
+    def _narrower(self, position: int) -> ScoredFit | None:
         """As good a fit with one node less: from the best without that node, or from new starts."""
         best = self.best
-        exact = best.error < _EXACT and best.usual < CONTINUED_BELOW
+        exact = best.error < _EXACT and best.trimmed_error < CONTINUATION_THRESHOLD
         if not (exact or self.at_noise_floor()):
             return None
         x, y = self._first_rows(best.coords, _FEWEST_ROWS)
         low = _lowered(best.network)
         subnet, rest = min(
             (best.subnet.without(low, position, n) for n in range(best.subnet.widths[position])),
-            key=lambda option: first_error(option[1], x, y, 1e-8),
+            key=lambda option: initial_mse(option[1], x, y, 1e-8),
         )
-        kinds = [kind for kind in ROUNDS if kind.degree <= _RESTART_DEGREE]
+        kinds = [kind for kind in START_KINDS if kind.degree <= _RESTART_DEGREE]
         drawn = (draw(subnet, kind, self.top_degree, x, y, self.random) for kind in kinds)
         limit = self.work + _WORK_PER_ROUND
         for network in chain([rest], drawn):
-            fit = self._refine(subnet, best.coords, network, ROUNDS[0].smoothing)
-            allowed = max(best.score, best.doubt) * (10 if exact else ALIKE)
+            fit = self._climb_degrees(subnet, best.coords, network, START_KINDS[0].smoothing)
+            allowed = max(best.score, best.posterior_error) * (10 if exact else SAME_SCORE_RATIO)
             close = fit.error < max(10 * best.error, self.tolerance / 10)
-            if close and max(fit.score, fit.doubt) < max(allowed, _EXACT):
+            if close and max(fit.score, fit.posterior_error) < max(allowed, _EXACT):
                 return fit
             if self.work > limit:
                 break
@@ -239,17 +266,20 @@ class Search:
     def _try_other_coordinates(self) -> None:
         """Carry a fit of high degree to the other coordinates, where a lower one may do."""
         best = self.best
-        if best.degree <= _LOW_DEGREE and not self.tolerance < best.score < CONTINUED_BELOW:
+        if best.degree <= _LOW_DEGREE and not self.tolerance < best.score < CONTINUATION_THRESHOLD:
             return
         x = self.x[:, : self.sample]
         degree = min(_RESTART_DEGREE, self.top_degree)
         first, *rest = best.network
         rest = [layer.with_degree(degree) for layer in rest]
         for coords in self.coordinate_systems:
-            if not np.array_equal(coords.bends, best.coords.bends):
+            if not np.array_equal(coords.curvatures, best.coords.curvatures):
                 network = [refitted(first, best.coords(x), coords(x), degree), *rest]
-                self._refine(
-                    best.subnet, coords.under(best.coords.root), network, ROUNDS[0].smoothing
+                self._climb_degrees(
+                    best.subnet,
+                    coords.with_root(best.coords.root),
+                    network,
+                    START_KINDS[0].smoothing,
                 )
 
     def _polish(self) -> None:
@@ -258,24 +288,24 @@ class Search:
         network: Network | None = fit.network
         failures = 0
         while network and failures < 3 and self.best.error > self.tolerance / 10:
-            record = self.best.rank
+            best_score = self.best.penalised_score
             steps = int(np.clip(_WORK_PER_ROUND / (size(network) ** 2 * 200), 10, 300))
             fit = self._stage(fit.subnet, fit.coords, network, fit.smoothing, steps, every_row=True)
-            failures = 0 if fit.rank < 0.99 * record else failures + 1
+            failures = 0 if fit.penalised_score < 0.99 * best_score else failures + 1
             network = self._raised(fit.network)
 
-    def _shorten(self) -> None:
+    def _lower_first_degree(self) -> None:
         """Lower the first layer's degree as far as an exact fit allows.
 
         At high degrees, errors of an inner and an outer series can cancel at an isolated row.
         """
         best = self.best
-        if best.score < self.tolerance / 10 or best.usual > CONTINUED_BELOW:
+        if best.score < self.tolerance / 10 or best.trimmed_error > CONTINUATION_THRESHOLD:
             return
         x, y = self._first_rows(best.coords, self.sample)
         for degree in (d for d in _DEGREES if d < best.degree):
             network = [refitted(best.network[0], x, x, degree), *best.network[1:]]
-            if first_error(network, x, y, 1e-8) ** 0.5 < 10 * CONTINUED_BELOW:
+            if initial_mse(network, x, y, 1e-8) ** 0.5 < 10 * CONTINUATION_THRESHOLD:
                 fit = self._stage(best.subnet, best.coords, network, best.smoothing, 15, True)
                 acceptable = max(best.score, min(10 * best.score, _EXACT / 10))
                 if fit.score < acceptable or fit.error < 2 * best.error:
@@ -303,18 +333,21 @@ class Search:
         smoothing: float,
         steps: int,
         every_row: bool = False,
-    ) -> Fit:
+    ) -> ScoredFit:
         coefficients = size(network)
         wanted = max(_MOST_ENTRIES // coefficients, 2 * coefficients)
         if not every_row:
             wanted = min(wanted, max(_FEWEST_ROWS, 12 * coefficients))
         x, y = coords(self.x), coords.targets(self.y)
         rows = self._rows(network, x, max(wanted // len(y), 32))
-        found = descend(network, x[:, rows], y[:, rows], steps, smoothing, self.deadline)
-        fit = self._scored(subnet, coords, smoothing, found, rows)
-        if not self.best_by_degree or fit.rank < self.best.rank:
+        descent = descend(network, x[:, rows], y[:, rows], steps, smoothing, self.deadline)
+        fit = self._scored(subnet, coords, smoothing, descent, rows)
+        if not self.best_by_degree or fit.penalised_score < self.best.penalised_score:
             self.best = fit
-        if fit.degree not in self.best_by_degree or fit.rank < self.best_by_degree[fit.degree].rank:
+        if (
+            fit.degree not in self.best_by_degree
+            or fit.penalised_score < self.best_by_degree[fit.degree].penalised_score
+        ):
             self.best_by_degree[fit.degree] = fit
         self._on_stage()
         if time.monotonic() > self.deadline:
@@ -326,27 +359,31 @@ class Search:
         subnet: Subnetwork,
         coords: Coordinates,
         smoothing: float,
-        found: Descent,
+        descent: Descent,
         rows: NDArray[np.intp],
-    ) -> Fit:
-        self.steps += found.steps
-        self.work += found.steps * (_STEP_OVERHEAD + size(found.network) ** 2 * found.left_out.size)
+    ) -> ScoredFit:
+        self.steps += descent.steps
+        self.work += descent.steps * (
+            _STEP_OVERHEAD + size(descent.network) ** 2 * descent.loo_residuals.size
+        )
         x, y = coords(self.x), coords.targets(self.y)
-        outputs = coords.restored(node_values(found.network, x)[-1])
+        outputs = coords.restored(node_values(descent.network, x)[-1])
         squares = np.nan_to_num((self.y - outputs) ** 2, nan=np.inf, posinf=np.inf)
         train, validation = (half.mean(1) for half in np.split(squares, [self.training], 1))
-        error, left_out = found.error, found.left_out
+        error, loo_residuals = descent.error, descent.loo_residuals
         if coords.root:
             error = float(squares[:, rows].mean()) ** 0.5
-            left_out = self.y[:, rows] - coords.root(y[:, rows] - left_out)
-        squares[:, rows] = left_out**2
+            loo_residuals = self.y[:, rows] - coords.root(y[:, rows] - loo_residuals)
+        squares[:, rows] = loo_residuals**2
         score = float(np.nan_to_num(squares.mean() ** 0.5, nan=np.inf))
-        usual = min(score, 30 * float(np.quantile(squares, 0.95, method="lower")) ** 0.5)
-        unsure = 0.0
-        if self._between is not None:
-            unsure = doubt(found.network, x[:, rows], found.error, coords(self._between))
-        errors = error, score, usual, unsure
-        return Fit(subnet, coords, found.network, smoothing, *errors, train, validation)
+        trimmed_error = min(score, 30 * float(np.quantile(squares, 0.95, method="lower")) ** 0.5)
+        between_error = 0.0
+        if self._grid_probes is not None:
+            between_error = posterior_error(
+                descent.network, x[:, rows], descent.error, coords(self._grid_probes)
+            )
+        errors = error, score, trimmed_error, between_error
+        return ScoredFit(subnet, coords, descent.network, smoothing, *errors, train, validation)
 
     def _rows(self, network: Network, x: Array, wanted: int) -> NDArray[np.intp]:
         """About `wanted` training rows, with those at the ends of every node's range among them."""
@@ -354,7 +391,7 @@ class Search:
             return np.arange(self.training)
         nodes = np.concatenate(node_values(network[:-1], x[:, : self.training]))
         ends = max(1, wanted // (8 * len(nodes)))
-        return np.union1d(np.arange(wanted * 3 // 4), outermost(nodes, ends))
+        return np.union1d(np.arange(wanted * 3 // 4), extreme_rows(nodes, ends))
 
 
 def _lowered(network: Network) -> Network:

@@ -31,7 +31,7 @@ def basis(x: Array, count: int) -> Array:
 
 
 @cache
-def nodes(count: int) -> Array:
+def chebyshev_points(count: int) -> Array:
     """The Chebyshev nodes."""
     return chebyshev.node_angles(count).cos().numpy()
 
@@ -48,7 +48,7 @@ def interpolate(values: Array) -> Array:
     return values @ _matrices(values.shape[1])[0]
 
 
-def span(values: Array) -> tuple[Array, Array]:
+def centre_and_radius(values: Array) -> tuple[Array, Array]:
     """The centre and the half-width of each row's range."""
     low, high = values.min(1) / 2, values.max(1) / 2
     return high + low, high - low
@@ -60,8 +60,8 @@ def box_probes(inputs: int, count: int) -> Array:
 
 
 def node_ranges(values: Array) -> tuple[Array, Array]:
-    """As `span`, with a half-width of 1 for a node that is constant but for rounding."""
-    centre, radius = span(values)
+    """As `centre_and_radius`, with a radius of 1 for a node that is constant up to rounding."""
+    centre, radius = centre_and_radius(values)
     return centre, np.where(radius > 1e-9, radius, 1)
 
 
@@ -110,9 +110,9 @@ class Layer:
         mix, bias = self.mix / radius[:, None], (self.bias - centre) / radius
         return Layer(self.series, self.reads, mix, bias)
 
-    def over(self, centre: Array, radius: Array) -> "Layer":
+    def on_domain(self, centre: Array, radius: Array) -> "Layer":
         """The same function of inputs that are given as `(x - centre) / radius`."""
-        points = centre[:, None] + radius[:, None] * nodes(self.count)
+        points = centre[:, None] + radius[:, None] * chebyshev_points(self.count)
         return self.with_series(interpolate(self.values(points)))
 
 
@@ -148,12 +148,12 @@ class ForwardPass:
         for position in reversed(range(start, len(self.network))):
             layer, terms = self.network[position], self.bases[position]
             by_slot = terms.transpose(1, 0, 2)[layer.reads]
-            pull = layer.mix.T @ sensitivity
-            block = by_slot[:, :, None] * pull.transpose(1, 0, 2)[:, None]
+            adjoint = layer.mix.T @ sensitivity
+            block = by_slot[:, :, None] * adjoint.transpose(1, 0, 2)[:, None]
             blocks.append(block.reshape(-1, outputs * rows))
             if position > start:
                 slopes = (layer.series @ _matrices(layer.count)[1])[:, None] @ by_slot
-                sensitivity = _identity(terms.shape[1])[layer.reads].T @ (pull * slopes[:, 0])
+                sensitivity = _identity(terms.shape[1])[layer.reads].T @ (adjoint * slopes[:, 0])
         return blocks[::-1]
 
 
@@ -162,7 +162,7 @@ def size(network: Network) -> int:
     return sum(layer.series.size for layer in network)
 
 
-def trimmed(network: Network, negligible: float) -> Network:
+def truncated(network: Network, negligible: float) -> Network:
     """The network without the highest orders of each layer, as far as they are all negligible."""
     layers = []
     for layer in network:
@@ -191,7 +191,7 @@ def node_values(network: Network, x: Array) -> list[Array]:
     return list(accumulate(network, lambda values, layer: apply(layer, values), initial=x))
 
 
-def outermost(values: Array, count: int) -> NDArray[np.intp]:
+def extreme_rows(values: Array, count: int) -> NDArray[np.intp]:
     """The rows that give any node one of its `count` lowest or highest values."""
     order = np.argpartition(values, [count, -count], axis=1)
     return np.unique(np.c_[order[:, :count], order[:, -count:]])
@@ -207,5 +207,5 @@ def refit_ranges(network: Network, x: Array, *, keep_function: bool = True) -> l
         x = (x - centre[:, None]) / radius[:, None]
         layers[position] = layer.rescaled(centre, radius)
         if keep_function:
-            layers[position + 1] = layers[position + 1].over(centre, radius)
+            layers[position + 1] = layers[position + 1].on_domain(centre, radius)
     return layers

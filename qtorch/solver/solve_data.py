@@ -10,7 +10,7 @@ from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.solver.coordinates import input_box
 from qtorch.solver.model_conversion import to_numpy
-from qtorch.solver.series_network import span
+from qtorch.solver.series_network import centre_and_radius
 
 Data = Tensor | ArrayLike
 
@@ -19,15 +19,15 @@ _MOST_ROWS = 32768
 _VALIDATION_SHARE = 0.1
 
 
-class Rows:
+class SolveData:
     """Raw inputs and targets in random order, and the part of them that the search sees.
 
     Attributes:
         train: The `(rows, columns)` inputs and targets to fit.
-        held: The same to validate on.
-        seen: The first of `train`.
-        checked: The first of `held`.
-        x: The `(inputs, rows)` values of `seen` and then `checked`, in [-1, 1].
+        held_out: The same to validate on.
+        train_sample: The first of `train`.
+        validation_sample: The first of `held_out`.
+        x: The `(inputs, rows)` values of `train_sample` and then `validation_sample`, in [-1, 1].
         y: Their targets, of unit variance.
         x_units: The centre and the scale that turn `x` into raw values.
         y_units: The same for `y`.
@@ -47,19 +47,22 @@ class Rows:
         if validation is not None:
             held_x, held_y, _ = _read(model, *validation, "validation ")
         elif len(order) > 1:
-            held, order = np.split(order, [max(1, int(_VALIDATION_SHARE * len(order)))])
-            held_x, held_y = inputs[held], targets[held]
+            held_out, order = np.split(order, [max(1, int(_VALIDATION_SHARE * len(order)))])
+            held_x, held_y = inputs[held_out], targets[held_out]
         else:
             raise ValueError(
                 "solve needs a row to fit and one to validate on, but was given one row."
             )
-        held = random.permutation(len(held_x))
-        self.train, self.held = (inputs[order], targets[order]), (held_x[held], held_y[held])
-        self.seen = tuple(part[:_MOST_ROWS] for part in self.train)
-        self.checked = tuple(part[: _MOST_ROWS // 4] for part in self.held)
+        held_out = random.permutation(len(held_x))
+        self.train, self.held_out = (
+            (inputs[order], targets[order]),
+            (held_x[held_out], held_y[held_out]),
+        )
+        self.train_sample = tuple(part[:_MOST_ROWS] for part in self.train)
+        self.validation_sample = tuple(part[: _MOST_ROWS // 4] for part in self.held_out)
         self.x_units, self.y_units = input_box(inputs, degree), _standard_units(targets)
-        self.x = in_units(np.r_[self.seen[0], self.checked[0]], self.x_units)
-        self.y = in_units(np.r_[self.seen[1], self.checked[1]], self.y_units)
+        self.x = in_units(np.r_[self.train_sample[0], self.validation_sample[0]], self.x_units)
+        self.y = in_units(np.r_[self.train_sample[1], self.validation_sample[1]], self.y_units)
 
     def mean_squares(self, model: QSPKAN, x: Array, y: Array) -> Array:
         """The mean square of the model's own errors in each output, over its variance."""
@@ -106,7 +109,7 @@ def _read(model: QSPKAN, x: Data, y: Data, role: str) -> tuple[Array, Array, flo
 
 def _standard_units(targets: Array) -> tuple[Array, Array]:
     """Each column's mean and standard deviation, without squaring anything huge or tiny."""
-    centre, radius = span(targets.T)
+    centre, radius = centre_and_radius(targets.T)
     unit = in_units(targets, (centre, radius))
     constant = np.where(centre == 0, 1, np.abs(centre))
     return centre + radius * unit.mean(1), np.where(radius > 0, radius * unit.std(1), constant)

@@ -37,24 +37,24 @@ class Subnetwork:
             inputs = width
         return chosen
 
-    def draw(self, degree: int, bend: float, sparse: bool, random: np.random.Generator) -> Network:
-        """The subnetwork with random series, in which each order is `bend` times the one before.
+    def draw(self, degree: int, decay: float, sparse: bool, random: np.random.Generator) -> Network:
+        """The subnetwork with random series, in which each order is `decay` times the one before.
 
         With `sparse`, one slot of each input is far stronger than its others.
         """
-        decay = bend ** np.maximum(np.arange(degree + 1) - 1, 0)
+        scales = decay ** np.maximum(np.arange(degree + 1) - 1, 0)
         layers = []
         for layer, width, slots in zip(self.whole, self.widths, self.slots(), strict=False):
             mix = layer.mix[:width, slots]
-            series = random.normal(size=(len(slots), degree + 1)) * decay
+            series = random.normal(size=(len(slots), degree + 1)) * scales
             if sparse:
-                reads, lots = layer.reads[slots], random.random(len(slots))
-                series[lots < ((reads[:, None] == reads) * lots).max(1)] /= 20
-            layers.append(Layer(series, layer.reads[slots], _unit(mix), np.zeros(width)))
+                reads, priorities = layer.reads[slots], random.random(len(slots))
+                series[priorities < ((reads[:, None] == reads) * priorities).max(1)] /= 20
+            layers.append(Layer(series, layer.reads[slots], _normalised(mix), np.zeros(width)))
         layers[-1].series.fill(0)
         return layers
 
-    def cut(self, network: Network) -> Network:
+    def restricted(self, network: Network) -> Network:
         """The same function on this subnetwork's slots alone. It must keep every node."""
         return [
             _rewired(layer, layer.reads[slots], layer.mix[:, slots])
@@ -77,7 +77,7 @@ class Subnetwork:
         layers[position] = Layer(before.series, before.reads, before.mix[kept], before.bias[kept])
         layers[position + 1] = Layer(after.series[read], reads, after.mix[:, read], after.bias)
         return narrower, [
-            _rewired(layer, whole.reads[slots], _unit(whole.mix[: len(layer.mix), slots]))
+            _rewired(layer, whole.reads[slots], _normalised(whole.mix[: len(layer.mix), slots]))
             for layer, whole, slots in zip(layers, self.whole, narrower.slots(), strict=False)
         ]
 
@@ -96,14 +96,14 @@ class Subnetwork:
             layers.append(Layer(series, whole.reads, gain[:, None] * whole.mix, bias))
         for whole in self.whole[len(layers) :]:
             slot = np.abs(whole.mix[0] * (whole.reads == 0)).argmax()
-            own = network[-1].series[0] if len(layers) < len(network) else np.array([0, 1])
-            series, mix = np.zeros((len(whole.reads), len(own))), np.zeros_like(whole.mix)
-            series[slot], mix[0] = own, whole.mix[0] / whole.mix[0, slot]
+            coefficients = network[-1].series[0] if len(layers) < len(network) else np.array([0, 1])
+            series, mix = np.zeros((len(whole.reads), len(coefficients))), np.zeros_like(whole.mix)
+            series[slot], mix[0] = coefficients, whole.mix[0] / whole.mix[0, slot]
             layers.append(Layer(series, whole.reads, mix, np.zeros(len(mix))))
         return layers
 
 
-def _unit(mix: Array) -> Array:
+def _normalised(mix: Array) -> Array:
     return mix / np.abs(mix).max()
 
 

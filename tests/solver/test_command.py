@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtorch.solver.search import Search
+from qtorch.solver.search import NetworkSearch
 from qtorch.training import load
 from tests.solver.samples import SQUARE, bump, sample
 from tests.training.commands import train
@@ -32,7 +32,7 @@ def test_an_interrupted_run_keeps_its_best_fit_and_resumes(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Search, "_polish", interrupt)
+        patch.setattr(NetworkSearch, "_polish", interrupt)
         run = train("runs", OPTIONS, status=130)
     assert worst_error(run.best) < 1e-6
     assert worst_error(run.last) < 1e-6

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.weighted_rows import DOUBLE, Rows
+from qtorch.solver.formulas.weighted_rows import FLOAT64_ERROR, WeightedRows
 
 Function = Callable[[Array], Array]
 Indices = NDArray[np.intp]
 
 #: The relative error that a few operations in float32 leave.
-_SINGLE = 4e-7
+_FLOAT32_ERROR = 4e-7
 #: Values with fewer digits than this are settings, such as 0.5 or 12, and not rounded readings.
 _FEWEST_DIGITS = 4
 #: A fit to rounded rows is itself a little off, so it may miss by this many roundings.
@@ -27,7 +27,7 @@ class Rounding:
 
     digits: float = np.inf
     last_place: float = 0.0
-    relative: float = DOUBLE
+    relative: float = FLOAT64_ERROR
 
     @classmethod
     def of(cls, values: Array) -> "Rounding":
@@ -42,7 +42,7 @@ class Rounding:
             return cls()
         places = 10.0 ** (exponents.astype(int) + 1 - digits)
         is_single = (np.abs(sample.astype(np.float32) - sample) <= 0.51 * places).all()
-        relative = _SINGLE if is_single and digits.max() > 6 else DOUBLE
+        relative = _FLOAT32_ERROR if is_single and digits.max() > 6 else FLOAT64_ERROR
         return cls(digits.max(), places.min(), relative)
 
     def __call__(self, values: Array) -> Array:
@@ -52,7 +52,7 @@ class Rounding:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedData:
     """`(columns, rows)` inputs and their targets, as they were given, and the rounding of each."""
 
     x: Array
@@ -62,47 +62,53 @@ class Recorded:
     independent: float = np.inf
 
     @classmethod
-    def of(cls, x: Array, y: Array) -> "Recorded":
+    def of(cls, x: Array, y: Array) -> "RecordedData":
         """With the precision that the values show."""
         target = Rounding.of(y)
         # A target that hardly varies is too easily met to thirteen digits of its size.
-        double = float(np.clip(1e-10 * np.ptp(y) / np.abs(y).max(), 1e-15, DOUBLE))
-        if target.relative == DOUBLE:
+        double = float(np.clip(1e-10 * np.ptp(y) / np.abs(y).max(), 1e-15, FLOAT64_ERROR))
+        if target.relative == FLOAT64_ERROR:
             target = replace(target, relative=double)
-        is_rounded = target.digits < 13 or target.relative == _SINGLE
+        is_rounded = target.digits < 13 or target.relative == _FLOAT32_ERROR
 
         def input_rounding(values: Array) -> Rounding:
-            own = Rounding.of(values)
+            rounding = Rounding.of(values)
             # Even steps, or fewer digits than the target got, were chosen and not rounded to.
-            is_alike = own.digits >= target.digits - 1 or own.last_place < 2 * target.last_place
+            is_alike = (
+                rounding.digits >= target.digits - 1 or rounding.last_place < 2 * target.last_place
+            )
             steps = np.diff(np.unique(values[:_ROWS_AT_ONCE]))
-            is_even = own.digits < 13 and np.ptp(np.r_[steps, steps[:1]]) < own.last_place / 2
-            return own if is_rounded and is_alike and not is_even else Rounding(relative=double)
+            is_even = (
+                rounding.digits < 13 and np.ptp(np.r_[steps, steps[:1]]) < rounding.last_place / 2
+            )
+            return (
+                rounding if is_rounded and is_alike and not is_even else Rounding(relative=double)
+            )
 
         return cls(x, y, [input_rounding(c) if np.ptp(c) else Rounding() for c in x], target)
 
-    def take(self, rows: Indices | slice) -> "Recorded":
+    def take(self, rows: Indices | slice) -> "RecordedData":
         """Some of the rows."""
         return replace(self, x=self.x[:, rows], y=self.y[rows])
 
-    def as_rows(self, x: Array, y: Array) -> Rows:
+    def as_rows(self, x: Array, y: Array) -> WeightedRows:
         """Rows that were made from these, with what is known of their errors."""
-        precision = max(self.target.relative, DOUBLE)
-        return replace(Rows.of(x, y), precision=precision, independent=self.independent)
+        precision = max(self.target.relative, FLOAT64_ERROR)
+        return replace(WeightedRows.of(x, y), precision=precision, independent=self.independent)
 
-    def misses(self, formula: Function, term_sizes: Function) -> Indices:
+    def unexplained_rows(self, formula: Function, term_sizes: Function) -> Indices:
         """The rows in which rounding cannot explain the formula's error.
 
         `term_sizes` gives the size of what was added up in each row, as terms can cancel.
         """
         starts = range(0, len(self.y), _ROWS_AT_ONCE)
         parts = (self.take(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
-        shares = np.concatenate([part._error_shares(formula, term_sizes) for part in parts])
+        ratios = np.concatenate([part._error_ratios(formula, term_sizes) for part in parts])
         # Rounding errors spread evenly up to their bound, so their mean square is a third of it.
-        is_rounding = np.mean(np.minimum(shares, _SLACK) ** 2) < 0.5
-        return np.flatnonzero(~(shares <= (_SLACK if is_rounding else 0)))
+        is_rounding = np.mean(np.minimum(ratios, _SLACK) ** 2) < 0.5
+        return np.flatnonzero(~(ratios <= (_SLACK if is_rounding else 0)))
 
-    def _error_shares(self, formula: Function, term_sizes: Function) -> Array:
+    def _error_ratios(self, formula: Function, term_sizes: Function) -> Array:
         predicted, moved = formula(self.x), self.x.copy()
         allowed = self.target(self.y) + self.target.relative / 10 * term_sizes(self.x)
         for column, values, rounding in zip(moved, self.x, self.inputs, strict=True):

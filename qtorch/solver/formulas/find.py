@@ -19,22 +19,22 @@ from qtorch.messages import counted
 from qtorch.simulator.kernels.compiling import announced
 from qtorch.solver.formulas import snapping
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.data_precision import Indices, Recorded
-from qtorch.solver.formulas.flat_formula import Program
-from qtorch.solver.formulas.formula_search import Search
+from qtorch.solver.formulas.data_precision import Indices, RecordedData
+from qtorch.solver.formulas.flat_formula import FlatFormula
+from qtorch.solver.formulas.formula_search import FormulaSearch
 from qtorch.solver.formulas.named_columns import as_numbers, named_columns
 from qtorch.solver.formulas.result import Formula
-from qtorch.solver.formulas.round_numbers import cut
-from qtorch.solver.formulas.solution import Found
+from qtorch.solver.formulas.round_numbers import to_known_digits
+from qtorch.solver.formulas.solution import Solution
 from qtorch.solver.formulas.to_sympy import as_function, to_sympy
-from qtorch.solver.formulas.tree import constant, total
-from qtorch.solver.formulas.weighted_rows import Rows, likeliest_weights
+from qtorch.solver.formulas.tree import constant, sum_of
+from qtorch.solver.formulas.weighted_rows import WeightedRows, likeliest_weights
 from qtorch.solver.solve_data import predict
 
 _MOST_COLUMNS, _FEWEST_ROWS = 64, 6
 #: The search sees the first count of rows. Its result is refitted and scored on the second.
 _SEARCHED_ROWS, _MOST_ROWS = 1000, 20_000
-_HELD_SHARE = 0.15
+_HELD_OUT_SHARE = 0.15
 #: A network's errors are smooth, so its outputs are worth only this many independent rows.
 _NETWORK_ROWS = 16
 
@@ -77,17 +77,17 @@ def find_formula(
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"), clock.bar:
         names, target, inputs, targets = _checked(x, y, network)
         symbols = tuple(map(sympy.Symbol, names))
-        fitted, held = _split(inputs, targets, random)
-        whole = Recorded.of(inputs, targets)
+        fitted, held_out = _split(inputs, targets, random)
+        data = RecordedData.of(inputs, targets)
         if y is None:
-            whole = replace(whole, independent=_NETWORK_ROWS)
-        search = Search(whole.take(fitted[:_SEARCHED_ROWS]), random, clock)
-        clock.status = lambda: _written(search.best, symbols) if search.best else ""
-        _compile()
+            data = replace(data, independent=_NETWORK_ROWS)
+        search = FormulaSearch(data.take(fitted[:_SEARCHED_ROWS]), random, clock)
+        clock.status = lambda: _progress_text(search.best, symbols) if search.best else ""
+        _compile_kernels()
         clock.allow_half()
         with suppress(TimeoutError, KeyboardInterrupt):
             search.run(network)
-        return _concluded(search.best, whole, fitted, held, symbols, target)
+        return _final_formula(search.best, data, fitted, held_out, symbols, target)
 
 
 def _checked(x: Any, y: Any, network: QSPKAN | None) -> tuple[list[str], str, Array, Array]:
@@ -134,67 +134,67 @@ def _split(x: Array, y: Array, random: np.random.Generator) -> tuple[Indices, In
         raise ValueError(
             f"A formula needs at least {_FEWEST_ROWS} different rows, but there are {len(first)}."
         )
-    fitted, held = np.split(drawn[np.sort(first)], [-math.ceil(_HELD_SHARE * len(first))])
-    return fitted, held
+    fitted, held_out = np.split(drawn[np.sort(first)], [-math.ceil(_HELD_OUT_SHARE * len(first))])
+    return fitted, held_out
 
 
 @cache
-def _compile() -> None:
-    rows = Rows.of(np.ones((1, 1)), np.ones(1))
-    program = Program.of(total(constant(1.0, 1)), rows)
+def _compile_kernels() -> None:
+    rows = WeightedRows.of(np.ones((1, 1)), np.ones(1))
+    flat = FlatFormula.of(sum_of(constant(1.0, 1)), rows)
     with announced():
-        program.fit(rows, 0)
-        program.linearised(rows)
+        flat.fit(rows, 0)
+        flat.linearised(rows)
 
 
 @lru_cache(1)
-def _written(found: Found, symbols: tuple[sympy.Symbol, ...]) -> str:
-    return str(to_sympy(found.description.formula, found.mixing, symbols).evalf(3))[:60]
+def _progress_text(solution: Solution, symbols: tuple[sympy.Symbol, ...]) -> str:
+    return str(to_sympy(solution.description.formula, solution.column_map, symbols).evalf(3))[:60]
 
 
-def _concluded(
-    found: Found | None,
-    whole: Recorded,
+def _final_formula(
+    solution: Solution | None,
+    data: RecordedData,
     fitted: Indices,
-    held: Indices,
+    held_out: Indices,
     symbols: tuple[sympy.Symbol, ...],
     target: str,
 ) -> Formula:
     """Refit on more rows, and judge the expression just as the user will get it."""
-    x, y = whole.x[:, fitted], whole.y[fitted]
+    x, y = data.x[:, fitted], data.y[fitted]
     result = partial(Formula, symbols=symbols, target=target, rows=x[:, :_SEARCHED_ROWS].T.copy())
-    if not np.ptp(whole.y):
+    if not np.ptp(data.y):
         return result(sympy.Float(y[0]), exact=True, error=0.0)
-    scale = float(np.abs(whole.y).max())
+    scale = float(np.abs(data.y).max())
     deviation = scale * float(np.std(y / scale))
-    if found is not None:
-        rows = whole.as_rows(found.mixing @ x, y)
-        rows = rows.weighted(likeliest_weights(y, found(x)) / scale)
-        formula = snapping.shortened(found.description.formula, rows)
-        expression = to_sympy(formula, found.mixing, symbols, found.is_exact)
+    if solution is not None:
+        rows = data.as_rows(solution.column_map @ x, y)
+        rows = rows.weighted(likeliest_weights(y, solution(x)) / scale)
+        formula = snapping.with_known_digits(solution.description.formula, rows)
+        expression = to_sympy(formula, solution.column_map, symbols, solution.is_exact)
         function = as_function(expression, symbols)
-        misses, spread = (
-            float(np.hypot.reduce(predicted - whole.y[held], initial=0))
-            for predicted in (function(whole.x[:, held]), y.mean())
+        residual_norm, spread = (
+            float(np.hypot.reduce(predicted - data.y[held_out], initial=0))
+            for predicted in (function(data.x[:, held_out]), y.mean())
         )
-        error = misses / (spread or deviation)
+        error = residual_norm / (spread or deviation)
         if error < 1 and not expression.is_number:
             # The check takes a pass for each column, which most answers can be spared.
-            checked = whole if found.is_exact else whole.take(slice(_MOST_ROWS))
-            missed = checked.misses(function, found.term_sizes)
-            if found.is_exact and not len(missed):
+            checked = data if solution.is_exact else data.take(slice(_MOST_ROWS))
+            unexplained = checked.unexplained_rows(function, solution.term_sizes)
+            if solution.is_exact and not len(unexplained):
                 return result(expression, exact=True, error=error)
             return result(
-                expression, exact=False, error=error, remark=_remark(missed, len(checked.y))
+                expression, exact=False, error=error, remark=_remark(unexplained, len(checked.y))
             )
-    level = cut(float(y.mean()), deviation / len(y) ** 0.5)
+    level = to_known_digits(float(y.mean()), deviation / len(y) ** 0.5)
     return result(sympy.Float(level), exact=False, error=1.0)
 
 
-def _remark(missed: Indices, rows: int) -> str:
+def _remark(unexplained: Indices, rows: int) -> str:
     """Why a formula that looks right is not called exact."""
-    if not len(missed):
+    if not len(unexplained):
         return "It meets the rows, but they are too few or too coarse to prove it."
-    if len(missed) <= max(rows / 100, 1):
-        return f"It fails in only {counted(len(missed), 'row')}, from row {missed[0]} on."
+    if len(unexplained) <= max(rows / 100, 1):
+        return f"It fails in only {counted(len(unexplained), 'row')}, from row {unexplained[0]} on."
     return ""

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas import kernel
 from qtorch.solver.formulas.kernel import TERM, Integers
-from qtorch.solver.formulas.tree import IDENTITY, Factor, Term
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.tree import IDENTITY, Factor, ProductTerm
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 
 @dataclass
-class Program:
-    """The nodes in the order of `sites`, and which of their `numbers` a fit may move."""
+class FlatFormula:
+    """The nodes in the order of `subtrees`, and which of their `numbers` a fit may move."""
 
     kinds: Integers
     parents: Integers
@@ -23,7 +23,7 @@ class Program:
     free: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, formula: Factor, rows: Rows) -> "Program":
+    def of(cls, formula: Factor, rows: WeightedRows) -> "FlatFormula":
         """With every number free that can vary, but for round powers if the rows are too few."""
         kinds: list[int] = []
         parents, numbers = [], []
@@ -51,14 +51,14 @@ class Program:
             (kind == TERM)[:, None] & rows.positive & (rows.invertible | (table[:, 1:] > 0))
         )
         free[0] = False
-        program = cls(kind, np.array(parents, np.int64), table, free)
-        if np.count_nonzero(free) > rows.capacity:
-            free &= ~(program.powers & (table % 0.5 == 0))
-        return program
+        flat = cls(kind, np.array(parents, np.int64), table, free)
+        if np.count_nonzero(free) > rows.max_parameters:
+            free &= ~(flat.powers & (table % 0.5 == 0))
+        return flat
 
-    def copy(self) -> "Program":
+    def copy(self) -> "FlatFormula":
         """One whose numbers can change apart from these."""
-        return Program(self.kinds, self.parents, self.numbers.copy(), self.free.copy())
+        return FlatFormula(self.kinds, self.parents, self.numbers.copy(), self.free.copy())
 
     @cached_property
     def exponents(self) -> NDArray[np.bool_]:
@@ -74,21 +74,21 @@ class Program:
         """The nodes right below one."""
         return np.flatnonzero(self.parents[1:] == node) + 1
 
-    def rigid(self) -> "Program":
+    def with_inner_powers_fixed(self) -> "FlatFormula":
         """A copy that holds its round powers, but for those of columns that multiply a function."""
         innermost = self.parents > 0
         innermost[self.parents] = False
         powers = self.exponents & innermost[:, None] | (self.kinds != TERM)[:, None]
         free = self.free & ~(powers & (self.numbers % 0.5 == 0))
-        return Program(self.kinds, self.parents, self.numbers.copy(), free)
+        return FlatFormula(self.kinds, self.parents, self.numbers.copy(), free)
 
-    def rounded(self) -> "Program":
+    def rounded(self) -> "FlatFormula":
         """A copy that holds the powers near a whole or a half number at that number."""
         whole, half = self.numbers.round() + 0.0, (2 * self.numbers).round() / 2 + 0.0
         nearest = np.where(np.abs(self.numbers - whole) < 0.35, whole, half)
         powers = self.exponents | (self.kinds != TERM)[:, None] & (nearest != 0)
         numbers = np.where(powers, nearest, self.numbers)
-        return Program(self.kinds, self.parents, numbers, self.free & ~powers)
+        return FlatFormula(self.kinds, self.parents, numbers, self.free & ~powers)
 
     @property
     def functions(self) -> int:
@@ -111,30 +111,30 @@ class Program:
         for node, (kind, parent, (number, *exponents)) in reversed(list(enumerate(nodes))):
             below = tuple(reversed(children[node]))
             made = (
-                Term(number, tuple(exponents), below)
+                ProductTerm(number, tuple(exponents), below)
                 if kind == TERM
                 else Factor(kind, below, number)
             )
             children[parent].append(made)
         return children[0][-1]
 
-    def fit(self, rows: Rows, steps: int, free: NDArray[np.bool_] | None = None) -> float:
+    def fit(self, rows: WeightedRows, steps: int, free: NDArray[np.bool_] | None = None) -> float:
         """Move the free numbers, or only those in `free`. Returns the weighted RMS error."""
         moved = np.flatnonzero(self.free if free is None else free)
         data = rows.logs, rows.signs, rows.y, rows.weights
         return kernel.descend(self.kinds, self.parents, self.numbers, moved, *data, steps)
 
-    def evaluated(self, rows: Rows) -> Array:
+    def evaluated(self, rows: WeightedRows) -> Array:
         """The kernel's work array, but for its derivatives."""
         work = np.empty((4, len(self.kinds), len(rows)))
         kernel.evaluate(self.kinds, self.parents, self.numbers, rows.logs, rows.signs, work)
         return work
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: WeightedRows) -> Array:
         """The formula's values."""
         return self.evaluated(rows)[kernel.VALUE, 0]
 
-    def linearised(self, rows: Rows) -> tuple[Array, Array]:
+    def linearised(self, rows: WeightedRows) -> tuple[Array, Array]:
         """The kernel's work array, and the weighted `(free numbers, rows)` derivatives."""
         work, free = self.evaluated(rows), np.flatnonzero(self.free)
         jacobian = np.empty((len(free), len(rows)))

@@ -10,13 +10,13 @@ from numpy.polynomial.chebyshev import chebval
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.curve_fitting import matches
+from qtorch.solver.formulas.curve_fitting import fit_elementary
 from qtorch.solver.formulas.simplifying import simplified, substituted
-from qtorch.solver.formulas.tree import EXP, Factor, Term, constant, total
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.tree import EXP, Factor, ProductTerm, constant, sum_of
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 from qtorch.solver.marquardt import descend
 from qtorch.solver.model_conversion import read_network
-from qtorch.solver.series_network import Layer, Network, node_values, size, span
+from qtorch.solver.series_network import Layer, Network, centre_and_radius, node_values, size
 from qtorch.solver.solve_data import in_units
 
 #: An activation below this share of its node's spread is left out, however exact the fit.
@@ -27,7 +27,7 @@ _MISMATCH = 0.03
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedNetwork:
     """A network of `inputs`, which stand for the rows' columns, whose output is y or log |y|.
 
     Attributes:
@@ -40,9 +40,9 @@ class Fitted:
     logarithmic: bool = False
 
 
-def trained_network(model: QSPKAN, x: Array, y: Array) -> Fitted:
+def trained_network(model: QSPKAN, x: Array, y: Array) -> FittedNetwork:
     """The user's network, as a function of those columns of `x` that vary."""
-    inputs, (centre, radius) = _in_box(x), span(x)
+    inputs, (centre, radius) = _in_box(x), centre_and_radius(x)
     units = y.mean(keepdims=True), y.std(keepdims=True)
     degree = int(np.clip(model.degree, 32, 128))
     first, *rest = read_network(model, degree, inputs, (centre, radius), units)
@@ -51,28 +51,32 @@ def trained_network(model: QSPKAN, x: Array, y: Array) -> Fitted:
     bias = first.bias + first.mix[:, ~kept] @ first.series[~kept, 0]
     network = [Layer(first.series[kept], reads, first.mix[:, kept], bias), *rest]
     errors = node_values(network, inputs[radius > 0])[-1][0] - (y - units[0]) / units[1]
-    return Fitted(network, inputs[radius > 0], float(np.sqrt(np.mean(errors**2))))
+    return FittedNetwork(network, inputs[radius > 0], float(np.sqrt(np.mean(errors**2))))
 
 
-def small_networks(rows: Rows, random: np.random.Generator, clock: Clock) -> Iterator[Fitted]:
+def small_networks(
+    rows: WeightedRows, random: np.random.Generator, clock: Clock
+) -> Iterator[FittedNetwork]:
     """A sum of functions of one column each, their product, and any function of such a sum."""
     logs = np.where((rows.positive & rows.invertible)[:, None], rows.logs, rows.x)
     shapes = [(False, [], (12,)), (True, [], (12,)), (False, [1], (3, 5, 8, 12))]
     for logarithmic, hidden, degrees in shapes[: 2 + (rows.columns > 1)]:
         if not logarithmic or rows.has_one_sign:
             settings = rows.y, logarithmic, hidden, (2, *degrees), random, clock
-            both = (_fitted(_in_box(inputs), *settings) for inputs in (logs, rows.x))
+            both = (_fit_network(_in_box(inputs), *settings) for inputs in (logs, rows.x))
             yield min(both, key=lambda fitted: fitted.error)
 
 
-def wide_networks(rows: Rows, random: np.random.Generator, clock: Clock) -> Iterator[Fitted]:
+def wide_networks(
+    rows: WeightedRows, random: np.random.Generator, clock: Clock
+) -> Iterator[FittedNetwork]:
     """Networks that follow almost any law closely enough to show its slopes."""
     hidden = [5, 2] if rows.columns <= 12 else []
     for logarithmic in {False, rows.has_one_sign}:
-        yield _fitted(_in_box(rows.x), rows.y, logarithmic, hidden, (3, 4), random, clock)
+        yield _fit_network(_in_box(rows.x), rows.y, logarithmic, hidden, (3, 4), random, clock)
 
 
-def read(fitted: Fitted, rows: Rows, clock: Clock) -> Iterator[Factor]:
+def formulas_of(fitted: FittedNetwork, rows: WeightedRows, clock: Clock) -> Iterator[Factor]:
     """The network with an elementary function for each activation, unless it has too many."""
     values = node_values(fitted.network, fitted.inputs[:, :_READ_ROWS])
     needed, edges = {0}, []
@@ -90,25 +94,27 @@ def read(fitted: Fitted, rows: Rows, clock: Clock) -> Iterator[Factor]:
     if not needed or sum(map(len, edges)) > _MOST_ACTIVATIONS:
         return
     target = np.log(np.abs(rows.y)) if fitted.logarithmic else rows.y
-    nodes: list[tuple[Term, ...]] = [(Term.of(1, own),) for own in np.eye(rows.columns)]
+    nodes: list[tuple[ProductTerm, ...]] = [
+        (ProductTerm.of(1, own),) for own in np.eye(rows.columns)
+    ]
     arguments = [rows.x[:, :_READ_ROWS], *values[1:-1]]
 
-    def matched(curve: Array, u: Array, node: tuple[Term, ...], weights: Array) -> Factor:
+    def matched(curve: Array, u: Array, node: tuple[ProductTerm, ...], weights: Array) -> Factor:
         clock.check()
         tolerance = max(fitted.error, 1e-9) / 2
-        found = matches(u, curve, weights, tolerance)
+        found = fit_elementary(u, curve, weights, tolerance)
         if not found:
-            return total(constant(float(curve.mean()), rows.columns))
+            return sum_of(constant(float(curve.mean()), rows.columns))
         shape, level = found[0].terms
-        is_idle = abs(level.coefficient) * weights.mean() < 30 * tolerance
-        return substituted(total(shape) if is_idle else total(shape, level), node)
+        is_negligible = abs(level.coefficient) * weights.mean() < 30 * tolerance
+        return substituted(sum_of(shape) if is_negligible else sum_of(shape, level), node)
 
     if fitted.logarithmic:
         # Either a factor is elementary, or its logarithm is.
         gain = np.exp(target.mean() + target.std() * np.mean(values[1][0] - sum(edges[0].values())))
         own = {i: np.exp(target.std() * curve) for (_, i), curve in edges[0].items()}
         factors = (matched(curve, arguments[0][i], nodes[i], 1 / curve) for i, curve in own.items())
-        yield simplified(total(constant(gain * np.sign(rows.y[0]), rows.columns, *factors)), rows)
+        yield simplified(sum_of(constant(gain * np.sign(rows.y[0]), rows.columns, *factors)), rows)
     for curves, inputs, outputs in zip(reversed(edges), arguments, values[1:], strict=True):
         sums = []
         for j, output in enumerate(outputs):
@@ -122,10 +128,10 @@ def read(fitted: Fitted, rows: Rows, clock: Clock) -> Iterator[Factor]:
     terms += (constant(float(target.mean()), rows.columns),)
     if fitted.logarithmic:
         terms = (constant(float(np.sign(rows.y[0])), rows.columns, Factor(EXP, terms)),)
-    yield simplified(total(*terms), rows)
+    yield simplified(sum_of(*terms), rows)
 
 
-def merged_columns(fitted: Fitted, x: Array) -> Array | None:
+def merged_columns(fitted: FittedNetwork, x: Array) -> Array | None:
     """A matrix to fewer columns: sums or differences of two, and none that does not matter.
 
     The network's inputs must be linear in `x`. Products and ratios need no such help.
@@ -138,17 +144,17 @@ def merged_columns(fitted: Fitted, x: Array) -> Array | None:
     used = np.flatnonzero(effects > min(0.02, 3 * fitted.error) * effects.max())
     centred = x - x.mean(1, keepdims=True)
     slopes *= (np.vecdot(inputs, centred) / np.vecdot(centred, centred))[:, None]
-    offers = []
+    proposals = []
     for i, j in combinations(used, 2):
         (mismatch, sign), (as_product, _) = (
             _mismatch(*slopes[[i, j]]),
             _mismatch(*(slopes * x)[[i, j]]),
         )
         if mismatch < min(_MISMATCH, 0.002 + 0.15 * fitted.error, as_product / 2):
-            offers.append((mismatch, i, j, sign))
+            proposals.append((mismatch, i, j, sign))
     kept = {i: np.eye(len(x))[i] for i in used}
     merged = []
-    for _, i, j, sign in sorted(offers):
+    for _, i, j, sign in sorted(proposals):
         if i in kept and j in kept:
             merged.append(kept.pop(i) + sign * kept.pop(j))
     return np.array([*kept.values(), *merged]) if 0 < len(kept) + len(merged) < len(x) else None
@@ -161,10 +167,10 @@ def _mismatch(a: Array, b: Array) -> tuple[float, float]:
 
 
 def _in_box(x: Array) -> Array:
-    return in_units(x.T, span(x))
+    return in_units(x.T, centre_and_radius(x))
 
 
-def _fitted(
+def _fit_network(
     inputs: Array,
     y: Array,
     logarithmic: bool,
@@ -172,7 +178,7 @@ def _fitted(
     degrees: tuple[int, ...],
     random: np.random.Generator,
     clock: Clock,
-) -> Fitted:
+) -> FittedNetwork:
     target = np.log(np.abs(y)) if logarithmic else y
     target = ((target - target.mean()) / target.std())[None]
     network: Network = [
@@ -192,4 +198,4 @@ def _fitted(
         clock.check()
         found = descend(raised, inputs, target, 20, 1e-4)
         network, error = found.network, found.error
-    return Fitted(network, inputs, error, logarithmic)
+    return FittedNetwork(network, inputs, error, logarithmic)

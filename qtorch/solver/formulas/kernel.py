@@ -20,7 +20,7 @@ TERM = -1
 #: The layers of the work array. For a term, INNER is the product of its factors and OWN that of its
 #: columns. For a factor, they are its sum and the function of it. PULL is the derivative of the
 #: weighted formula by a term, or by a factor's sum.
-VALUE, INNER, OWN, PULL = range(4)
+VALUE, CHILDREN, LOCAL, ADJOINT = range(4)
 #: No law has a higher power, and fits that head there are imitating an exponential or a step.
 _HIGHEST_POWER = 24
 
@@ -33,32 +33,32 @@ def evaluate(
     rows = work.shape[2]
     for node in range(len(kinds)):
         for r in range(rows):
-            work[INNER, node, r] = 1.0 if kinds[node] == TERM else 0.0
+            work[CHILDREN, node, r] = 1.0 if kinds[node] == TERM else 0.0
     for node in range(len(kinds) - 1, -1, -1):
         kind, number = kinds[node], numbers[node, 0]
-        value, below, own = work[VALUE, node], work[INNER, node], work[OWN, node]
-        parent = work[INNER, parents[node]]
+        value, children, local = work[VALUE, node], work[CHILDREN, node], work[LOCAL, node]
+        parent = work[CHILDREN, parents[node]]
         if kind == TERM:
             varies = False
             for r in range(rows):
-                own[r], value[r] = 0.0, 1.0
+                local[r], value[r] = 0.0, 1.0
             for column in range(len(logs)):
                 exponent = numbers[node, column + 1]
                 if exponent != 0:
                     varies = True
                     for r in range(rows):
-                        own[r] += exponent * logs[column, r]
+                        local[r] += exponent * logs[column, r]
                     if exponent % 2 == 1:
                         for r in range(rows):
                             value[r] *= signs[column, r]
             for r in range(rows):
-                own[r] = value[r] * np.exp(own[r]) if varies else 1.0
-                value[r] = number * own[r] * below[r]
+                local[r] = value[r] * np.exp(local[r]) if varies else 1.0
+                value[r] = number * local[r] * children[r]
                 parent[r] += value[r]
         else:
             for r in range(rows):
-                own[r] = _function(kind, below[r])
-                value[r] = _power(own[r], number)
+                local[r] = _function(kind, children[r])
+                value[r] = _power(local[r], number)
                 if node:
                     parent[r] *= value[r]
 
@@ -122,38 +122,40 @@ def differentiate(
     """After `evaluate`, fill `work[PULL]` and the derivatives by the flat indices `free`."""
     rows, width, entry = work.shape[2], numbers.shape[1], 0
     for node in range(len(kinds)):
-        kind, parent, pull = kinds[node], parents[node], work[PULL, node]
-        value, below, own = work[VALUE, node], work[INNER, node], work[OWN, node]
+        kind, parent, adjoint = kinds[node], parents[node], work[ADJOINT, node]
+        value, children, local = work[VALUE, node], work[CHILDREN, node], work[LOCAL, node]
         for r in range(rows):
-            pull[r] = work[PULL, parent, r] if node else weights[r]
+            adjoint[r] = work[ADJOINT, parent, r] if node else weights[r]
         if kind != TERM and node:
             for r in range(rows):
-                pull[r] *= numbers[parent, 0] * work[OWN, parent, r]
-            for other in range(1, len(kinds)):
-                if parents[other] == parent and other != node:
+                adjoint[r] *= numbers[parent, 0] * work[LOCAL, parent, r]
+            for sibling in range(1, len(kinds)):
+                if parents[sibling] == parent and sibling != node:
                     for r in range(rows):
-                        pull[r] *= work[VALUE, other, r]
+                        adjoint[r] *= work[VALUE, sibling, r]
         while entry < len(free) and free[entry] // width == node:
             column, row = free[entry] % width - 1, jacobian[entry]
             entry += 1
             if column >= 0:
                 for r in range(rows):
-                    row[r] = pull[r] * value[r] * logs[column, r]
+                    row[r] = adjoint[r] * value[r] * logs[column, r]
             elif kind == TERM:
                 for r in range(rows):
-                    row[r] = pull[r] * own[r] * below[r]
+                    row[r] = adjoint[r] * local[r] * children[r]
             else:
                 # Only whole powers of a negative number exist, so such a power stays as it is.
                 lowest = 1.0
                 for r in range(rows):
-                    lowest = min(lowest, own[r])
+                    lowest = min(lowest, local[r])
                 for r in range(rows):
-                    row[r] = pull[r] * value[r] * np.log(own[r] + 1e-300) if lowest >= 0 else 0.0
+                    row[r] = (
+                        adjoint[r] * value[r] * np.log(local[r] + 1e-300) if lowest >= 0 else 0.0
+                    )
         if kind != TERM:
             power = numbers[node, 0]
             for r in range(rows):
-                outer = 1.0 if power == 1 else power * value[r] / own[r]
-                pull[r] *= outer * _slope(kind, below[r], own[r]) if outer == outer else 0.0
+                outer = 1.0 if power == 1 else power * value[r] / local[r]
+                adjoint[r] *= outer * _slope(kind, children[r], local[r]) if outer == outer else 0.0
 
 
 @partial(cached, fastmath={"reassoc", "contract"})
@@ -184,9 +186,9 @@ def _solve(lower: Array, jacobian: Array, residual: Array, step: Array) -> None:
 
 
 @inner
-def _moved(start: float, step: float, scales_an_exponential: bool) -> float:
+def _moved(start: float, step: float, in_log_space: bool) -> float:
     """In c·exp(u), a step in u is undone by one in log c. So where u moves, c takes that step."""
-    return start * np.exp(step / start) if scales_an_exponential and start else start + step
+    return start * np.exp(step / start) if in_log_space and start else start + step
 
 
 @cached
@@ -206,14 +208,14 @@ def descend(
     work, jacobian = np.empty((4, len(kinds), rows)), np.empty((count, rows))
     curvature, lower = np.empty((count, count)), np.empty((count, count))
     start, diagonal = np.empty(count), np.empty(count)
-    velocity, bend = np.empty(count), np.empty(count)
-    residual, other = np.empty(rows), np.empty(rows)
-    scales = np.zeros(count, np.bool_)
+    velocity, acceleration = np.empty(count), np.empty(count)
+    residual, trial_residual = np.empty(rows), np.empty(rows)
+    in_log_space = np.zeros(count, np.bool_)
     for i in range(count):
         for node in range(1, len(kinds)):
             if kinds[node] == EXP and free[i] == parents[node] * width:
                 for other_number in free:
-                    scales[i] |= other_number == (node + 1) * width
+                    in_log_space[i] |= other_number == (node + 1) * width
     flat, outputs = numbers.reshape(numbers.size), work[VALUE, 0]
     evaluate(kinds, parents, numbers, logs, signs, work)
     for r in range(rows):
@@ -230,45 +232,53 @@ def descend(
             start[i] = flat[free[i]]
             for j in range(i + 1):
                 curvature[i, j] = _dot(jacobian[i], jacobian[j])
-        reached = np.inf
+        trial_error = np.inf
         for _ in range(7):
             for i in range(count):
                 # The exponents of a small term hardly matter, and would take huge steps.
-                leash = 1e-3 * error if free[i] % width else 1e-300
-                diagonal[i] = damping * curvature[i, i] + leash
+                ridge = 1e-3 * error if free[i] % width else 1e-300
+                diagonal[i] = damping * curvature[i, i] + ridge
             _factorise(curvature, diagonal, lower)
             _solve(lower, jacobian, residual, velocity)
             for i in range(count):
-                flat[free[i]], bend[i] = _moved(start[i], velocity[i] / 10, scales[i]), 0.0
+                flat[free[i]], acceleration[i] = (
+                    _moved(start[i], velocity[i] / 10, in_log_space[i]),
+                    0.0,
+                )
             # Below this error, the finite difference would measure nothing but rounding.
             if error > 1e-20 * rows:
                 evaluate(kinds, parents, numbers, logs, signs, work)
                 for r in range(rows):
-                    other[r] = 100 * (residual[r] - weights[r] * (y[r] - outputs[r]))
+                    trial_residual[r] = 100 * (residual[r] - weights[r] * (y[r] - outputs[r]))
                 for i in range(count):
                     for r in range(rows):
-                        other[r] -= 10 * velocity[i] * jacobian[i, r]
-                _solve(lower, jacobian, other, bend)
-            excess, wild = 0.0, False
+                        trial_residual[r] -= 10 * velocity[i] * jacobian[i, r]
+                _solve(lower, jacobian, trial_residual, acceleration)
+            excess, power_too_high = 0.0, False
             for i in range(count):
-                flat[free[i]] = _moved(start[i], velocity[i] - bend[i], scales[i])
-                excess += curvature[i, i] * (bend[i] ** 2 - velocity[i] ** 2)
+                flat[free[i]] = _moved(start[i], velocity[i] - acceleration[i], in_log_space[i])
+                excess += curvature[i, i] * (acceleration[i] ** 2 - velocity[i] ** 2)
                 is_power = free[i] % width > 0 or kinds[free[i] // width] != TERM
-                wild |= is_power and abs(flat[free[i]]) > _HIGHEST_POWER
-            if excess < 0 and not wild:
+                power_too_high |= is_power and abs(flat[free[i]]) > _HIGHEST_POWER
+            if excess < 0 and not power_too_high:
                 evaluate(kinds, parents, numbers, logs, signs, work)
                 for r in range(rows):
-                    other[r] = weights[r] * (y[r] - outputs[r])
-                reached = _dot(other, other)
-                if reached < error:
+                    trial_residual[r] = weights[r] * (y[r] - outputs[r])
+                trial_error = _dot(trial_residual, trial_residual)
+                if trial_error < error:
                     break
             damping *= 10
-        if not reached < error:
+        if not trial_error < error:
             for i in range(count):
                 flat[free[i]] = start[i]
             break
-        stalls = stalls + 1 if reached > (1 - 0.3 / rows) * error else 0
-        error, damping, residual, other = reached, max(damping / 8, 1e-15), other, residual
+        stalls = stalls + 1 if trial_error > (1 - 0.3 / rows) * error else 0
+        error, damping, residual, trial_residual = (
+            trial_error,
+            max(damping / 8, 1e-15),
+            trial_residual,
+            residual,
+        )
         if stalls == 2:
             break
     return np.sqrt(error / rows)

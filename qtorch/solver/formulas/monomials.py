@@ -10,10 +10,10 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 from qtorch.solver.series_network import basis
 
-_MOST_PRODUCTS, _DEGREE = 500, 3
+_MOST_DIRECTIONS, _DEGREE = 500, 3
 
 
 class Residuals:
@@ -23,19 +23,19 @@ class Residuals:
         units = jacobian / (np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300)
         sizes, directions = np.linalg.eigh(np.nan_to_num(units @ units.T))
         kept = sizes > 1e-12
-        self.known = (directions[:, kept] / np.sqrt(sizes[kept])).T @ units
+        self.tangent_basis = (directions[:, kept] / np.sqrt(sizes[kept])).T @ units
         self.values = values
-        self.unreachable = values - values @ self.known.T @ self.known
+        self.orthogonal = values - values @ self.tangent_basis.T @ self.tangent_basis
 
     def gains(self, columns: Array) -> tuple[Array, Array]:
         """The squared error that each column would remove, and a cautious first amount of it."""
-        whole, shared = np.vecdot(columns, columns), columns @ self.known.T
-        pulls = columns @ self.unreachable
-        gains = pulls**2 / (whole * (1 + 1e-9) - np.vecdot(shared, shared))
-        return np.nan_to_num(gains, posinf=0), np.nan_to_num(pulls / whole)
+        gram, projections = np.vecdot(columns, columns), columns @ self.tangent_basis.T
+        correlations = columns @ self.orthogonal
+        gains = correlations**2 / (gram * (1 + 1e-9) - np.vecdot(projections, projections))
+        return np.nan_to_num(gains, posinf=0), np.nan_to_num(correlations / gram)
 
 
-class Products:
+class Monomials:
     """Products with exponents of ±1 and ±2, on the rows that guide a search.
 
     Attributes:
@@ -44,43 +44,47 @@ class Products:
         monomials: The values that `powers` give.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self.directions = np.array(list(islice(_directions(rows), _MOST_PRODUCTS)))
+    def __init__(self, rows: WeightedRows) -> None:
+        self.directions = np.array(list(islice(_directions(rows), _MOST_DIRECTIONS)))
         powers = np.concatenate([k * self.directions for k in (0, 1, -1, 2, -2)]) + 0.0
-        self.powers = np.unique(powers[(powers[:, ~rows.invertible] >= 0).all(1)], axis=0)
-        self.monomials = rows.monomials(self.powers)
+        self.exponents = np.unique(powers[(powers[:, ~rows.invertible] >= 0).all(1)], axis=0)
+        self.values = rows.monomials(self.exponents)
         values = rows.monomials(self.directions)
         spread = np.where((values > 0).all(1, keepdims=True), np.log(np.abs(values)), values)
         spread -= spread.min(1, keepdims=True)
         series = basis(2 * spread / spread.max(1, keepdims=True) - 1, _DEGREE + 1)[1:]
         self._series = np.nan_to_num(series).transpose(1, 0, 2).copy()
 
-    def series_gains(self, carrier: Array, residuals: Residuals) -> Array:
-        """For each direction, the squared error that `carrier` times a series would remove."""
-        flat = self._series.reshape(-1, len(carrier))
-        shared = (flat @ (residuals.known * carrier).T).reshape(len(self._series), _DEGREE, -1)
-        whole = (self._series * carrier**2) @ self._series.mT
-        ridge = 1e-8 * np.trace(whole, axis1=1, axis2=2)[:, None, None] + 1e-300
-        pulls = (flat @ (carrier * residuals.unreachable)).reshape(-1, _DEGREE, 1)
-        amounts = np.linalg.solve(whole - shared @ shared.mT + ridge * np.eye(_DEGREE), pulls)
-        return np.nan_to_num((pulls.mT @ amounts).ravel())
+    def series_gains(self, sensitivity: Array, residuals: Residuals) -> Array:
+        """For each direction, the squared error that `sensitivity` times a series would remove."""
+        flat = self._series.reshape(-1, len(sensitivity))
+        projections = (flat @ (residuals.tangent_basis * sensitivity).T).reshape(
+            len(self._series), _DEGREE, -1
+        )
+        gram = (self._series * sensitivity**2) @ self._series.mT
+        ridge = 1e-8 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-300
+        correlations = (flat @ (sensitivity * residuals.orthogonal)).reshape(-1, _DEGREE, 1)
+        coefficients = np.linalg.solve(
+            gram - projections @ projections.mT + ridge * np.eye(_DEGREE), correlations
+        )
+        return np.nan_to_num((correlations.mT @ coefficients).ravel())
 
-    def nearest(self, exponents: Array) -> int:
+    def nearest_direction(self, exponents: Array) -> int:
         """The direction that is most nearly parallel to all of `(terms, columns)` exponents."""
         units = self.directions / np.linalg.norm(self.directions, axis=1, keepdims=True)
         return int(np.linalg.norm(units @ exponents.T, axis=1).argmax())
 
 
-def _directions(rows: Rows) -> Iterator[Array]:
+def _directions(rows: WeightedRows) -> Iterator[Array]:
     """Simplest first: a square counts as three columns."""
-    only_up = ~(rows.positive & rows.invertible)
+    numerator_only = ~(rows.positive & rows.invertible)
     for weight in range(1, 3 * rows.columns + 1):
         for squares in range(weight // 3 + 1):
             for chosen in map(list, combinations(range(rows.columns), weight - 2 * squares)):
                 if squares == len(chosen) and rows.positive[chosen].all():
                     continue
-                signs = [(1,) if only_up[column] else (1, -1) for column in chosen]
-                if not only_up[chosen].any():
+                signs = [(1,) if numerator_only[column] else (1, -1) for column in chosen]
+                if not numerator_only[chosen].any():
                     signs[0] = (1,)
                 for doubled, sign in product(combinations(chosen, squares), product(*signs)):
                     exponents = np.zeros(rows.columns)

@@ -34,7 +34,7 @@ def named_columns(given: Any, role: str) -> dict[str, Any]:
     columns = np.atleast_2d(array.T)
     if role == "y" and len(columns) == 1:
         return {role: columns[0]}
-    return {f"{role}{place}": column for place, column in enumerate(columns)}
+    return {f"{role}{index}": column for index, column in enumerate(columns)}
 
 
 def as_numbers(columns: dict[str, Any], role: str) -> Array:

@@ -16,7 +16,7 @@ import sympy
 from qtorch.maths.factorisation import Array
 
 #: A number that is not round costs this much, and the logarithm of its precision.
-_UNROUND = 3.0
+_FITTED_COST = 3.0
 _ZERO = 0.25
 _PRIME_COSTS = {2: 0.9, 3: 2.0, 5: 3.0, 7: 4.5, 11: 7.0, 13: 7.0}
 
@@ -34,48 +34,50 @@ class RoundNumbers:
         """Zero, and every fraction times every unit, at the sum of their costs."""
         pairs = list(product(fractions, units))
         sizes = np.outer(np.array(list(fractions), float), np.array(list(units), float)).ravel()
-        parts = [pairs[place] for place in sizes.argsort()]
+        parts = [pairs[index] for index in sizes.argsort()]
         costs = np.array([_ZERO, *(fractions[fraction] + units[unit] for fraction, unit in parts)])
         return cls(np.r_[0, np.sort(sizes)], costs, [(Fraction(0), sympy.S.One), *parts])
 
-    def _place(self, value: float) -> int | None:
-        place = int(self.sizes.searchsorted(abs(value) * (1 - 2e-15)))
-        found = place < len(self.sizes) and self.sizes[place] <= abs(value) * (1 + 2e-15)
-        return place if found else None
+    def _index_of(self, value: float) -> int | None:
+        index = int(self.sizes.searchsorted(abs(value) * (1 - 2e-15)))
+        found = index < len(self.sizes) and self.sizes[index] <= abs(value) * (1 + 2e-15)
+        return index if found else None
 
     def cost(self, value: float) -> float | None:
         """The cost of a round number, or None for any other."""
-        place = self._place(value)
-        return None if place is None else float(self.costs[place])
+        index = self._index_of(value)
+        return None if index is None else float(self.costs[index])
 
     def exactly(self, value: float) -> sympy.Expr | None:
         """A round number in SymPy, or None for any other."""
-        if (place := self._place(value)) is None:
+        if (index := self._index_of(value)) is None:
             return None
-        fraction, unit = self.parts[place]
+        fraction, unit = self.parts[index]
         return sympy.Rational(fraction if value > 0 else -fraction) * unit
 
-    def likeliest(self, value: float, deviation: float, but: list[float]) -> tuple[float, float]:
+    def likeliest(
+        self, value: float, deviation: float, excluded: list[float]
+    ) -> tuple[float, float]:
         """The round number that best explains a measured one, and its cost with the miss."""
         costs = self.costs + ((self.sizes - abs(value)) / deviation) ** 2 / 2
-        costs[self.sizes.searchsorted(np.abs(but))] = np.inf
-        place = costs.argmin()
-        return math.copysign(self.sizes[place], value) + 0.0, float(costs[place])
+        costs[self.sizes.searchsorted(np.abs(excluded))] = np.inf
+        index = costs.argmin()
+        return math.copysign(self.sizes[index], value) + 0.0, float(costs[index])
 
 
-def unround_cost(value: float, deviation: float, is_power: bool) -> float:
+def fitted_number_cost(value: float, deviation: float, is_power: bool) -> float:
     """The cost of a fitted number. Coefficients come in any size, but high powers are rare."""
     share = deviation if is_power else deviation / (abs(value) + 1e-300)
-    return _UNROUND - math.log(min(share, 1) + 1e-300) + is_power * max(abs(value) - 2, 0)
+    return _FITTED_COST - math.log(min(share, 1) + 1e-300) + is_power * max(abs(value) - 2, 0)
 
 
-def cut(value: float, deviation: float) -> float:
+def to_known_digits(value: float, deviation: float) -> float:
     """A measured number with the digits that are known, at least three, or far fewer if they do."""
     digits = -math.floor(math.log10(min(abs(value) / 100, deviation) + 1e-300))
-    brief = round(value, digits - 3)
+    shorter = round(value, digits - 3)
     return (
-        brief
-        if abs(brief - value) < min(2.5 * deviation, abs(value) / 1000)
+        shorter
+        if abs(shorter - value) < min(2.5 * deviation, abs(value) / 1000)
         else round(value, digits)
     )
 

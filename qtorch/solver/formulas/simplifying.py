@@ -7,7 +7,7 @@ import numpy as np
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas import round_numbers
-from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.flat_formula import FlatFormula
 from qtorch.solver.formulas.tree import (
     COS,
     EXP,
@@ -16,38 +16,38 @@ from qtorch.solver.formulas.tree import (
     SIN,
     Exponents,
     Factor,
-    Term,
+    ProductTerm,
     constant,
-    sites,
-    total,
+    subtrees,
+    sum_of,
 )
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 
-def simplified(formula: Factor, rows: Rows) -> Factor:
+def simplified(formula: Factor, rows: WeightedRows) -> Factor:
     """The tidy form, unless it differs on these rows, as √(u²) and u can."""
-    tidy, few = total(*_sum(formula.terms, rows)), rows.first(128)
-    before, after = (Program.of(form, few)(few) for form in (formula, tidy))
+    tidy, few = sum_of(*_sum(formula.terms, rows)), rows.first(128)
+    before, after = (FlatFormula.of(form, few)(few) for form in (formula, tidy))
     return tidy if np.abs(after - before).max() <= 1e-7 * np.abs(before).max() else formula
 
 
 def smaller(formula: Factor) -> Iterator[Factor]:
     """The formula without one term, one factor or one function."""
-    for node, replace in sites(formula):
+    for node, replace in subtrees(formula):
         if isinstance(node, Factor):
-            for place in range(len(node.terms) if len(node.terms) > 1 else 0):
-                yield replace(node._replace(terms=node.terms[:place] + node.terms[place + 1 :]))
+            for index in range(len(node.terms) if len(node.terms) > 1 else 0):
+                yield replace(node._replace(terms=node.terms[:index] + node.terms[index + 1 :]))
             if node is not formula:
                 yield replace()
             if node.function not in (IDENTITY, LOG):
                 yield replace(node._replace(function=IDENTITY))
 
 
-def substituted(outer: Factor, inner: tuple[Term, ...]) -> Factor:
+def substituted(outer: Factor, inner: tuple[ProductTerm, ...]) -> Factor:
     """A formula of one column, with the sum `inner` in that column's place."""
     columns = len(inner[0].exponents)
 
-    def term(old: Term) -> Term:
+    def term(old: ProductTerm) -> ProductTerm:
         own = [Factor(IDENTITY, inner, power) for power in old.exponents if power]
         return constant(
             old.coefficient, columns, *own, *(substituted(f, inner) for f in old.factors)
@@ -59,28 +59,30 @@ def substituted(outer: Factor, inner: tuple[Term, ...]) -> Factor:
 def rescaled(formula: Factor, scales: Array, gain: float = 1.0) -> Factor:
     """`gain` times the formula of the columns over their positive `scales`."""
 
-    def term(old: Term) -> Term:
+    def term(old: ProductTerm) -> ProductTerm:
         factors = tuple(rescaled(factor, scales) for factor in old.factors)
         change = float(np.exp(-np.log(scales) @ old.exponents))
-        return Term(old.coefficient * gain * change, old.exponents, factors)
+        return ProductTerm(old.coefficient * gain * change, old.exponents, factors)
 
     return formula._replace(terms=tuple(map(term, formula.terms)))
 
 
-def _sum(terms: tuple[Term, ...], rows: Rows) -> tuple[Term, ...]:
-    like: dict[tuple, float] = {}
+def _sum(terms: tuple[ProductTerm, ...], rows: WeightedRows) -> tuple[ProductTerm, ...]:
+    like_terms: dict[tuple, float] = {}
     for old in terms:
-        term = Term(old.coefficient, old.exponents)
+        term = ProductTerm(old.coefficient, old.exponents)
         for factor in old.factors:
             term = term.times(_factor(factor, term.exponents, rows))
         for new in _multiplied_out(term):
-            like[new[1:]] = like.get(new[1:], 0.0) + new.coefficient
-    kept = tuple(Term(coefficient, *rest) for rest, coefficient in like.items() if coefficient)
+            like_terms[new[1:]] = like_terms.get(new[1:], 0.0) + new.coefficient
+    kept = tuple(
+        ProductTerm(coefficient, *rest) for rest, coefficient in like_terms.items() if coefficient
+    )
     kept = _without_factors_in_logarithms(kept)
     return kept or (constant(0.0, rows.columns),)
 
 
-def _without_factors_in_logarithms(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+def _without_factors_in_logarithms(terms: tuple[ProductTerm, ...]) -> tuple[ProductTerm, ...]:
     """a + b log(c u) as a' + b log u."""
     if not any(term.is_constant for term in terms):
         return terms
@@ -98,7 +100,7 @@ def _without_factors_in_logarithms(terms: tuple[Term, ...]) -> tuple[Term, ...]:
     )
 
 
-def _multiplied_out(term: Term) -> Iterator[Term]:
+def _multiplied_out(term: ProductTerm) -> Iterator[ProductTerm]:
     """The terms of a number times a plain sum, or else the term itself."""
     match term.factors:
         case (Factor(function, terms, 1),) if function == IDENTITY and not any(term.exponents):
@@ -115,15 +117,15 @@ def _collected(factors: tuple[Factor, ...]) -> Iterator[Factor]:
     yield from (base._replace(power=power) for base, power in powers.items() if power)
 
 
-def _factor(factor: Factor, beside: Exponents, rows: Rows) -> Term:
-    """The factor as a term, with all taken out that suits the exponents that stand `beside` it."""
+def _factor(factor: Factor, outer_exponents: Exponents, rows: WeightedRows) -> ProductTerm:
+    """The factor, simplified to a term. `outer_exponents` are those of the term it multiplies."""
     factor = factor._replace(terms=_sum(factor.terms, rows))
     whole = constant(1.0, rows.columns, factor)
     if factor.power == 0 or all(term.is_constant for term in factor.terms):
         row = rows.first(1)
-        return constant(float(Program.of(total(whole), row)(row)[0]), rows.columns)
+        return constant(float(FlatFormula.of(sum_of(whole), row)(row)[0]), rows.columns)
     if factor.function == IDENTITY:
-        return _without_common_part(factor, beside, rows)
+        return _without_common_part(factor, outer_exponents, rows)
     if factor.function == EXP:
         return _folded_exponential(factor, rows)
     if factor.function in (SIN, COS) and factor.power % 1 == 0:
@@ -137,13 +139,15 @@ def _factor(factor: Factor, beside: Exponents, rows: Rows) -> Term:
     return whole
 
 
-def _raised(term: Term, power: float) -> Term:
+def _raised(term: ProductTerm, power: float) -> ProductTerm:
     factors = tuple(factor._replace(power=factor.power * power) for factor in term.factors)
     exponents = tuple(exponent * power + 0.0 for exponent in term.exponents)
-    return Term(float(np.power(term.coefficient, power)), exponents, factors)
+    return ProductTerm(float(np.power(term.coefficient, power)), exponents, factors)
 
 
-def _without_common_part(factor: Factor, beside: Exponents, rows: Rows) -> Term:
+def _without_common_part(
+    factor: Factor, outer_exponents: Exponents, rows: WeightedRows
+) -> ProductTerm:
     """A power of a sum, divided by the columns that leave the fewest and roundest exponents."""
     terms, power = factor.terms, factor.power
     if len(terms) == 1:
@@ -152,9 +156,11 @@ def _without_common_part(factor: Factor, beside: Exponents, rows: Rows) -> Term:
         return _raised(terms[0], power) if folds else constant(1.0, rows.columns, factor)
     own = np.array([term.exponents for term in sorted(terms, key=lambda t: t.coefficient < 0)])
     divisors = np.r_[own.min(0, keepdims=True), own] * (rows.positive & rows.invertible) + 0.0
-    best = min(divisors, key=lambda d: _exponents_cost(np.r_[own - d, [d * power + beside]]))
+    best = min(
+        divisors, key=lambda d: _exponents_cost(np.r_[own - d, [d * power + outer_exponents]])
+    )
     common = tuple(best.tolist())
-    terms = tuple(term.times(Term(1.0, tuple(-shift for shift in common))) for term in terms)
+    terms = tuple(term.times(ProductTerm(1.0, tuple(-shift for shift in common))) for term in terms)
     # Scientists write K + s and 1 + K / s, and start a longer sum with 1.
     pivot = min(
         terms,
@@ -164,14 +170,14 @@ def _without_common_part(factor: Factor, beside: Exponents, rows: Rows) -> Term:
     inner = Factor(
         IDENTITY, tuple(t._replace(coefficient=t.coefficient / gain) for t in terms), power
     )
-    return _raised(Term(gain, common), power)._replace(factors=(inner,))
+    return _raised(ProductTerm(gain, common), power)._replace(factors=(inner,))
 
 
 def _exponents_cost(values: Array) -> float:
     return round(sum(round_numbers.exponents().cost(value) or 15 for value in values.flat), 6)
 
 
-def _folded_exponential(factor: Factor, rows: Rows) -> Term:
+def _folded_exponential(factor: Factor, rows: WeightedRows) -> ProductTerm:
     """exp(a + b log u + v) as e^a u^b exp(v)."""
     product, rest = constant(1.0, rows.columns), []
     for term in (term.scaled(factor.power) for term in factor.terms):
@@ -186,7 +192,7 @@ def _folded_exponential(factor: Factor, rows: Rows) -> Term:
     return product.times(constant(1.0, rows.columns, Factor(EXP, tuple(rest)))) if rest else product
 
 
-def _with_least_phase(factor: Factor, columns: int) -> Term:
+def _with_least_phase(factor: Factor, columns: int) -> ProductTerm:
     """A sine or a cosine whose phase is within π/4 of zero."""
     phase = sum(term.coefficient for term in factor.terms if term.is_constant)
     if not math.isfinite(phase):

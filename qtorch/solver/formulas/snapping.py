@@ -16,16 +16,16 @@ from scipy import linalg
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas import round_numbers
 from qtorch.solver.formulas.clock import Clock
-from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.flat_formula import FlatFormula
 from qtorch.solver.formulas.kernel import TERM
 from qtorch.solver.formulas.simplifying import simplified, smaller
 from qtorch.solver.formulas.tree import IDENTITY, Factor, size
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 #: The cost of a term or a bracket, and what a function costs more.
 _NODE_COST, _FUNCTION_COST = 1.5, 2.0
 #: What a node that does nothing costs at the least, with its numbers.
-_IDLE_COST = 5.0
+_REDUNDANT_COST = 5.0
 #: Before any rows, an exponent is known to about this, and a coefficient to this many times itself.
 _PRIOR = 3.0
 
@@ -37,163 +37,174 @@ class Description:
     formula: Factor
     length: float
     error: float
-    unround: int
+    fitted_numbers: int
 
 
-def pruned(formula: Factor, rows: Rows, clock: Clock) -> Factor:
+def pruned(formula: Factor, rows: WeightedRows, clock: Clock) -> Factor:
     """The formula without the parts that the rows do not need."""
     while True:
         formula = simplified(formula, rows)
-        length = rows.misfit(Program.of(formula, rows).fit(rows, 0))
+        length = rows.nll(FlatFormula.of(formula, rows).fit(rows, 0))
         few = rows.first(128)
-        error = max(Program.of(formula, few).fit(few, 0), few.floor)
+        error = max(FlatFormula.of(formula, few).fit(few, 0), few.error_floor)
         for trial in smaller(formula):
             clock.check()
-            program = Program.of(trial, rows)
-            if program.fit(few, 12) < max(1.5 * error, 1e-7 * few.size):
-                saved = _IDLE_COST * (size(formula) - size(simplified(program.formula(), rows)))
-                if rows.misfit(program.fit(rows, 30)) < length + saved:
-                    formula = program.formula()
+            model = FlatFormula.of(trial, rows)
+            if model.fit(few, 12) < max(1.5 * error, 1e-7 * few.target_rms):
+                saved = _REDUNDANT_COST * (size(formula) - size(simplified(model.formula(), rows)))
+                if rows.nll(model.fit(rows, 30)) < length + saved:
+                    formula = model.formula()
                     break
         else:
             return formula
 
 
-def with_round_numbers_fixed(formula: Factor, rows: Rows) -> Program:
+def with_round_numbers_fixed(formula: Factor, rows: WeightedRows) -> FlatFormula:
     """A program in which only the numbers that are not round can move."""
-    program = Program.of(formula, rows)
-    for index in np.flatnonzero(program.free).tolist():
-        program.free.flat[index] = _table(program, index).cost(program.numbers.flat[index]) is None
-    return program
+    model = FlatFormula.of(formula, rows)
+    for index in np.flatnonzero(model.free).tolist():
+        model.free.flat[index] = _table(model, index).cost(model.numbers.flat[index]) is None
+    return model
 
 
 def _snapped(
-    program: Program, among: NDArray[np.bool_], rows: Rows, clock: Clock, wary: bool = False
-) -> Program:
+    model: FlatFormula,
+    among: NDArray[np.bool_],
+    rows: WeightedRows,
+    clock: Clock,
+    strict: bool = False,
+) -> FlatFormula:
     """Make those free numbers round that are `among` the chosen, the most certain first.
 
-    If `wary`, a number that is less plain than 2 or π needs more evidence.
+    If `strict`, a number that is less plain than 2 or π needs more evidence.
     """
-    error, tried = program.fit(rows, 20), defaultdict[int, list[float]](list)
+    error, tried = model.fit(rows, 20), defaultdict[int, list[float]](list)
     while True:
         clock.check()
-        deviations = _deviations(program, rows, error)
-        offers = []
+        deviations = _standard_errors(model, rows, error)
+        proposals = []
         for index, deviation in deviations.items():
             if among.flat[index] and len(tried[index]) < 3:
-                value = program.numbers.flat[index]
-                nearest, cost = _table(program, index).likeliest(value, deviation, tried[index])
-                free_cost = round_numbers.unround_cost(value, deviation, program.powers.item(index))
-                free_cost -= 4 * wary * max((_table(program, index).cost(nearest) or 0) - 3, 0)
-                offers.append((free_cost - cost, index, nearest, free_cost))
-        gain, index, nearest, free_cost = max(offers, default=(0, 0, 0, 0))
+                value = model.numbers.flat[index]
+                nearest, cost = _table(model, index).likeliest(value, deviation, tried[index])
+                free_cost = round_numbers.fitted_number_cost(
+                    value, deviation, model.powers.item(index)
+                )
+                free_cost -= 4 * strict * max((_table(model, index).cost(nearest) or 0) - 3, 0)
+                proposals.append((free_cost - cost, index, nearest, free_cost))
+        gain, index, nearest, free_cost = max(proposals, default=(0, 0, 0, 0))
         if not gain > 0:
-            return program
-        trial = program.copy()
+            return model
+        trial = model.copy()
         trial.numbers.flat[index], trial.free.flat[index] = nearest, False
-        reached = trial.fit(rows, 20)
-        cost = _table(program, index).cost(nearest) or 0
-        if rows.misfit(reached) + cost < rows.misfit(error) + free_cost:
-            program, error = trial, reached
+        trial_error = trial.fit(rows, 20)
+        cost = _table(model, index).cost(nearest) or 0
+        if rows.nll(trial_error) + cost < rows.nll(error) + free_cost:
+            model, error = trial, trial_error
         tried[index].append(nearest)
 
 
-def _rival_powers(program: Program, rows: Rows) -> Iterator[Program]:
+def _alternative_powers(model: FlatFormula, rows: WeightedRows) -> Iterator[FlatFormula]:
     """The program, and the same with each round power that the rows allow for a bracket.
 
     Under noise, (1 - u)^-½ is hard to tell from 1 + 0.52 u. Only its round coefficient speaks for
     it, and snapping one number at a time would never get to see that.
     """
-    yield program
-    error = program.fit(rows, 20)
-    deviations = _deviations(program, rows, error)
-    for node in np.flatnonzero(program.free[:, 0] & (program.kinds == IDENTITY)):
-        if deviations[node * program.numbers.shape[1]] > 0.15:
-            varying = (program.parents == node) & program.numbers[:, 1:].any(1)
+    yield model
+    error = model.fit(rows, 20)
+    deviations = _standard_errors(model, rows, error)
+    for node in np.flatnonzero(model.free[:, 0] & (model.kinds == IDENTITY)):
+        if deviations[node * model.numbers.shape[1]] > 0.15:
+            varying = (model.parents == node) & model.numbers[:, 1:].any(1)
             for power in (-2, -1, -0.5, 0.5, 1, 2):
-                rival = program.copy()
-                rival.numbers[varying, 0] *= program.numbers[node, 0] / power
-                rival.numbers[node, 0], rival.free[node, 0] = power, False
-                if rows.misfit(rival.fit(rows, 20)) < rows.misfit(error) + 4:
-                    yield rival
+                alternative = model.copy()
+                alternative.numbers[varying, 0] *= model.numbers[node, 0] / power
+                alternative.numbers[node, 0], alternative.free[node, 0] = power, False
+                if rows.nll(alternative.fit(rows, 20)) < rows.nll(error) + 4:
+                    yield alternative
             return
 
 
 def shortest(
-    formula: Factor, scaled: Rows, raw: Rows, to_raw: Callable[[Factor], Factor], clock: Clock
+    formula: Factor,
+    scaled: WeightedRows,
+    raw: WeightedRows,
+    to_raw: Callable[[Factor], Factor],
+    clock: Clock,
 ) -> Description:
     """The shortest description of the raw rows that a formula of the scaled ones leads to.
 
     Exponents are easier to move among scaled columns, but only raw ones have round coefficients.
     """
-    start = Program.of(formula, scaled)
+    start = FlatFormula.of(formula, scaled)
     start.free &= start.powers | (np.abs(start.numbers) != 1)
     start.free &= ~start.exponents | (start.numbers != 0)
     descriptions = []
-    for program in _rival_powers(start, scaled):
-        formula = simplified(_snapped(program, program.powers, scaled, clock).formula(), scaled)
-        program = with_round_numbers_fixed(simplified(to_raw(formula), raw), raw)
-        snapped = _snapped(program.copy(), program.free, raw, clock)
+    for model in _alternative_powers(start, scaled):
+        formula = simplified(_snapped(model, model.powers, scaled, clock).formula(), scaled)
+        model = with_round_numbers_fixed(simplified(to_raw(formula), raw), raw)
+        snapped = _snapped(model.copy(), model.free, raw, clock)
         # Beside a measured constant, or one as odd as itself, 4/π is likelier to be 1.273.
         costs = [
-            round_numbers.coefficients().cost(n) or np.inf for n in snapped.numbers[program.free]
+            round_numbers.coefficients().cost(n) or np.inf for n in snapped.numbers[model.free]
         ]
         if snapped.free.any() or sum(cost > 4.5 for cost in costs) > 1:
-            snapped = _snapped(program, program.free.copy(), raw, clock, wary=True)
+            snapped = _snapped(model, model.free.copy(), raw, clock, strict=True)
         descriptions.append(_described(simplified(snapped.formula(), raw), raw))
     return min(descriptions, key=lambda description: description.length)
 
 
-def _described(formula: Factor, rows: Rows) -> Description:
+def _described(formula: Factor, rows: WeightedRows) -> Description:
     """Fit the numbers that are not round, and add up the length."""
-    program = with_round_numbers_fixed(formula, rows)
-    error = program.fit(rows, 20)
-    deviations = _deviations(program, rows, error)
-    length = rows.misfit(error) + _NODE_COST * len(program.kinds)
-    length += _FUNCTION_COST * program.functions
+    model = with_round_numbers_fixed(formula, rows)
+    error = model.fit(rows, 20)
+    deviations = _standard_errors(model, rows, error)
+    length = rows.nll(error) + _NODE_COST * len(model.kinds)
+    length += _FUNCTION_COST * model.functions
     # On a handful of rows, so wide a search always finds something that meets them.
-    used = len(deviations) + len(program.kinds)
+    used = len(deviations) + len(model.kinds)
     length += used**2 / max(len(rows) - used, 0.5)
-    written = (program.kinds == TERM)[:, None] | (program.numbers != 0) & (program.numbers != 1)
+    written = (model.kinds == TERM)[:, None] | (model.numbers != 0) & (model.numbers != 1)
     for index in np.flatnonzero(written).tolist():
         if index in deviations:
-            value, is_power = program.numbers.item(index), program.powers.item(index)
-            length += round_numbers.unround_cost(value, deviations[index], is_power)
+            value, is_power = model.numbers.item(index), model.powers.item(index)
+            length += round_numbers.fitted_number_cost(value, deviations[index], is_power)
         else:
-            length += _table(program, index).cost(program.numbers.flat[index]) or _IDLE_COST
+            length += _table(model, index).cost(model.numbers.flat[index]) or _REDUNDANT_COST
     length = length if math.isfinite(length) else math.inf
-    return Description(program.formula(), length, error, len(deviations))
+    return Description(model.formula(), length, error, len(deviations))
 
 
-def shortened(formula: Factor, rows: Rows) -> Factor:
+def with_known_digits(formula: Factor, rows: WeightedRows) -> Factor:
     """The formula refitted, with each number that is not round cut to the digits that are known."""
-    program = with_round_numbers_fixed(formula, rows)
-    while program.free.any():
-        error = program.fit(rows, 20)
-        cuts = {}
-        for index, deviation in _deviations(program, rows, error).items():
-            cuts[index] = round_numbers.cut(float(program.numbers.flat[index]), deviation)
+    model = with_round_numbers_fixed(formula, rows)
+    while model.free.any():
+        error = model.fit(rows, 20)
+        rounded = {}
+        for index, deviation in _standard_errors(model, rows, error).items():
+            rounded[index] = round_numbers.to_known_digits(
+                float(model.numbers.flat[index]), deviation
+            )
         # Cutting one number moves the others a little, which would spoil those that are short.
-        index = min(cuts, key=lambda index: len(np.format_float_scientific(cuts[index])))
-        program.numbers.flat[index], program.free.flat[index] = cuts[index], False
-    return program.formula()
+        index = min(rounded, key=lambda index: len(np.format_float_scientific(rounded[index])))
+        model.numbers.flat[index], model.free.flat[index] = rounded[index], False
+    return model.formula()
 
 
-def _table(program: Program, index: int) -> round_numbers.RoundNumbers:
-    return round_numbers.exponents() if program.powers.flat[index] else round_numbers.coefficients()
+def _table(model: FlatFormula, index: int) -> round_numbers.RoundNumbers:
+    return round_numbers.exponents() if model.powers.flat[index] else round_numbers.coefficients()
 
 
-def _deviations(program: Program, rows: Rows, error: float) -> dict[int, float]:
+def _standard_errors(model: FlatFormula, rows: WeightedRows, error: float) -> dict[int, float]:
     """The standard error of each free number, by its flat index."""
-    free = np.flatnonzero(program.free).tolist()
-    priors: Array = (
-        _PRIOR * np.where(program.powers, 1, np.abs(program.numbers) + 1e-300).flat[free]
-    )
+    free = np.flatnonzero(model.free).tolist()
+    priors: Array = _PRIOR * np.where(model.powers, 1, np.abs(model.numbers) + 1e-300).flat[free]
     # Errors of arithmetic are not independent, so more rows give no more digits.
     noise = (
-        max(error, rows.floor) * (len(rows) / (rows.evidence if error > rows.floor else 1)) ** 0.5
+        max(error, rows.error_floor)
+        * (len(rows) / (rows.effective_rows if error > rows.error_floor else 1)) ** 0.5
     )
-    jacobian = program.linearised(rows)[1] * priors[:, None] / noise
+    jacobian = model.linearised(rows)[1] * priors[:, None] / noise
     # Squaring the Jacobian would round the prior away, when the fit is exact.
     triangle = np.linalg.qr(np.r_[jacobian.T, np.eye(len(free))], mode="r")
     inverse = linalg.solve_triangular(triangle, np.eye(len(free)), check_finite=False)

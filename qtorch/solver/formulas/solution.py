@@ -7,51 +7,51 @@ from functools import cached_property
 import numpy as np
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.data_precision import Recorded
-from qtorch.solver.formulas.flat_formula import Program
-from qtorch.solver.formulas.kernel import PULL, TERM, VALUE
+from qtorch.solver.formulas.data_precision import RecordedData
+from qtorch.solver.formulas.flat_formula import FlatFormula
+from qtorch.solver.formulas.kernel import ADJOINT, TERM, VALUE
 from qtorch.solver.formulas.simplifying import smaller
 from qtorch.solver.formulas.snapping import Description, with_round_numbers_fixed
-from qtorch.solver.formulas.tree import exponents_in, size, total
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.tree import exponents_in, size, sum_of
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 #: The digits that an imitation can gain from each fitted number, and those asked for beyond that.
-_DIGITS_A_NUMBER, _SPARE_DIGITS = 1.5, 2.5
+_DIGITS_PER_NUMBER, _SPARE_DIGITS = 1.5, 2.5
 #: An answer that is not exact has at most this complexity, and this many fitted numbers.
 SHORT_COMPLEXITY, _SHORT_NUMBERS = 15, 10
 #: Below this complexity, a formula has no simpler form to look for and no pole by accident.
-PLAIN_COMPLEXITY = 7
+SIMPLE_COMPLEXITY = 7
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
-    """A description of `rows`, whose columns `mixing` makes from those of `data`."""
+class Solution:
+    """A description of `rows`, whose columns `column_map` makes from those of `data`."""
 
     description: Description
-    rows: Rows
-    mixing: Array
-    data: Recorded
+    rows: WeightedRows
+    column_map: Array
+    data: RecordedData
 
     @cached_property
     def complexity(self) -> float:
         """A rough length of the formula."""
-        return self._program.complexity
+        return self._flat.complexity
 
     @cached_property
     def is_exact(self) -> bool:
         """Whether it holds as precisely as the data were recorded, and too well for chance."""
         return (
-            self.description.error < 0.01 * self.rows.size
-            and not len(self.data.misses(self, self.term_sizes))
+            self.description.error < 0.01 * self.rows.target_rms
+            and not len(self.data.unexplained_rows(self, self.term_sizes))
             and self._is_overdetermined()
-            and self._is_decisive()
+            and self._needs_every_part()
         )
 
     def is_short(self) -> bool:
         """Whether it would serve as an approximation: readable, and with no pole between rows."""
-        if self.complexity > SHORT_COMPLEXITY or self.description.unround > _SHORT_NUMBERS:
+        if self.complexity > SHORT_COMPLEXITY or self.description.fitted_numbers > _SHORT_NUMBERS:
             return False
-        if self.complexity < PLAIN_COMPLEXITY:
+        if self.complexity < SIMPLE_COMPLEXITY:
             return True
         x, y = self.data.x, self.data.y
         between = (self((x + np.roll(x, shift, 1)) / 2) for shift in (1, 2, 3))
@@ -59,36 +59,36 @@ class Found:
 
     def __call__(self, x: Array) -> Array:
         """Its values for the user's `(columns, rows)`."""
-        return self._program(Rows.of(self.mixing @ x, x[0]))
+        return self._flat(WeightedRows.of(self.column_map @ x, x[0]))
 
     def term_sizes(self, x: Array) -> Array:
         """For each row, how far the value would move if each term doubled, to first order."""
-        work, _ = self._program.linearised(Rows.of(self.mixing @ x, x[0]))
-        moves = (work[PULL] * work[VALUE])[self._program.kinds == TERM]
+        work, _ = self._flat.linearised(WeightedRows.of(self.column_map @ x, x[0]))
+        moves = (work[ADJOINT] * work[VALUE])[self._flat.kinds == TERM]
         return np.nan_to_num(np.abs(moves), posinf=0).sum(0)
 
     @cached_property
-    def _program(self) -> Program:
+    def _flat(self) -> FlatFormula:
         return with_round_numbers_fixed(self.description.formula, self.rows)
 
     def _is_overdetermined(self) -> bool:
         """Whether it meets more rows, digits and values of each column than its numbers could."""
         formula, x, y = self.description.formula, self.data.x, self.data.y
         numbers = np.zeros(len(x))
-        for part in map(total, formula.terms):
-            is_used = np.any(exponents_in(part), 0) @ np.abs(self.mixing) > 0
+        for part in map(sum_of, formula.terms):
+            is_used = np.any(exponents_in(part), 0) @ np.abs(self.column_map) > 0
             numbers += is_used * with_round_numbers_fixed(part, self.rows).free.sum()
         levels = np.array([len(np.unique(column)) for column in x])
         scale = np.abs(y).max()
         digits = np.log10(np.std(y / scale) / np.sqrt(np.mean(((self(x) - y) / scale) ** 2)))
         return bool(
-            digits > _SPARE_DIGITS + _DIGITS_A_NUMBER * numbers.max()
+            digits > _SPARE_DIGITS + _DIGITS_PER_NUMBER * numbers.max()
             # A column with two values is a category, with nothing between them to get wrong.
             and ((levels <= 2) | (levels > numbers + 1)).all()
-            and len(y) >= 2 * self.description.unround + size(formula) / 2 + 2
+            and len(y) >= 2 * self.description.fitted_numbers + size(formula) / 2 + 2
         )
 
-    def _is_decisive(self) -> bool:
+    def _needs_every_part(self) -> bool:
         """Whether the fit loses half its digits without any one part, or with one coefficient off.
 
         A series or another imitation can be as precise as the data, but gets there by small steps.
@@ -96,11 +96,11 @@ class Found:
         few = self.rows.first(256)
         level = np.average(few.y, weights=(few.weights / few.weights.max()) ** 2)
         spread = np.hypot.reduce(few.weights * (few.y - level)) / len(few) ** 0.5
-        halfway = math.sqrt(max(self._program.fit(few, 0), few.floor / 100)) * math.sqrt(spread)
-        for node in np.flatnonzero(self._program.kinds == TERM):
-            changed = self._program.copy()
+        halfway = math.sqrt(max(self._flat.fit(few, 0), few.error_floor / 100)) * math.sqrt(spread)
+        for node in np.flatnonzero(self._flat.kinds == TERM):
+            changed = self._flat.copy()
             changed.numbers[node, 0] *= 1.5
             if changed.fit(few, 0) < halfway:
                 return False
-        trials = (Program.of(trial, few) for trial in smaller(self.description.formula))
+        trials = (FlatFormula.of(trial, few) for trial in smaller(self.description.formula))
         return all(trial.fit(few, 30) > halfway for trial in trials)

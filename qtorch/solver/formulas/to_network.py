@@ -19,7 +19,7 @@ from sympy import Add, Dummy, Expr, Mul, Symbol
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.maths.factorisation import Array
 from qtorch.maths.phases import find_angles
-from qtorch.solver.series_network import box_probes, nodes, span
+from qtorch.solver.series_network import box_probes, centre_and_radius, chebyshev_points
 
 _TOP_DEGREE = 1024
 #: A logarithm that needs a higher degree than this is too near to its pole.
@@ -41,20 +41,20 @@ def network_of(expression: Expr, symbols: Sequence[Symbol], rows: Array) -> QSPK
         ([3, 1, 1], 24.0)
     """
     with np.errstate(all="ignore"):
-        graph = _Graph(rows)
+        graph = _KANGraph(rows)
         renamed = expression.xreplace(dict(zip(symbols, graph.inputs, strict=True)))
         layers = [[graph.node(graph.as_sum(sympy.sympify(renamed, strict=True)))]]
         while graph.depths[layers[0][0]] > 1:
             layers.insert(0, list({p: None for node in layers[0] for p in graph.edges[node]}))
-        return _written(graph, [graph.inputs, *layers])
+        return _to_qspkan(graph, [graph.inputs, *layers])
 
 
-class _Graph:
+class _KANGraph:
     """The nodes so far. Each is a symbol, and only these symbols ever reach `lambdify`."""
 
     def __init__(self, rows: Array) -> None:
         self.inputs = [Dummy(real=True) for _ in rows.T]
-        centre, radius = span(rows.T)
+        centre, radius = centre_and_radius(rows.T)
         probes = box_probes(len(centre), 2048)
         probes = centre[:, None] + radius[:, None] * np.hstack([probes, np.sign(probes)])
         self.rows = len(rows)
@@ -88,20 +88,20 @@ class _Graph:
         depth = max(self.depths[parent] for parent in edges)
         slopes = {p: edges[p].diff(p) for p in edges if self.depths[p] == depth > 0}
         if not slopes or any(slope.free_symbols for slope in slopes.values()):
-            return self._placed(total, depth + 1)
+            return self._node_at_depth(total, depth + 1)
         # The deepest parents are only scaled, so their own terms can take their place.
         inner = [_scaled(slope, self.sums[parent]) for parent, slope in slopes.items()]
         return self.node(Add(total.subs(dict.fromkeys(slopes, 0)), *inner))
 
-    def _placed(self, total: Expr, depth: int) -> Symbol:
+    def _node_at_depth(self, total: Expr, depth: int) -> Symbol:
         """A node in this layer. Terms that are ready too early reach it as one partial sum."""
         for node, known in self.sums.items():
             if known == total and self.depths[node] == depth:
                 return node
         edges = self._by_parent(Add.make_args(total), Add)
         if early := [edges.pop(p) for p in list(edges) if self.depths[p] < depth - 1]:
-            carrier = self._placed(Add(*early), depth - 1)
-            edges[carrier] = edges.get(carrier, 0) + carrier
+            partial_sum = self._node_at_depth(Add(*early), depth - 1)
+            edges[partial_sum] = edges.get(partial_sum, 0) + partial_sum
         node = Dummy(real=True)
         self.sums[node], self.edges[node], self.depths[node] = total, edges, depth
         self.values[node] = sum(_function(f, p)(self.values[p]) for p, f in edges.items())
@@ -148,13 +148,13 @@ class _Graph:
         values = _function(activation, parent)(self.values[parent][: self.rows])
         return float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
 
-    def _range(self, node: Symbol, rooms: int | None = None) -> Array:
+    def _range(self, node: Symbol, margins: int | None = None) -> Array:
         """The node's range on the rows, or else in their box with this much room for fresh rows."""
-        values = self.values[node][: self.rows if rooms is None else None]
-        centre, radius = span(np.where(np.isfinite(values), values, values[0])[None])
+        values = self.values[node][: self.rows if margins is None else None]
+        centre, radius = centre_and_radius(np.where(np.isfinite(values), values, values[0])[None])
         radius = np.maximum(radius, 1e-9 * abs(centre) + 1e-150)
-        room = np.clip(8 / self.rows, 0.004, 0.05)
-        return np.asarray(centre + radius * (1 + (rooms or 0) * room) * [-1, 1])
+        margin = np.clip(8 / self.rows, 0.004, 0.05)
+        return np.asarray(centre + radius * (1 + (margins or 0) * margin) * [-1, 1])
 
     def domain(self, parent: Symbol, activations: list[Expr]) -> tuple[Array, float]:
         """As much of the box as keeps the series accurate on the rows, and their error."""
@@ -169,8 +169,8 @@ class _Graph:
 
         ends, box = self._range(parent), self._range(parent, 1)
         allowed = max(_EXACT, min(100 * error(ends), error(ends) + _ROUGH))
-        for side, rooms in itertools.product([0, 1], [1, 4]):
-            wider = np.where(np.arange(2) == side, self._range(parent, rooms), ends)
+        for side, margins in itertools.product([0, 1], [1, 4]):
+            wider = np.where(np.arange(2) == side, self._range(parent, margins), ends)
             ends = wider if error(wider) < allowed else ends
         # Where a pole lies in the box, bisection finds how near to it the series can go.
         box = np.array([min(ends[0], box[0]), max(ends[1], box[1])])
@@ -192,14 +192,14 @@ def _function(activation: Expr, parent: Symbol) -> Callable[[Array], Array]:
 
 def _series(activation: Expr, parent: Symbol, ends: Array) -> Array:
     """Twice as many Chebyshev coefficients as can be used. The rest show the error."""
-    points = nodes(2 * _TOP_DEGREE)
+    points = chebyshev_points(2 * _TOP_DEGREE)
     series = fft.dct(_function(activation, parent)(ends.mean() + np.ptp(ends) / 2 * points))
     series[0] /= 2
     return np.asarray(series / len(points))
 
 
 @torch.no_grad()
-def _written(graph: _Graph, layers: list[list[Symbol]]) -> QSPKAN:
+def _to_qspkan(graph: _KANGraph, layers: list[list[Symbol]]) -> QSPKAN:
     with torch.random.fork_rng(devices=[]):
         widths = [len(layer) for layer in layers]
         model = QSPKAN(widths, 1, mixing="edge", squash="clamp", dtype=torch.float64)

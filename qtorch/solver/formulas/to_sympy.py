@@ -25,11 +25,11 @@ _FUNCTIONS = {
 
 
 def to_sympy(
-    formula: Factor, mixing: Array, symbols: Sequence[sympy.Symbol], exact: bool = False
+    formula: Factor, column_map: Array, symbols: Sequence[sympy.Symbol], exact: bool = False
 ) -> sympy.Expr:
-    """The formula of the columns that `mixing` makes from `symbols`, in its shortest plain form."""
+    """The shortest SymPy form of a formula whose variables are `column_map @ symbols`."""
     columns = [
-        sympy.Add(*(int(m) * s for m, s in zip(row, symbols, strict=True))) for row in mixing
+        sympy.Add(*(int(m) * s for m, s in zip(row, symbols, strict=True))) for row in column_map
     ]
     written = _factor(formula, columns)
     if exact:

@@ -13,12 +13,12 @@ from qtorch.maths.factorisation import Array
 
 IDENTITY, EXP, LOG, SIN, COS, TANH, ASIN, ATAN, TAN = range(9)
 #: The functions whose whole powers are worth trying. A power of exp is another exp.
-RAISABLE = (LOG, SIN, COS, TANH, ASIN, ATAN, TAN)
+POWERED_FUNCTIONS = (LOG, SIN, COS, TANH, ASIN, ATAN, TAN)
 
 Exponents = tuple[float, ...]
 
 
-class Term(NamedTuple):
+class ProductTerm(NamedTuple):
     """coefficient · Π column^exponent · Π factors"""
 
     coefficient: float
@@ -26,7 +26,7 @@ class Term(NamedTuple):
     factors: tuple["Factor", ...] = ()
 
     @classmethod
-    def of(cls, coefficient: float, exponents: Array) -> "Term":
+    def of(cls, coefficient: float, exponents: Array) -> "ProductTerm":
         """A product of columns, from NumPy's numbers."""
         return cls(float(coefficient), tuple((exponents + 0.0).tolist()))
 
@@ -35,36 +35,38 @@ class Term(NamedTuple):
         """Whether it is a plain number."""
         return not self.factors and not any(self.exponents)
 
-    def scaled(self, gain: float) -> "Term":
+    def scaled(self, gain: float) -> "ProductTerm":
         """The term times a number."""
-        return Term(gain * self.coefficient, self.exponents, self.factors)
+        return ProductTerm(gain * self.coefficient, self.exponents, self.factors)
 
-    def times(self, other: "Term") -> "Term":
+    def times(self, other: "ProductTerm") -> "ProductTerm":
         """The product of two terms."""
         exponents = tuple(a + b for a, b in zip(self.exponents, other.exponents, strict=True))
-        return Term(self.coefficient * other.coefficient, exponents, self.factors + other.factors)
+        return ProductTerm(
+            self.coefficient * other.coefficient, exponents, self.factors + other.factors
+        )
 
 
 class Factor(NamedTuple):
     """function(Σ terms)^power. A whole formula is the identity of its terms."""
 
     function: int
-    terms: tuple[Term, ...]
+    terms: tuple[ProductTerm, ...]
     power: float = 1.0
 
-    def plus(self, *terms: Term) -> "Factor":
+    def plus(self, *terms: ProductTerm) -> "Factor":
         """The same function of a longer sum."""
         return Factor(self.function, self.terms + terms, self.power)
 
 
-def total(*terms: Term) -> Factor:
+def sum_of(*terms: ProductTerm) -> Factor:
     """A plain sum."""
     return Factor(IDENTITY, terms)
 
 
-def constant(value: float, columns: int, *factors: Factor) -> Term:
+def constant(value: float, columns: int, *factors: Factor) -> ProductTerm:
     """A term in which no column stands by itself."""
-    return Term(value, (0.0,) * columns, factors)
+    return ProductTerm(value, (0.0,) * columns, factors)
 
 
 def size(factor: Factor) -> int:
@@ -76,21 +78,21 @@ def size(factor: Factor) -> int:
 Replace = Callable[..., Factor]
 
 
-def sites(
-    node: Term | Factor, replace: Replace = lambda new: new
-) -> Iterator[tuple[Term | Factor, Replace]]:
+def subtrees(
+    node: ProductTerm | Factor, replace: Replace = lambda new: new
+) -> Iterator[tuple[ProductTerm | Factor, Replace]]:
     """Every node of a formula, each before those below it, and the way to replace it."""
     yield node, replace
-    field = "factors" if isinstance(node, Term) else "terms"
+    field = "factors" if isinstance(node, ProductTerm) else "terms"
     children = getattr(node, field)
-    for place, child in enumerate(children):
+    for index, child in enumerate(children):
 
-        def within(*new: Term | Factor, place: int = place) -> Factor:
-            return replace(node._replace(**{field: children[:place] + new + children[place + 1 :]}))
+        def within(*new: ProductTerm | Factor, index: int = index) -> Factor:
+            return replace(node._replace(**{field: children[:index] + new + children[index + 1 :]}))
 
-        yield from sites(child, within)
+        yield from subtrees(child, within)
 
 
 def exponents_in(factor: Factor) -> list[Exponents]:
     """The exponents of every term below a factor."""
-    return [node.exponents for node, _ in sites(factor) if isinstance(node, Term)]
+    return [node.exponents for node, _ in subtrees(factor) if isinstance(node, ProductTerm)]

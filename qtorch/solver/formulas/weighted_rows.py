@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from qtorch.maths.factorisation import Array
 
 #: The relative error that a few operations in float64 leave, generously.
-DOUBLE = 1e-13
+FLOAT64_ERROR = 1e-13
 #: Stands for the logarithm of zero, so that any positive power of it is zero.
 _LOG_ZERO = -1e200
 
 
 @dataclass(frozen=True)
-class Rows:
+class WeightedRows:
     """Columns, as `(columns, rows)` logarithms of their sizes and signs, with targets and weights.
 
     Attributes:
         positive: For each column, whether it is never negative, so that all its powers exist.
         invertible: For each column, whether it is never zero.
-        capacity: How many numbers a fit may move, by the count of all rows.
+        max_parameters: How many numbers a fit may move, by the count of all rows.
         precision: The relative error of the arithmetic that made the targets.
         independent: How many rows at most have errors that tell nothing of each other.
     """
@@ -33,18 +33,18 @@ class Rows:
     weights: Array
     positive: NDArray[np.bool_]
     invertible: NDArray[np.bool_]
-    capacity: int
-    precision: float = DOUBLE
+    max_parameters: int
+    precision: float = FLOAT64_ERROR
     independent: float = math.inf
 
     @classmethod
-    def of(cls, x: Array, y: Array) -> "Rows":
+    def of(cls, x: Array, y: Array) -> "WeightedRows":
         """From `(columns, rows)` values, with equal weights."""
         logs = np.ascontiguousarray(np.log(np.abs(x)).clip(_LOG_ZERO))
         signs = np.ascontiguousarray(np.where(x < 0, -1.0, 1.0))
         positive, invertible = x.min(1) >= 0, np.abs(x).min(1) > 0
-        capacity = min(round(0.6 * len(y)), 128)
-        return cls(logs, signs, np.array(y), np.ones(len(y)), positive, invertible, capacity)
+        max_parameters = min(round(0.6 * len(y)), 128)
+        return cls(logs, signs, np.array(y), np.ones(len(y)), positive, invertible, max_parameters)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,30 +65,30 @@ class Rows:
         return bool((self.y > 0).all() or (self.y < 0).all())
 
     @cached_property
-    def size(self) -> float:
+    def target_rms(self) -> float:
         """The weighted RMS of the targets."""
         return float(np.hypot.reduce(self.weights * self.y)) / len(self) ** 0.5
 
     @property
-    def floor(self) -> float:
+    def error_floor(self) -> float:
         """The weighted RMS error below which the arithmetic cannot tell two fits apart."""
-        return self.precision * self.size + 1e-300
+        return self.precision * self.target_rms + 1e-300
 
     @property
-    def evidence(self) -> float:
+    def effective_rows(self) -> float:
         """How many independent rows these are worth."""
         return min(len(self), self.independent)
 
-    def misfit(self, error: float) -> float:
+    def nll(self, error: float) -> float:
         """The negative log-likelihood of a weighted RMS error, but for a constant."""
-        return self.evidence * math.log(max(error, self.floor))
+        return self.effective_rows * math.log(max(error, self.error_floor))
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> "WeightedRows":
         """At most `count` rows."""
         logs, signs = (np.ascontiguousarray(a[:, :count]) for a in (self.logs, self.signs))
         return replace(self, logs=logs, signs=signs, y=self.y[:count], weights=self.weights[:count])
 
-    def weighted(self, weights: Array) -> "Rows":
+    def weighted(self, weights: Array) -> "WeightedRows":
         """The same rows with other weights."""
         return replace(self, weights=weights)
 

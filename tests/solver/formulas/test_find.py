@@ -262,7 +262,7 @@ def test_an_interrupt_leaves_the_best_so_far(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("qtorch.solver.formulas.mutations.Grower.steps", interrupt)
+    monkeypatch.setattr("qtorch.solver.formulas.mutations.Mutator.mutations", interrupt)
     formula = qtorch.find_formula(*table("a*b + log(a + b)", box("ab")))
     assert not formula.exact
     assert formula.error < 0.1
@@ -288,7 +288,7 @@ def test_a_trained_network_is_read_and_left_as_it_is(monkeypatch):
     model = qtorch.QSPKAN([3, 1, 1], mixing="edge", dtype=torch.float64)
     qtorch.training.solve(model, x.to_numpy(), y)
     before = pickle.dumps({name: value.tolist() for name, value in model.state_dict().items()})
-    monkeypatch.setattr("qtorch.solver.formulas.mutations.Grower.steps", lambda *_: [])
+    monkeypatch.setattr("qtorch.solver.formulas.mutations.Mutator.mutations", lambda *_: [])
     monkeypatch.setattr("qtorch.solver.formulas.from_network.small_networks", lambda *_: [])
     law = sympy.sympify("exp(sin(pi*x) + y**2)")
     assert qtorch.find_formula(x, y, network=model).expression == law

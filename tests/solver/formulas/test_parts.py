@@ -7,28 +7,28 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from qtorch.solver.formulas import round_numbers, tree
-from qtorch.solver.formulas.curve_fitting import matches
-from qtorch.solver.formulas.data_precision import Recorded, Rounding
-from qtorch.solver.formulas.flat_formula import Program
+from qtorch.solver.formulas.curve_fitting import fit_elementary
+from qtorch.solver.formulas.data_precision import RecordedData, Rounding
+from qtorch.solver.formulas.flat_formula import FlatFormula
 from qtorch.solver.formulas.simplifying import rescaled, simplified
 from qtorch.solver.formulas.snapping import Description
-from qtorch.solver.formulas.solution import Found
+from qtorch.solver.formulas.solution import Solution
 from qtorch.solver.formulas.to_sympy import as_function, to_sympy
-from qtorch.solver.formulas.tree import Factor, Term, constant, total
-from qtorch.solver.formulas.weighted_rows import Rows
+from qtorch.solver.formulas.tree import Factor, ProductTerm, constant, sum_of
+from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 
 X = np.random.default_rng(0).uniform([[0.5], [-1]], [[1.5], [1]], (2, 40))
-ROWS, SYMBOLS = Rows.of(X, X[0]), sympy.symbols("p s")
+ROWS, SYMBOLS = WeightedRows.of(X, X[0]), sympy.symbols("p s")
 
 
 def terms_of(factors):
     exponents = st.tuples(
         st.sampled_from([0.0, 1.0, -2.0, 0.3]), st.sampled_from([0.0, 0.0, 1.0, 2.0])
     )
-    term = st.builds(Term, st.sampled_from([0.2, 0.37, -0.11, 1.0]), exponents, factors)
+    term = st.builds(ProductTerm, st.sampled_from([0.2, 0.37, -0.11, 1.0]), exponents, factors)
     return st.lists(term, min_size=1, max_size=3).map(tuple)
 
 
@@ -39,11 +39,11 @@ def factors_of(terms):
     return st.lists(factor, max_size=2).map(tuple)
 
 
-formulas = terms_of(factors_of(terms_of(st.just(())))).map(lambda terms: total(*terms))
+formulas = terms_of(factors_of(terms_of(st.just(())))).map(lambda terms: sum_of(*terms))
 
 
 def tame_values(formula):
-    found = Program.of(formula, ROWS)(ROWS)
+    found = FlatFormula.of(formula, ROWS)(ROWS)
     assume((np.abs(found) < 50).all())
     return found
 
@@ -60,9 +60,9 @@ def test_the_kernel_computes_what_sympy_does(formula):
 @given(formulas)
 def test_derivatives_are_those_of_finite_differences(formula):
     tame_values(formula)
-    program = Program.of(formula, ROWS)
-    for index, row in zip(np.flatnonzero(program.free), program.linearised(ROWS)[1], strict=True):
-        up, down = program.copy(), program.copy()
+    model = FlatFormula.of(formula, ROWS)
+    for index, row in zip(np.flatnonzero(model.free), model.linearised(ROWS)[1], strict=True):
+        up, down = model.copy(), model.copy()
         up.numbers.flat[index] += 1e-7
         down.numbers.flat[index] -= 1e-7
         expected = (up(ROWS) - down(ROWS)) / 2e-7
@@ -74,18 +74,18 @@ def test_derivatives_are_those_of_finite_differences(formula):
 @given(formulas)
 def test_rewriting_keeps_the_function(formula):
     expected = tame_values(formula)
-    assert Program.of(formula, ROWS).formula() == formula
+    assert FlatFormula.of(formula, ROWS).formula() == formula
     tidy = simplified(formula, ROWS)
     assert tree.size(tidy) <= tree.size(formula)
-    np.testing.assert_allclose(Program.of(tidy, ROWS)(ROWS), expected, atol=1e-9)
-    larger = Rows.of(X * [[30], [7]], X[0])
+    np.testing.assert_allclose(FlatFormula.of(tidy, ROWS)(ROWS), expected, atol=1e-9)
+    larger = WeightedRows.of(X * [[30], [7]], X[0])
     moved = rescaled(formula, np.array([30, 7]), 2)
-    np.testing.assert_allclose(Program.of(moved, larger)(larger), 2 * expected, atol=1e-8)
+    np.testing.assert_allclose(FlatFormula.of(moved, larger)(larger), 2 * expected, atol=1e-8)
 
 
 def test_an_exponential_of_logarithms_is_a_product():
-    logarithm = constant(3.0, 2, Factor(tree.LOG, (Term(2.0, (1.0, 0.0)),)))
-    formula = total(constant(1.0, 2, Factor(tree.EXP, (logarithm,))))
+    logarithm = constant(3.0, 2, Factor(tree.LOG, (ProductTerm(2.0, (1.0, 0.0)),)))
+    formula = sum_of(constant(1.0, 2, Factor(tree.EXP, (logarithm,))))
     ((coefficient, exponents, factors),) = simplified(formula, ROWS).terms
     assert (coefficient, exponents, factors) == (pytest.approx(8), (3, 0), ())
 
@@ -103,34 +103,38 @@ def test_an_exponential_of_logarithms_is_a_product():
 def test_an_activation_is_matched(function, law):
     u = np.linspace(-1, 1, 100)
     with np.errstate(all="ignore"):
-        best = matches(u, law(u), np.ones(100), 1e-12)[0]
-    rows = Rows.of(u[None], u)
+        best = fit_elementary(u, law(u), np.ones(100), 1e-12)[0]
+    rows = WeightedRows.of(u[None], u)
     assert best.terms[0].factors[0].function == function
-    np.testing.assert_allclose(Program.of(best, rows)(rows), law(u), atol=1e-10)
+    np.testing.assert_allclose(FlatFormula.of(best, rows)(rows), law(u), atol=1e-10)
 
 
-def found_for(formula, x, y, unround=0):
-    rows = Rows.of(x, y)
-    error = Program.of(formula, rows).fit(rows, 0)
-    return Found(Description(formula, 0, error, unround), rows, np.eye(len(x)), Recorded.of(x, y))
+def solution_for(formula, x, y, fitted_numbers=0):
+    rows = WeightedRows.of(x, y)
+    error = FlatFormula.of(formula, rows).fit(rows, 0)
+    return Solution(
+        Description(formula, 0, error, fitted_numbers), rows, np.eye(len(x)), RecordedData.of(x, y)
+    )
 
 
 def test_a_series_as_precise_as_the_data_is_not_exact():
     u = np.random.default_rng(0).uniform(0.01, 0.2, (1, 100))
     orders = range(1, 11, 2)
-    series = total(*(Term((-1) ** (k // 2) / float(sympy.factorial(k)), (k,)) for k in orders))
-    found = found_for(series, u, np.sin(u[0]))
-    assert not len(found.data.misses(found, found.term_sizes))
-    assert not found.is_exact
-    sine = total(constant(1.0, 1, Factor(tree.SIN, (Term(1.0, (1.0,)),))))
-    assert found_for(sine, u, np.sin(u[0])).is_exact
+    series = sum_of(
+        *(ProductTerm((-1) ** (k // 2) / float(sympy.factorial(k)), (k,)) for k in orders)
+    )
+    solution = solution_for(series, u, np.sin(u[0]))
+    assert not len(solution.data.unexplained_rows(solution, solution.term_sizes))
+    assert not solution.is_exact
+    sine = sum_of(constant(1.0, 1, Factor(tree.SIN, (ProductTerm(1.0, (1.0,)),))))
+    assert solution_for(sine, u, np.sin(u[0])).is_exact
 
 
 @pytest.mark.parametrize(("levels", "exact"), [(3, False), (6, True)])
 def test_a_curve_through_few_values_could_be_chance(levels, exact):
     u = np.tile([np.arange(1.0, levels + 1)], 50)
-    formula = total(Term(1.234, (0.567,)), constant(1.0, 1))
-    assert found_for(formula, u, 1.234 * u[0] ** 0.567 + 1, unround=2).is_exact == exact
+    formula = sum_of(ProductTerm(1.234, (0.567,)), constant(1.0, 1))
+    assert solution_for(formula, u, 1.234 * u[0] ** 0.567 + 1, fitted_numbers=2).is_exact == exact
 
 
 @pytest.mark.parametrize("form", ["%.3f", "%.6f", "%.5g", "%.8e", "%.12g"])
