@@ -1,4 +1,4 @@
-"""The rows in one set of columns, and the formulas that have been tried on them."""
+"""A linear change of variables, and the queue of candidate formulas in those variables."""
 
 import math
 from collections import defaultdict
@@ -16,15 +16,15 @@ from qtorch.solver.formulas.simplifying import rescaled, simplified
 from qtorch.solver.formulas.tree import Factor, ProductTerm, constant, sum_of
 from qtorch.solver.formulas.weighted_rows import likeliest_weights
 
-#: Steps are chosen on this many rows.
+#: Mutations are proposed and screened on this many rows.
 SCREENING_ROWS = 256
-#: In the queue, this much complexity counts as much as one formula that beats a candidate.
+#: In the queue, this much complexity counts as much as being Pareto-dominated by one formula.
 _COMPLEXITY_PER_DOMINATOR = 1.2
 
 
 @dataclass
 class Candidate:
-    """A fitted formula of the scaled rows, and the weights that suit its errors."""
+    """A fitted formula of the scaled rows, its negative log-likelihood and its row weights."""
 
     formula: Factor
     complexity: float
@@ -62,7 +62,7 @@ class ChangeOfVariables:
 
     @cached_property
     def mutator(self) -> Mutator:
-        """Made on first use, as a power law needs none."""
+        """The mutator, built lazily because a search that ends at a power law needs none."""
         return Mutator(self.rows.first(SCREENING_ROWS))
 
     def starts(self) -> Iterator[tuple[Factor, Array]]:
@@ -99,13 +99,13 @@ class ChangeOfVariables:
             )
             if is_near and other.complexity <= new.complexity:
                 return None
-        # One function can have several shapes.
+        # Different trees can be the same function, which an equal likelihood reveals.
         if any(
             c.complexity <= new.complexity + 0.5 and abs(c.nll - nll) < 0.01
             for c in self.candidates
         ):
             return None
-        # Where the rows leave powers loose, one of the many equal choices is enough to grow.
+        # Where the rows leave powers undetermined, only one of the equally good fits is grown.
         new.worth_growing = not any(
             other.complexity == new.complexity and abs(other.nll - nll) < rows.effective_rows / 50
             for other, _ in same_structure
@@ -115,7 +115,7 @@ class ChangeOfVariables:
         return new
 
     def next_to_grow(self, most_complex: float) -> Candidate | None:
-        """A simple one, which few that were grown beat in both simplicity and fit."""
+        """A simple candidate that few of the grown ones dominate in both complexity and fit."""
         objectives = np.array([(c.complexity, c.nll + 3 * c.complexity) for c in self.candidates])
         grown = np.array([candidate.grown for candidate in self.candidates])
         waiting = np.flatnonzero(
@@ -131,7 +131,7 @@ class ChangeOfVariables:
         return self.candidates[waiting[order[0]]] if len(order) else None
 
     def _power_law(self) -> Factor:
-        """The one that fits the logarithms best."""
+        """The power law from a linear regression on the logarithms."""
         rows = self.rows
         usable = (rows.y != 0) & (rows.x != 0).all(0)
         design = np.c_[np.ones(len(rows)), rows.logs.T][usable]

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
-#: The seconds that are kept back for the last fit and the verdict.
+#: The seconds that are reserved for the final fit and the test of exactness.
 _RESERVE = 0.4
 
 
 class Clock:
-    """Counts from its making. `status` gives the text that the bar shows."""
+    """A deadline that runs from construction. `status` gives the text that the bar shows."""
 
     def __init__(self, seconds: float, progress: bool | None = False) -> None:
         self.seconds, self.started = seconds, time.monotonic()

@@ -16,14 +16,20 @@ Indices = NDArray[np.intp]
 _FLOAT32_ERROR = 4e-7
 #: Values with fewer digits than this are settings, such as 0.5 or 12, and not rounded readings.
 _FEWEST_DIGITS = 4
-#: A fit to rounded rows is itself a little off, so it may miss by this many roundings.
+#: A fit to rounded rows is itself a little off, so a residual may be this many rounding errors.
 _SLACK = 2
 _ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """A column keeps so many digits or so many decimals, and has an error of arithmetic."""
+    """How a column was rounded.
+
+    Attributes:
+        digits: The number of significant digits.
+        last_place: The value of the last decimal place, such as 0.001.
+        relative: The relative error of the floating-point arithmetic.
+    """
 
     digits: float = np.inf
     last_place: float = 0.0
@@ -31,7 +37,7 @@ class Rounding:
 
     @classmethod
     def of(cls, values: Array) -> "Rounding":
-        """The finest that all values fit."""
+        """The rounding that the most precisely written of the values shows."""
         levels = np.unique(np.abs(values[:: 1 + len(values) // _ROWS_AT_ONCE]))
         sample = levels[levels != 0][:: 1 + len(levels) // 256]
         if not len(sample) or (levels.max() < 1e7 and (sample % 1 == 0).all()):
@@ -63,9 +69,9 @@ class RecordedData:
 
     @classmethod
     def of(cls, x: Array, y: Array) -> "RecordedData":
-        """With the precision that the values show."""
+        """The data, with each column's rounding inferred from its values."""
         target = Rounding.of(y)
-        # A target that hardly varies is too easily met to thirteen digits of its size.
+        # A nearly constant target is easy to fit to 13 digits, so its tolerance is tighter.
         double = float(np.clip(1e-10 * np.ptp(y) / np.abs(y).max(), 1e-15, FLOAT64_ERROR))
         if target.relative == FLOAT64_ERROR:
             target = replace(target, relative=double)
@@ -73,7 +79,7 @@ class RecordedData:
 
         def input_rounding(values: Array) -> Rounding:
             rounding = Rounding.of(values)
-            # Even steps, or fewer digits than the target got, were chosen and not rounded to.
+            # Inputs that are evenly spaced, or shorter than the target, are exact settings.
             is_alike = (
                 rounding.digits >= target.digits - 1 or rounding.last_place < 2 * target.last_place
             )
@@ -92,7 +98,7 @@ class RecordedData:
         return replace(self, x=self.x[:, rows], y=self.y[rows])
 
     def as_rows(self, x: Array, y: Array) -> WeightedRows:
-        """Rows that were made from these, with what is known of their errors."""
+        """Rows derived from this data, which inherit its precision and effective sample size."""
         precision = max(self.target.relative, FLOAT64_ERROR)
         return replace(WeightedRows.of(x, y), precision=precision, independent=self.independent)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from numbers import Real
-from typing import Any
+from typing import cast
 
 import numpy as np
 import sympy
@@ -22,7 +22,7 @@ from qtorch.solver.formulas.clock import Clock
 from qtorch.solver.formulas.data_precision import Indices, RecordedData
 from qtorch.solver.formulas.flat_formula import FlatFormula
 from qtorch.solver.formulas.formula_search import FormulaSearch
-from qtorch.solver.formulas.named_columns import as_numbers, named_columns
+from qtorch.solver.formulas.named_columns import Columns, as_numbers, named_columns
 from qtorch.solver.formulas.result import Formula
 from qtorch.solver.formulas.round_numbers import to_known_digits
 from qtorch.solver.formulas.solution import Solution
@@ -32,7 +32,7 @@ from qtorch.solver.formulas.weighted_rows import WeightedRows, likeliest_weights
 from qtorch.solver.solve_data import predict
 
 _MOST_COLUMNS, _FEWEST_ROWS = 64, 6
-#: The search sees the first count of rows. Its result is refitted and scored on the second.
+#: The search sees `_SEARCHED_ROWS` rows. Its result is refitted and scored on `_MOST_ROWS`.
 _SEARCHED_ROWS, _MOST_ROWS = 1000, 20_000
 _HELD_OUT_SHARE = 0.15
 #: A network's errors are smooth, so its outputs are worth only this many independent rows.
@@ -40,8 +40,8 @@ _NETWORK_ROWS = 16
 
 
 def find_formula(
-    x: Any,
-    y: Any = None,
+    x: Columns,
+    y: Columns | None = None,
     *,
     seconds: float = 30,
     seed: int = 0,
@@ -90,7 +90,9 @@ def find_formula(
         return _final_formula(search.best, data, fitted, held_out, symbols, target)
 
 
-def _checked(x: Any, y: Any, network: QSPKAN | None) -> tuple[list[str], str, Array, Array]:
+def _checked(
+    x: Columns, y: Columns | None, network: QSPKAN | None
+) -> tuple[list[str], str, Array, Array]:
     if (
         isinstance(x, torch.nn.Module)
         or isinstance(y, torch.nn.Module)
@@ -110,7 +112,9 @@ def _checked(x: Any, y: Any, network: QSPKAN | None) -> tuple[list[str], str, Ar
             raise ValueError(
                 f"network has widths {network.widths}, but needs {len(inputs)} inputs and 1 output."
             )
-    columns = named_columns(predict(network, inputs.T) if y is None and network else y, "y")
+        if y is None:
+            y = predict(network, inputs.T)
+    columns = named_columns(cast(Columns, y), "y")
     targets = as_numbers(columns, "y")
     if len(targets) > 1:
         raise ValueError(f"y has {len(targets)} columns. Find a formula for each target in turn.")
@@ -124,11 +128,11 @@ def _checked(x: Any, y: Any, network: QSPKAN | None) -> tuple[list[str], str, Ar
 
 
 def _split(x: Array, y: Array, random: np.random.Generator) -> tuple[Indices, Indices]:
-    """The rows to fit, led by those that bound each column, and the rows that are never fitted."""
+    """The rows to fit, with each column's extremes first, and the held-out rows."""
     drawn = random.permutation(len(y))[:_MOST_ROWS]
     if len(drawn):
         drawn = np.r_[x.argmin(1), x.argmax(1), np.abs(x).argmin(1), drawn]
-    # A copy of a fitted row would say nothing about new ones.
+    # Drop duplicates, since a held-out copy of a fitted row would leak.
     _, first = np.unique(np.c_[x[:, drawn].T, y[drawn]], return_index=True, axis=0)
     if len(first) < _FEWEST_ROWS:
         raise ValueError(
@@ -160,7 +164,7 @@ def _final_formula(
     symbols: tuple[sympy.Symbol, ...],
     target: str,
 ) -> Formula:
-    """Refit on more rows, and judge the expression just as the user will get it."""
+    """Refit on more rows, and score the SymPy expression itself, which is what the user gets."""
     x, y = data.x[:, fitted], data.y[fitted]
     result = partial(Formula, symbols=symbols, target=target, rows=x[:, :_SEARCHED_ROWS].T.copy())
     if not np.ptp(data.y):
@@ -179,7 +183,7 @@ def _final_formula(
         )
         error = residual_norm / (spread or deviation)
         if error < 1 and not expression.is_number:
-            # The check takes a pass for each column, which most answers can be spared.
+            # The check takes a pass for each column, so only exact solutions get it on every row.
             checked = data if solution.is_exact else data.take(slice(_MOST_ROWS))
             unexplained = checked.unexplained_rows(function, solution.term_sizes)
             if solution.is_exact and not len(unexplained):

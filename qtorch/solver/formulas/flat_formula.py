@@ -1,4 +1,4 @@
-"""A formula in the kernel's form, whose numbers can be fitted."""
+"""A formula's tree flattened into the kernel's arrays, whose numbers can be fitted."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,14 @@ from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 @dataclass
 class FlatFormula:
-    """The nodes in the order of `subtrees`, and which of their `numbers` a fit may move."""
+    """A formula's nodes in pre-order, as `subtrees` gives them.
+
+    Attributes:
+        kinds: For each node, `TERM` or a factor's function.
+        parents: The index of each node's parent.
+        numbers: `(nodes, 1 + columns)`: a term's coefficient and exponents, or a factor's power.
+        free: Which of `numbers` a fit may change.
+    """
 
     kinds: Integers
     parents: Integers
@@ -24,7 +31,7 @@ class FlatFormula:
 
     @classmethod
     def of(cls, formula: Factor, rows: WeightedRows) -> "FlatFormula":
-        """With every number free that can vary, but for round powers if the rows are too few."""
+        """Flatten, freeing every number that can vary. With few rows, round powers stay fixed."""
         kinds: list[int] = []
         parents, numbers = [], []
         padding = (0.0,) * rows.columns
@@ -57,7 +64,7 @@ class FlatFormula:
         return flat
 
     def copy(self) -> "FlatFormula":
-        """One whose numbers can change apart from these."""
+        """A copy with its own `numbers` and `free`."""
         return FlatFormula(self.kinds, self.parents, self.numbers.copy(), self.free.copy())
 
     @cached_property
@@ -71,11 +78,11 @@ class FlatFormula:
         return self.exponents | (self.kinds != TERM)[:, None]
 
     def children(self, node: int) -> NDArray[np.intp]:
-        """The nodes right below one."""
+        """The indices of a node's children."""
         return np.flatnonzero(self.parents[1:] == node) + 1
 
     def with_inner_powers_fixed(self) -> "FlatFormula":
-        """A copy that holds its round powers, but for those of columns that multiply a function."""
+        """A copy with the round powers fixed, of factors and of the innermost monomials."""
         innermost = self.parents > 0
         innermost[self.parents] = False
         powers = self.exponents & innermost[:, None] | (self.kinds != TERM)[:, None]
@@ -83,7 +90,7 @@ class FlatFormula:
         return FlatFormula(self.kinds, self.parents, self.numbers.copy(), free)
 
     def rounded(self) -> "FlatFormula":
-        """A copy that holds the powers near a whole or a half number at that number."""
+        """A copy with each power fixed at the nearest whole or half number."""
         whole, half = self.numbers.round() + 0.0, (2 * self.numbers).round() / 2 + 0.0
         nearest = np.where(np.abs(self.numbers - whole) < 0.35, whole, half)
         powers = self.exponents | (self.kinds != TERM)[:, None] & (nearest != 0)
@@ -92,12 +99,12 @@ class FlatFormula:
 
     @property
     def functions(self) -> int:
-        """How many of its factors are more than a bracket."""
+        """The number of factors whose function is not the identity."""
         return int(np.count_nonzero((self.kinds != TERM) & (self.kinds != IDENTITY)))
 
     @property
     def complexity(self) -> float:
-        """A rough length: its nodes, its functions, and its exponents, above all the odd ones."""
+        """A rough length: nodes, functions and exponents, and more for each non-round power."""
         powers = self.numbers[self.exponents]
         odd = np.count_nonzero(powers % 0.5) + np.count_nonzero(
             self.numbers[self.kinds != TERM] % 0.5
@@ -121,11 +128,20 @@ class FlatFormula:
     def fit(self, rows: WeightedRows, steps: int, free: NDArray[np.bool_] | None = None) -> float:
         """Move the free numbers, or only those in `free`. Returns the weighted RMS error."""
         moved = np.flatnonzero(self.free if free is None else free)
-        data = rows.logs, rows.signs, rows.y, rows.weights
-        return kernel.descend(self.kinds, self.parents, self.numbers, moved, *data, steps)
+        return kernel.descend(
+            self.kinds,
+            self.parents,
+            self.numbers,
+            moved,
+            rows.logs,
+            rows.signs,
+            rows.y,
+            rows.weights,
+            steps,
+        )
 
     def evaluated(self, rows: WeightedRows) -> Array:
-        """The kernel's work array, but for its derivatives."""
+        """The kernel's work array, with its adjoints left unset."""
         work = np.empty((4, len(self.kinds), len(rows)))
         kernel.evaluate(self.kinds, self.parents, self.numbers, rows.logs, rows.signs, work)
         return work
@@ -138,6 +154,7 @@ class FlatFormula:
         """The kernel's work array, and the weighted `(free numbers, rows)` derivatives."""
         work, free = self.evaluated(rows), np.flatnonzero(self.free)
         jacobian = np.empty((len(free), len(rows)))
-        shape = self.kinds, self.parents, self.numbers, free
-        kernel.differentiate(*shape, rows.logs, rows.weights, work, jacobian)
+        kernel.differentiate(
+            self.kinds, self.parents, self.numbers, free, rows.logs, rows.weights, work, jacobian
+        )
         return work, np.nan_to_num(jacobian, nan=0, posinf=0, neginf=0)

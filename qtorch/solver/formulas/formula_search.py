@@ -35,7 +35,7 @@ class FormulaSearch:
         self.best: Solution | None = None
         self.variable_sets: list[ChangeOfVariables] = []
         self.steps = self.best_step = 0
-        #: The lowest misfit of any formula, with an allowance for its numbers.
+        #: The noise floor: the least negative log-likelihood so far, plus 1 for each parameter.
         self.noise_nll = math.inf
 
     def run(self, network: QSPKAN | None) -> None:
@@ -110,7 +110,7 @@ class FormulaSearch:
                 return
 
     def _try_sums(self, variables: ChangeOfVariables, weights: Array) -> None:
-        """Sums imitate anything fairly well, so those that are no answer are not grown."""
+        """Try sparse sums as answers. They approximate anything fairly well, so none is grown."""
         known = len(variables.candidates)
         for formula in sparse_sums(
             variables.mutator.monomials, variables.rows.first(SCREENING_ROWS)
@@ -139,27 +139,29 @@ class FormulaSearch:
         parent.grown = True
         self._describe(variables, parent)
         rows = variables.rows.weighted(parent.weights)
-        steps = variables.mutator.mutations(parent.formula, rows.first(SCREENING_ROWS))
-        # What is left to find near the noise is faint, and takes more rows to see.
+        mutations = variables.mutator.mutations(parent.formula, rows.first(SCREENING_ROWS))
+        # Near the noise floor the remaining signal is weak, and takes more rows to detect.
         count = 192 if self.steps > self.best_step + 5 and self._is_at_noise() else 64
         few, more = rows.first(count), rows.first(2 * count)
-        # With its inner exponents held a step has few false minima, so it starts that way.
-        constrained = self._fittest(
-            (FlatFormula.of(step, rows).with_inner_powers_fixed() for step in steps), few, 5, 40
-        )
+        # A mutation has few local minima while its inner powers are fixed, so it starts that way.
+        starts = (FlatFormula.of(formula, rows).with_inner_powers_fixed() for formula in mutations)
+        constrained = self._fittest(starts, few, iterations=5, survivors=40)
         released = self._fittest(
-            [FlatFormula.of(flat.formula(), rows) for flat in constrained], few, 8, 12
+            [FlatFormula.of(flat.formula(), rows) for flat in constrained],
+            few,
+            iterations=8,
+            survivors=12,
         )
         for flat in [
-            *self._fittest(constrained[:16], more, 15, 5),
-            *self._fittest(released, more, 40, 5),
+            *self._fittest(constrained[:16], more, iterations=15, survivors=5),
+            *self._fittest(released, more, iterations=40, survivors=5),
         ]:
             self._admit(variables, flat, parent.weights)
 
     def _fittest(
         self, flats: Iterable[FlatFormula], rows: WeightedRows, iterations: int, survivors: int
     ) -> list[FlatFormula]:
-        """The best that differ after some iterations, with the best of each size among them."""
+        """The best distinct formulas after a short fit. The best of each size is chosen first."""
         by_size: dict[int, dict[float, FlatFormula]] = {}
         for flat in flats:
             self.clock.check()
@@ -190,7 +192,7 @@ class FormulaSearch:
         if not (error < np.inf and (candidate := variables.keep(flat))):
             return False
         self.noise_nll = min(self.noise_nll, candidate.nll + flat.free.sum())
-        # The others are described only if their turn comes to be grown.
+        # Describing is slow, so other candidates wait for it until they are grown.
         is_close = candidate.nll < variables.rows.nll(1e-6 * variables.rows.y.std())
         is_simple = (
             not self.best or not self.steps or candidate.complexity <= self.best.complexity + 3
@@ -214,11 +216,9 @@ class FormulaSearch:
         flat.fit(rows, 40)
         formula = snapping.pruned(flat.formula(), rows, self.clock)
         description = snapping.shortest(formula, rows, raw, variables.to_raw, self.clock)
-        solution, gain = (
-            Solution(description, raw, variables.column_map, self.data),
-            best_length - description.length,
-        )
-        # A start is as plain as can be, however many columns it has.
+        solution = Solution(description, raw, variables.column_map, self.data)
+        gain = best_length - description.length
+        # The initial formulas are exempt from the size limit, which many columns would exceed.
         if gain > 0.01 and (
             solution.is_exact or (not self._is_exact and (not self.steps or solution.is_short()))
         ):

@@ -1,4 +1,4 @@
-"""What fitted networks say about a formula: its activations, and which columns enter together."""
+"""From fitted KANs to formulas: matching activations, and finding columns that enter as sums."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas.clock import Clock
 from qtorch.solver.formulas.curve_fitting import fit_elementary
 from qtorch.solver.formulas.simplifying import simplified, substituted
-from qtorch.solver.formulas.tree import EXP, Factor, ProductTerm, constant, sum_of
+from qtorch.solver.formulas.tree import EXP, Factor, ProductTerm, constant, product_of, sum_of
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 from qtorch.solver.marquardt import descend
 from qtorch.solver.model_conversion import read_network
@@ -31,7 +31,7 @@ class FittedNetwork:
     """A network of `inputs`, which stand for the rows' columns, whose output is y or log |y|.
 
     Attributes:
-        error: Its RMS error, over the standard deviation of what it was fitted to.
+        error: The RMS error, over the standard deviation of what it was fitted to.
     """
 
     network: Network
@@ -59,20 +59,27 @@ def small_networks(
 ) -> Iterator[FittedNetwork]:
     """A sum of functions of one column each, their product, and any function of such a sum."""
     logs = np.where((rows.positive & rows.invertible)[:, None], rows.logs, rows.x)
-    shapes = [(False, [], (12,)), (True, [], (12,)), (False, [1], (3, 5, 8, 12))]
-    for logarithmic, hidden, degrees in shapes[: 2 + (rows.columns > 1)]:
-        if not logarithmic or rows.has_one_sign:
-            settings = rows.y, logarithmic, hidden, (2, *degrees), random, clock
-            both = (_fit_network(_in_box(inputs), *settings) for inputs in (logs, rows.x))
-            yield min(both, key=lambda fitted: fitted.error)
+
+    def best_fit(logarithmic: bool, hidden: list[int], degrees: tuple[int, ...]) -> FittedNetwork:
+        fits = (
+            _fit_network(_in_box(inputs), rows.y, logarithmic, hidden, degrees, random, clock)
+            for inputs in (logs, rows.x)
+        )
+        return min(fits, key=lambda fitted: fitted.error)
+
+    yield best_fit(logarithmic=False, hidden=[], degrees=(2, 12))
+    if rows.has_one_sign:
+        yield best_fit(logarithmic=True, hidden=[], degrees=(2, 12))
+    if rows.columns > 1:
+        yield best_fit(logarithmic=False, hidden=[1], degrees=(2, 3, 5, 8, 12))
 
 
 def wide_networks(
     rows: WeightedRows, random: np.random.Generator, clock: Clock
 ) -> Iterator[FittedNetwork]:
-    """Networks that follow almost any law closely enough to show its slopes."""
+    """Networks that approximate almost any law well enough to estimate its gradient."""
     hidden = [5, 2] if rows.columns <= 12 else []
-    for logarithmic in {False, rows.has_one_sign}:
+    for logarithmic in (False, True) if rows.has_one_sign else (False,):
         yield _fit_network(_in_box(rows.x), rows.y, logarithmic, hidden, (3, 4), random, clock)
 
 
@@ -84,7 +91,7 @@ def formulas_of(fitted: FittedNetwork, rows: WeightedRows, clock: Clock) -> Iter
         list(zip(fitted.network, pairwise(values), strict=True))
     ):
         curves = {
-            (j, i): chebval(inputs[i], (layer.mix[j] * (layer.reads == i)) @ layer.series)
+            (j, i): chebval(inputs[i], np.where(layer.reads == i, layer.mix[j], 0) @ layer.series)
             for j in needed
             for i in range(len(inputs))
         }
@@ -114,7 +121,9 @@ def formulas_of(fitted: FittedNetwork, rows: WeightedRows, clock: Clock) -> Iter
         gain = np.exp(target.mean() + target.std() * np.mean(values[1][0] - sum(edges[0].values())))
         own = {i: np.exp(target.std() * curve) for (_, i), curve in edges[0].items()}
         factors = (matched(curve, arguments[0][i], nodes[i], 1 / curve) for i, curve in own.items())
-        yield simplified(sum_of(constant(gain * np.sign(rows.y[0]), rows.columns, *factors)), rows)
+        yield simplified(
+            sum_of(product_of(gain * np.sign(rows.y[0]), rows.columns, *factors)), rows
+        )
     for curves, inputs, outputs in zip(reversed(edges), arguments, values[1:], strict=True):
         sums = []
         for j, output in enumerate(outputs):
@@ -127,7 +136,7 @@ def formulas_of(fitted: FittedNetwork, rows: WeightedRows, clock: Clock) -> Iter
     terms = tuple(term.scaled(float(target.std())) for term in nodes[0])
     terms += (constant(float(target.mean()), rows.columns),)
     if fitted.logarithmic:
-        terms = (constant(float(np.sign(rows.y[0])), rows.columns, Factor(EXP, terms)),)
+        terms = (product_of(float(np.sign(rows.y[0])), rows.columns, Factor(EXP, terms)),)
     yield simplified(sum_of(*terms), rows)
 
 
@@ -146,10 +155,8 @@ def merged_columns(fitted: FittedNetwork, x: Array) -> Array | None:
     slopes *= (np.vecdot(inputs, centred) / np.vecdot(centred, centred))[:, None]
     proposals = []
     for i, j in combinations(used, 2):
-        (mismatch, sign), (as_product, _) = (
-            _mismatch(*slopes[[i, j]]),
-            _mismatch(*(slopes * x)[[i, j]]),
-        )
+        mismatch, sign = _mismatch(slopes[i], slopes[j])
+        as_product, _ = _mismatch(slopes[i] * x[i], slopes[j] * x[j])
         if mismatch < min(_MISMATCH, 0.002 + 0.15 * fitted.error, as_product / 2):
             proposals.append((mismatch, i, j, sign))
     kept = {i: np.eye(len(x))[i] for i in used}
@@ -161,7 +168,7 @@ def merged_columns(fitted: FittedNetwork, x: Array) -> Array | None:
 
 
 def _mismatch(a: Array, b: Array) -> tuple[float, float]:
-    """How far two slopes are from being equal or opposite, in the typical row, and which."""
+    """The median relative distance of two slopes from a = ±b, and the sign that fits."""
     sign = float(np.sign(np.median(a * b)))
     return float(np.median((a - sign * b) ** 2 / (a**2 + b**2))), sign
 

@@ -1,4 +1,4 @@
-"""The elementary functions that can take an activation's place."""
+"""The library of elementary functions of a monomial, from which mutations draw new factors."""
 
 from collections.abc import Iterator
 
@@ -20,13 +20,14 @@ from qtorch.solver.formulas.tree import (
     Factor,
     ProductTerm,
     constant,
+    product_of,
     sum_of,
 )
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 
 def library_functions(exponents: Array, rows: WeightedRows) -> tuple[list[ProductTerm], Array]:
-    """The functions of one product of columns that are finite on the rows, and their values."""
+    """The functions of one monomial that are finite on the rows, and their values."""
     (u,) = rows.monomials(exponents[None])
     functions = list(_elementary(ProductTerm.of(1, exponents), u))
     if (u < 0).any():
@@ -39,7 +40,7 @@ def library_functions(exponents: Array, rows: WeightedRows) -> tuple[list[Produc
     functions, values = [functions[index] for index in finite], values[finite]
     if not (rows.positive[exponents != 0].all() and u.all()):
         return functions, values
-    # The term that a shape multiplies has fitted its trend already, so only the bend is new.
+    # Divide out each function's power-law trend, which the term it multiplies has already fitted.
     logs = np.log(u) - np.log(u).mean()
     trends = np.nan_to_num(np.log(np.abs(values)) @ logs / (logs @ logs)).round()
     trends[(np.ptp(np.sign(values), axis=1) > 0) | [not term.factors for term in functions]] = 0
@@ -49,7 +50,7 @@ def library_functions(exponents: Array, rows: WeightedRows) -> tuple[list[Produc
 
 
 def _elementary(u: ProductTerm, values: Array) -> Iterator[ProductTerm]:
-    """Functions of u, each with a scale at which it bends over u's values."""
+    """Functions of u, each scaled to be visibly nonlinear over u's values."""
     columns = len(u.exponents)
     sizes = np.abs(values[values != 0]) if values.any() else np.ones(1)
     median_scale, max_scale = 1 / np.median(sizes), 1 / sizes.max()
@@ -57,10 +58,10 @@ def _elementary(u: ProductTerm, values: Array) -> Iterator[ProductTerm]:
 
     def of(function: int, gain: float, offset: float = 0.0, power: float = 1.0) -> ProductTerm:
         terms = (u.scaled(gain), one.scaled(offset)) if offset else (u.scaled(gain),)
-        return constant(1.0, columns, Factor(function, terms, power))
+        return product_of(1.0, columns, Factor(function, terms, power))
 
     def bracket(*terms: ProductTerm, power: float = 1.0) -> ProductTerm:
-        return constant(1.0, columns, Factor(IDENTITY, terms, power))
+        return product_of(1.0, columns, Factor(IDENTITY, terms, power))
 
     yield u
     for power in (1.0, -1.0):
@@ -71,7 +72,7 @@ def _elementary(u: ProductTerm, values: Array) -> Iterator[ProductTerm]:
         yield bracket(square.scaled(median_scale**2), one, power=power)
         yield bracket(square.scaled(-0.5 * max_scale**2), one, power=power)
     yield of(IDENTITY, median_scale, 1, 0.5)
-    yield constant(1.0, columns, Factor(EXP, (square.scaled(-(exp_scale**2) / 2),)))
+    yield product_of(1.0, columns, Factor(EXP, (square.scaled(-(exp_scale**2) / 2),)))
     yield from (of(IDENTITY, median_scale, -1), of(IDENTITY, median_scale, -1, 2.0))
     yield from (of(EXP, -exp_scale), of(EXP, exp_scale / 2))
     yield bracket(one, of(EXP, -exp_scale).scaled(-1))

@@ -17,9 +17,9 @@ from qtorch.solver.formulas.tree import ASIN, ATAN, COS, EXP, IDENTITY, LOG, SIN
 Integers = NDArray[np.int64]
 
 TERM = -1
-#: The layers of the work array. For a term, INNER is the product of its factors and OWN that of its
-#: columns. For a factor, they are its sum and the function of it. PULL is the derivative of the
-#: weighted formula by a term, or by a factor's sum.
+#: The first axis of the work array. For a term, CHILDREN is the product of its factors and LOCAL is
+#: its monomial. For a factor, CHILDREN is the sum of its terms and LOCAL the function of that sum.
+#: ADJOINT is the derivative of the weighted formula with respect to a term, or to a factor's sum.
 VALUE, CHILDREN, LOCAL, ADJOINT = range(4)
 #: No law has a higher power, and fits that head there are imitating an exponential or a step.
 _HIGHEST_POWER = 24
@@ -29,7 +29,7 @@ _HIGHEST_POWER = 24
 def evaluate(
     kinds: Integers, parents: Integers, numbers: Array, logs: Array, signs: Array, work: Array
 ) -> None:
-    """Fill `work[:3]`, of shape `(4, nodes, rows)`, from the columns' log-sizes and signs."""
+    """Fill `work[:3]`, of shape `(4, nodes, rows)`, from the columns' log-magnitudes and signs."""
     rows = work.shape[2]
     for node in range(len(kinds)):
         for r in range(rows):
@@ -119,7 +119,7 @@ def differentiate(
     work: Array,
     jacobian: Array,
 ) -> None:
-    """After `evaluate`, fill `work[PULL]` and the derivatives by the flat indices `free`."""
+    """After `evaluate`, fill `work[ADJOINT]` and the Jacobian for the flat indices `free`."""
     rows, width, entry = work.shape[2], numbers.shape[1], 0
     for node in range(len(kinds)):
         kind, parent, adjoint = kinds[node], parents[node], work[ADJOINT, node]
@@ -168,7 +168,7 @@ def _dot(a: Array, b: Array) -> float:
 
 @inner
 def _factorise(curvature: Array, diagonal: Array, lower: Array) -> None:
-    """The Cholesky factor of the sum."""
+    """Fill `lower` with the Cholesky factor of curvature + diag(diagonal)."""
     for i in range(len(lower)):
         for j in range(i + 1):
             rest = curvature[i, j] - _dot(lower[i, :j], lower[j, :j])
@@ -187,7 +187,7 @@ def _solve(lower: Array, jacobian: Array, residual: Array, step: Array) -> None:
 
 @inner
 def _moved(start: float, step: float, in_log_space: bool) -> float:
-    """In c·exp(u), a step in u is undone by one in log c. So where u moves, c takes that step."""
+    """A number after a step. The c of c·exp(u) steps in log c, where it is linear against u."""
     return start * np.exp(step / start) if in_log_space and start else start + step
 
 

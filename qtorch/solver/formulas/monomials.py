@@ -1,7 +1,7 @@
-"""The simple products of columns, and which of them a formula's residuals call for.
+"""Simple monomials of the columns, and how much each would reduce a formula's residuals.
 
-A short Chebyshev series of each product is fitted to the residuals, as a new hidden node of a KAN
-would be, and beside all that the formula's own numbers can still do.
+A short Chebyshev series in each monomial is fitted to the residuals, as a new hidden node of a KAN
+would be, after projecting out what the formula's own parameters can fit.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,13 @@ _MOST_DIRECTIONS, _DEGREE = 500, 3
 
 
 class Residuals:
-    """What a formula leaves of the weighted targets, and the directions in which it can move."""
+    """A formula's weighted residuals.
+
+    Attributes:
+        values: The residuals.
+        tangent_basis: An orthonormal basis of the span of the formula's Jacobian.
+        orthogonal: The residuals with that span projected out.
+    """
 
     def __init__(self, values: Array, jacobian: Array) -> None:
         units = jacobian / (np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300)
@@ -28,7 +34,7 @@ class Residuals:
         self.orthogonal = values - values @ self.tangent_basis.T @ self.tangent_basis
 
     def gains(self, columns: Array) -> tuple[Array, Array]:
-        """The squared error that each column would remove, and a cautious first amount of it."""
+        """The squared error that each column would remove, and a first guess of its coefficient."""
         gram, projections = np.vecdot(columns, columns), columns @ self.tangent_basis.T
         correlations = columns @ self.orthogonal
         gains = correlations**2 / (gram * (1 + 1e-9) - np.vecdot(projections, projections))
@@ -36,12 +42,12 @@ class Residuals:
 
 
 class Monomials:
-    """Products with exponents of ±1 and ±2, on the rows that guide a search.
+    """Monomials with exponents of ±1 and ±2, on the rows that screen mutations.
 
     Attributes:
         directions: The exponents of each, without those of reciprocals and of positive squares.
-        powers: The exponents of the same, of their reciprocals and squares, and of 1.
-        monomials: The values that `powers` give.
+        exponents: The directions, those of their reciprocals and squares, and that of 1.
+        values: The `(monomials, rows)` values that `exponents` give.
     """
 
     def __init__(self, rows: WeightedRows) -> None:
@@ -76,7 +82,7 @@ class Monomials:
 
 
 def _directions(rows: WeightedRows) -> Iterator[Array]:
-    """Simplest first: a square counts as three columns."""
+    """Exponent vectors, simplest first. A squared column counts as three plain ones."""
     numerator_only = ~(rows.positive & rows.invertible)
     for weight in range(1, 3 * rows.columns + 1):
         for squares in range(weight // 3 + 1):

@@ -1,4 +1,4 @@
-"""The formulas that are one step from a given one, as starts for a fit."""
+"""Mutations of a formula: its neighbours in the search, as initial guesses for a fit."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -32,13 +32,13 @@ from qtorch.solver.formulas.tree import (
 )
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
-#: Where steps of one kind can be ranked without a fit, this many are proposed.
+#: Where mutations of one kind can be ranked without a fit, this many are proposed.
 _PROPOSED = 4
 
 
 @dataclass(frozen=True)
 class _TermSite:
-    """A term, its values, and the derivative of the weighted formula by it."""
+    """A term in a formula, its values, and its adjoint: d(weighted formula) / d(term)."""
 
     term: ProductTerm
     replace: Replace
@@ -47,12 +47,12 @@ class _TermSite:
 
     @property
     def sensitivity(self) -> Array:
-        """How the weighted formula moves when the term grows by a share of itself."""
+        """The logarithmic sensitivity: d(weighted formula) / d(log term)."""
         return self.values * self.adjoint
 
 
 class Mutator:
-    """Proposes steps on the same rows each time, with any weights."""
+    """Proposes mutations on the same rows each time, with any weights."""
 
     def __init__(self, rows: WeightedRows) -> None:
         self.one = constant(1.0, rows.columns)
@@ -91,9 +91,8 @@ class Mutator:
             yield from self._oscillations(site, residuals)
             yield from self._variations(site)
             yield from self._exponentials(site, rows)
-        for outer in fit_elementary(work[VALUE, 0], rows.y, rows.weights, rows.error_floor)[
-            :_PROPOSED
-        ]:
+        outer_functions = fit_elementary(work[VALUE, 0], rows.y, rows.weights, rows.error_floor)
+        for outer in outer_functions[:_PROPOSED]:
             yield simplified(substituted(outer, formula.terms), rows)
         yield from smaller(formula)
 
@@ -103,7 +102,7 @@ class Mutator:
     def _new_terms(
         self, factor: Factor, children: Array, adjoint: Array, residuals: Residuals
     ) -> Iterator[ProductTerm]:
-        """For a sum: a constant, or a part of another term times a wave or a product of columns."""
+        """New terms for a sum: a constant, or part of a term times a sinusoid or a monomial."""
         yield self.one.scaled(float(residuals.gains(adjoint[None])[1][0]))
         parts = {self.one: adjoint}
         for term, columns, factors in zip(
@@ -124,9 +123,9 @@ class Mutator:
         yield from (term for _, term in sorted(proposals, reverse=True)[:_PROPOSED])
 
     def _activations(self, sites: list[_TermSite], residuals: Residuals) -> Iterator[Factor]:
-        """Where a series of a product would help most, each elementary function of it."""
+        """Each library function of a monomial, where a series in that monomial helps most."""
         gains = np.array([self.monomials.series_gains(p.sensitivity, residuals) for p in sites])
-        # The discount gives several terms a turn, and not one term's several products.
+        # Discount each term's lower-ranked monomials, so that proposals come from different terms.
         ranks = np.argsort(np.argsort(-gains, 1), 1)
         for index in np.argsort(-gains * 0.7**ranks, None)[:_PROPOSED].tolist():
             site, direction = sites[index // gains.shape[1]], index % gains.shape[1]
@@ -139,7 +138,7 @@ class Mutator:
                     yield site.replace(site.term, new)
 
     def _swaps(self, site: _TermSite, factors: Array, residuals: Residuals) -> Iterator[Factor]:
-        """Other functions of the same product in each factor's place."""
+        """Each factor replaced by other functions of the same monomial."""
         own = site.term.factors
         for index, values in enumerate(factors):
             direction = self.monomials.nearest_direction(np.array(exponents_in(own[index])))
@@ -150,8 +149,8 @@ class Mutator:
     def _column_swaps(
         self, site: _TermSite, rows: WeightedRows, residuals: Residuals
     ) -> Iterator[Factor]:
-        """Functions in the place of a column that changes sign, whose exponent no fit can move."""
-        for own in np.diag(site.term.exponents * ~rows.positive):
+        """Each column that changes sign replaced by functions, as no fit can move its exponent."""
+        for own in np.diag(np.where(rows.positive, 0, site.term.exponents)):
             if own.any():
                 rest = site.term.times(ProductTerm.of(1, -own))
                 sensitivity = np.nan_to_num(site.sensitivity / rows.monomials(own[None])[0])
@@ -170,7 +169,7 @@ class Mutator:
         direction: int,
         residuals: Residuals,
     ) -> Iterator[Factor]:
-        """`term` times each function of one product, scaled to do what the place's term did."""
+        """The site's term replaced by `term` times each library function, by least squares."""
         library, values = self.library(direction)
         columns = values * sensitivity
         coefficients = columns @ (residuals.values + site.sensitivity) / np.vecdot(columns, columns)
@@ -178,7 +177,7 @@ class Mutator:
             yield site.replace(term.times(function.scaled(coefficient)))
 
     def _oscillations(self, site: _TermSite, residuals: Residuals) -> Iterator[Factor]:
-        """The term times a wave, a power of 1 + a wave, or the square of a wave."""
+        """The term times a sinusoid, a power of 1 + a sinusoid, or the square of a sinusoid."""
         multipliers = self.periodogram.best_sinusoids(
             site.sensitivity, residuals.values + site.sensitivity
         )
@@ -193,25 +192,28 @@ class Mutator:
         return (site.replace(site.term.times(wave)) for wave in multipliers)
 
     def _variations(self, site: _TermSite) -> Iterator[Factor]:
-        """The term bent by a function of slope 1 at zero, or with a faster or slower twin."""
+        """The term inside a function of slope 1 at zero, or plus a copy with rescaled inputs."""
         term, highest = site.term, float(np.abs(site.values).max()) / 0.8 + 1e-300
         for function in (SIN, TANH, ASIN, TAN):
             wrapped = Factor(function, (term.scaled(1 / highest),))
             yield site.replace(self._function(wrapped).scaled(highest))
-        for rate in (0.25, 4.0) if len(term.factors) == 1 else ():
+        if len(term.factors) != 1:
+            return
+        for rate in (0.25, 4.0):
             second_scale = rescaled(term.factors[0], np.full(len(term.exponents), 1 / rate))
             yield site.replace(term.scaled(0.8), term._replace(factors=(second_scale,)).scaled(0.2))
 
     def _exponentials(self, site: _TermSite, rows: WeightedRows) -> Iterator[Factor]:
-        """exp(a·u) or exp(-a/u) for a high power u^a, which has their slope where u is 1."""
-        powers = site.term.exponents * (rows.positive & rows.invertible)
-        for own in np.diag(powers * (np.abs(powers) > 2.5)):
-            for sign in (1, -1) if own.any() else ():
-                rate = sign * own.sum()
-                growth = self._function(Factor(EXP, (ProductTerm.of(rate, sign * (own != 0)),)))
-                yield site.replace(
-                    site.term.times(ProductTerm.of(np.exp(-rate), -own)).times(growth)
-                )
+        """A high power u^a replaced by exp(a·u) or exp(-a/u), matched to it at u = 1."""
+        powers = np.array(site.term.exponents)
+        is_high = rows.positive & rows.invertible & (np.abs(powers) > 2.5)
+        for column in np.flatnonzero(is_high):
+            unit = np.eye(rows.columns)[column]
+            for sign in (1, -1):
+                rate = sign * powers[column]
+                growth = self._function(Factor(EXP, (ProductTerm.of(rate, sign * unit),)))
+                without_power = ProductTerm.of(np.exp(-rate), -powers[column] * unit)
+                yield site.replace(site.term.times(without_power).times(growth))
 
 
 def _with_terms(factor: Factor, replace: Replace, *terms: ProductTerm) -> Factor:

@@ -2,20 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qtorch.maths.factorisation import Array
 
+#: A data frame, a series and a tensor each count as an `ArrayLike`.
+Columns = Mapping[str, ArrayLike] | ArrayLike
 
-def has_names(given: Any) -> bool:
-    """Whether it is a data frame or a dictionary."""
+
+def has_names(given: object) -> TypeGuard[Mapping[str, ArrayLike]]:
+    """Whether `given` is a data frame or a dictionary."""
     return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
-def named_columns(given: Any, role: str) -> dict[str, Any]:
+def named_columns(given: Columns, role: str) -> dict[str, ArrayLike]:
     """Each column as it was given. `role` is x or y, and names those that have no name."""
     if has_names(given):
         labels = list(getattr(given, "columns", given))
@@ -29,15 +33,16 @@ def named_columns(given: Any, role: str) -> dict[str, Any]:
             f"{role} must hold the values themselves, as (rows,) or (rows, columns), but is a "
             f"{type(given).__name__} of shape {array.shape}."
         )
-    if getattr(given, "name", None) is not None and array.ndim == 1:
-        return {_name(given.name, role): array}
+    label = getattr(given, "name", None)
+    if label is not None and array.ndim == 1:
+        return {_name(label, role): array}
     columns = np.atleast_2d(array.T)
     if role == "y" and len(columns) == 1:
         return {role: columns[0]}
     return {f"{role}{index}": column for index, column in enumerate(columns)}
 
 
-def as_numbers(columns: dict[str, Any], role: str) -> Array:
+def as_numbers(columns: Mapping[str, ArrayLike], role: str) -> Array:
     """The finite `(columns, rows)` values. A single number stands for a whole column."""
     if not columns:
         raise ValueError(f"{role} has no columns.")
@@ -48,19 +53,19 @@ def as_numbers(columns: dict[str, Any], role: str) -> Array:
 
 
 def _name(label: object, role: str) -> str:
-    """A number, such as pandas gives a column without a name, would read as a constant."""
+    """A label as a name. pandas' default labels get a prefix, or they would read as numbers."""
     return label if isinstance(label, str) else f"{role}{label}"
 
 
-def _array(values: Any) -> np.ndarray:
+def _array(values: Columns) -> np.ndarray:
     if isinstance(values, Tensor):
         return (values if values.is_complex() else values.double()).numpy(force=True)
-    if np.ma.isMaskedArray(values):
+    if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
     return np.asarray(values)
 
 
-def _numbers(values: Any, described: str) -> Array:
+def _numbers(values: ArrayLike, described: str) -> Array:
     array = _array(values)
     array = np.array(array.tolist()) if array.dtype == object else array
     if array.dtype.kind not in "biuf" or array.ndim > 1:

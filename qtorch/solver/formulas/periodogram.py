@@ -1,19 +1,22 @@
-"""A periodogram over the simplest products of columns. No local fit finds a high frequency."""
+"""A least-squares periodogram over simple monomials, as no local fit finds a high frequency."""
 
 import numpy as np
 
 from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas.monomials import Monomials
-from qtorch.solver.formulas.tree import SIN, Factor, ProductTerm, constant
+from qtorch.solver.formulas.tree import SIN, Factor, ProductTerm, constant, product_of
 
 _MONOMIALS, _PROPOSED = 60, 2
-#: Frequencies are in radians for a standard deviation of the argument. A product's reach the first
-#: of these. The columns share the second, but each reaches the third.
-_STEP, _MAX_FOR_MONOMIAL, _TOTAL_FOR_COLUMNS, _LEAST_FOR_COLUMN = 0.4, 13, 400, 40
+#: The spacing of the frequencies. All are in radians per standard deviation of the argument.
+_STEP = 0.4
+#: The highest frequency of a monomial other than a single column.
+_MAX_FOR_MONOMIAL = 13
+#: Single columns divide the first range among them, but each gets at least the second.
+_TOTAL_FOR_COLUMNS, _LEAST_FOR_COLUMN = 400, 40
 
 
 class Periodogram:
-    """Sines and cosines at many frequencies, in float32, which is plenty for a start."""
+    """Sines and cosines at many frequencies, in float32, which is plenty for an initial guess."""
 
     def __init__(self, monomials: Monomials) -> None:
         degrees, columns = np.abs(monomials.exponents).sum(1), monomials.exponents.shape[1]
@@ -29,7 +32,7 @@ class Periodogram:
                 else _MAX_FOR_MONOMIAL
             )
             frequencies = np.arange(_STEP, highest, _STEP) / values.std()
-            # On a grid, a faster wave has the very values of a slower one.
+            # Stop at the Nyquist frequency: on a grid, higher ones alias.
             gaps = np.diff(np.sort(values))
             spacing = gaps[gaps > 1e-9 * np.ptp(values)].min(initial=np.inf)
             frequencies = frequencies[: 1 + np.searchsorted(frequencies, np.pi / spacing)]
@@ -38,10 +41,8 @@ class Periodogram:
             ]
             angles.append(np.nan_to_num((frequencies[:, None] * values).astype(np.float32)))
         sines, cosines = (wave(np.concatenate(angles)) for wave in (np.sin, np.cos))
-        self._waves, self._squares = (
-            np.stack([sines, cosines]),
-            np.stack([sines**2, sines * cosines]),
-        )
+        self._waves = np.stack([sines, cosines])
+        self._squares = np.stack([sines**2, sines * cosines])
 
     def best_sinusoids(self, sensitivity: Array, target: Array) -> list[ProductTerm]:
         """The terms a·sin(b·monomial + c) that best fit `target` when times `sensitivity`."""
@@ -62,7 +63,7 @@ class Periodogram:
                 columns = len(argument.exponents)
                 phase = constant(float(np.arctan2(b[index], a[index])), columns)
                 amplitude = float(np.hypot(a[index], b[index]))
-                best[argument.exponents] = constant(
+                best[argument.exponents] = product_of(
                     amplitude, columns, Factor(SIN, (argument, phase))
                 )
         return list(best.values())[:_PROPOSED]

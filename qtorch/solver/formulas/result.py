@@ -3,14 +3,15 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import sympy
+from numpy.typing import ArrayLike
 from sympy.core.alphabets import greeks
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.formulas.named_columns import as_numbers, has_names, named_columns
+from qtorch.solver.formulas.named_columns import Columns, as_numbers, has_names, named_columns
 from qtorch.solver.formulas.to_sympy import as_function
 
 if TYPE_CHECKING:
@@ -76,10 +77,10 @@ class Formula:
             return "No formula was found that predicts better than this constant."
         return f"An approximation, not exact. Its error is {error}. {self.remark}".rstrip()
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: Columns) -> Array:
         """Its values for one row or many. A data frame's columns are taken by name."""
-        if not has_names(x) and len(self.symbols) > 1 and np.ndim(x) == 1:
-            x = [x]
+        if not has_names(x) and len(self.symbols) > 1 and np.ndim(cast(ArrayLike, x)) == 1:
+            x = cast(ArrayLike, [x])  # One row.
         columns = named_columns(x, "x")
         if not has_names(x):
             if len(columns) != len(self.symbols):

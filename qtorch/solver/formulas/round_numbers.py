@@ -1,4 +1,4 @@
-"""Round numbers, and what it costs to write a number down.
+"""Round numbers, such as 2, 1/3 and π/2, and the description length of a number.
 
 A cost is a negative log-probability in nats, so it adds to a fit's negative log-likelihood.
 """
@@ -15,7 +15,7 @@ import sympy
 
 from qtorch.maths.factorisation import Array
 
-#: A number that is not round costs this much, and the logarithm of its precision.
+#: A number that is not round costs this much, plus the logarithm of its precision.
 _FITTED_COST = 3.0
 _ZERO = 0.25
 _PRIME_COSTS = {2: 0.9, 3: 2.0, 5: 3.0, 7: 4.5, 11: 7.0, 13: 7.0}
@@ -23,7 +23,7 @@ _PRIME_COSTS = {2: 0.9, 3: 2.0, 5: 3.0, 7: 4.5, 11: 7.0, 13: 7.0}
 
 @dataclass(frozen=True)
 class RoundNumbers:
-    """Sizes in rising order, each a fraction times a unit such as π, and the cost of each."""
+    """Sorted magnitudes, each a fraction times a unit such as π, and the cost of each."""
 
     sizes: Array
     costs: Array
@@ -58,7 +58,7 @@ class RoundNumbers:
     def likeliest(
         self, value: float, deviation: float, excluded: list[float]
     ) -> tuple[float, float]:
-        """The round number that best explains a measured one, and its cost with the miss."""
+        """The most probable round number behind a fitted one, and its negative log-posterior."""
         costs = self.costs + ((self.sizes - abs(value)) / deviation) ** 2 / 2
         costs[self.sizes.searchsorted(np.abs(excluded))] = np.inf
         index = costs.argmin()
@@ -68,18 +68,20 @@ class RoundNumbers:
 def fitted_number_cost(value: float, deviation: float, is_power: bool) -> float:
     """The cost of a fitted number. Coefficients come in any size, but high powers are rare."""
     share = deviation if is_power else deviation / (abs(value) + 1e-300)
-    return _FITTED_COST - math.log(min(share, 1) + 1e-300) + is_power * max(abs(value) - 2, 0)
+    cost = _FITTED_COST - math.log(min(share, 1) + 1e-300)
+    return cost + max(abs(value) - 2, 0) if is_power else cost
 
 
 def to_known_digits(value: float, deviation: float) -> float:
-    """A measured number with the digits that are known, at least three, or far fewer if they do."""
+    """A fitted number rounded to its standard error `deviation`, but to at least three digits.
+
+    Three more digits are dropped if that hardly changes the number, so 2.50001 becomes 2.5.
+    """
     digits = -math.floor(math.log10(min(abs(value) / 100, deviation) + 1e-300))
     shorter = round(value, digits - 3)
-    return (
-        shorter
-        if abs(shorter - value) < min(2.5 * deviation, abs(value) / 1000)
-        else round(value, digits)
-    )
+    if abs(shorter - value) < min(2.5 * deviation, abs(value) / 1000):
+        return shorter
+    return round(value, digits)
 
 
 def _fractions(
@@ -115,9 +117,10 @@ def coefficients() -> RoundNumbers:
 @cache
 def exponents() -> RoundNumbers:
     """Small whole numbers, halves, thirds, quarters and fifths."""
-    fractions = _fractions(
-        range(1, 15),
-        range(1, 6),
-        lambda p, q: 2 + 2.1 * math.log(p) + 1.8 * (q - 1) + 0.4 * (q > 1),
-    )
+
+    def cost(numerator: int, denominator: int) -> float:
+        nats = 2 + 2.1 * math.log(numerator) + 1.8 * (denominator - 1)
+        return nats + 0.4 if denominator > 1 else nats
+
+    fractions = _fractions(range(1, 15), range(1, 6), cost)
     return RoundNumbers.of(fractions, {sympy.S.One: 0})

@@ -1,4 +1,4 @@
-"""Rewriting formulas: with fewer nodes and no spare numbers, or in other variables."""
+"""Rewriting formulas: with fewer nodes and no redundant numbers, or in other variables."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from qtorch.solver.formulas.tree import (
     Factor,
     ProductTerm,
     constant,
+    product_of,
     subtrees,
     sum_of,
 )
@@ -25,7 +26,7 @@ from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 
 def simplified(formula: Factor, rows: WeightedRows) -> Factor:
-    """The tidy form, unless it differs on these rows, as √(u²) and u can."""
+    """The simplified form, unless it differs on these rows, as √(u²) and u can."""
     tidy, few = sum_of(*_sum(formula.terms, rows)), rows.first(128)
     before, after = (FlatFormula.of(form, few)(few) for form in (formula, tidy))
     return tidy if np.abs(after - before).max() <= 1e-7 * np.abs(before).max() else formula
@@ -35,8 +36,9 @@ def smaller(formula: Factor) -> Iterator[Factor]:
     """The formula without one term, one factor or one function."""
     for node, replace in subtrees(formula):
         if isinstance(node, Factor):
-            for index in range(len(node.terms) if len(node.terms) > 1 else 0):
-                yield replace(node._replace(terms=node.terms[:index] + node.terms[index + 1 :]))
+            if len(node.terms) > 1:
+                for index in range(len(node.terms)):
+                    yield replace(node._replace(terms=node.terms[:index] + node.terms[index + 1 :]))
             if node is not formula:
                 yield replace()
             if node.function not in (IDENTITY, LOG):
@@ -49,7 +51,7 @@ def substituted(outer: Factor, inner: tuple[ProductTerm, ...]) -> Factor:
 
     def term(old: ProductTerm) -> ProductTerm:
         own = [Factor(IDENTITY, inner, power) for power in old.exponents if power]
-        return constant(
+        return product_of(
             old.coefficient, columns, *own, *(substituted(f, inner) for f in old.factors)
         )
 
@@ -68,15 +70,18 @@ def rescaled(formula: Factor, scales: Array, gain: float = 1.0) -> Factor:
 
 
 def _sum(terms: tuple[ProductTerm, ...], rows: WeightedRows) -> tuple[ProductTerm, ...]:
-    like_terms: dict[tuple, float] = {}
+    like_terms: dict[tuple[Exponents, tuple[Factor, ...]], float] = {}
     for old in terms:
         term = ProductTerm(old.coefficient, old.exponents)
         for factor in old.factors:
             term = term.times(_factor(factor, term.exponents, rows))
         for new in _multiplied_out(term):
-            like_terms[new[1:]] = like_terms.get(new[1:], 0.0) + new.coefficient
+            key = new.exponents, new.factors
+            like_terms[key] = like_terms.get(key, 0.0) + new.coefficient
     kept = tuple(
-        ProductTerm(coefficient, *rest) for rest, coefficient in like_terms.items() if coefficient
+        ProductTerm(coefficient, exponents, factors)
+        for (exponents, factors), coefficient in like_terms.items()
+        if coefficient
     )
     kept = _without_factors_in_logarithms(kept)
     return kept or (constant(0.0, rows.columns),)
@@ -120,7 +125,7 @@ def _collected(factors: tuple[Factor, ...]) -> Iterator[Factor]:
 def _factor(factor: Factor, outer_exponents: Exponents, rows: WeightedRows) -> ProductTerm:
     """The factor, simplified to a term. `outer_exponents` are those of the term it multiplies."""
     factor = factor._replace(terms=_sum(factor.terms, rows))
-    whole = constant(1.0, rows.columns, factor)
+    whole = product_of(1.0, rows.columns, factor)
     if factor.power == 0 or all(term.is_constant for term in factor.terms):
         row = rows.first(1)
         return constant(float(FlatFormula.of(sum_of(whole), row)(row)[0]), rows.columns)
@@ -135,7 +140,7 @@ def _factor(factor: Factor, outer_exponents: Exponents, rows: WeightedRows) -> P
         first = next(exponent for exponent in term.exponents if exponent)
         if rows.positive[np.flatnonzero(term.exponents)].all() and factor.power % 1 == 0:
             root = _raised(term, 1 / first)
-            return constant(first**factor.power, rows.columns, factor._replace(terms=(root,)))
+            return product_of(first**factor.power, rows.columns, factor._replace(terms=(root,)))
     return whole
 
 
@@ -153,15 +158,16 @@ def _without_common_part(
     if len(terms) == 1:
         signed = np.any(np.compress(~rows.positive, terms[0].exponents))
         folds = power % 1 == 0 or not (signed or any(f.power % 2 == 0 for f in terms[0].factors))
-        return _raised(terms[0], power) if folds else constant(1.0, rows.columns, factor)
+        return _raised(terms[0], power) if folds else product_of(1.0, rows.columns, factor)
     own = np.array([term.exponents for term in sorted(terms, key=lambda t: t.coefficient < 0)])
-    divisors = np.r_[own.min(0, keepdims=True), own] * (rows.positive & rows.invertible) + 0.0
+    divisible = rows.positive & rows.invertible
+    divisors = np.where(divisible, np.r_[own.min(0, keepdims=True), own], 0) + 0.0
     best = min(
         divisors, key=lambda d: _exponents_cost(np.r_[own - d, [d * power + outer_exponents]])
     )
     common = tuple(best.tolist())
     terms = tuple(term.times(ProductTerm(1.0, tuple(-shift for shift in common))) for term in terms)
-    # Scientists write K + s and 1 + K / s, and start a longer sum with 1.
+    # The pivot's coefficient becomes ±1, by convention: K + s, 1 + K / s, and 1 in a longer sum.
     pivot = min(
         terms,
         key=lambda t: (bool(t.factors), min(t.exponents) < 0, t.is_constant == (len(terms) == 2)),
@@ -189,17 +195,20 @@ def _folded_exponential(factor: Factor, rows: WeightedRows) -> ProductTerm:
                 product = product.times(_factor(power, product.exponents, rows))
             case _:
                 rest.append(term)
-    return product.times(constant(1.0, rows.columns, Factor(EXP, tuple(rest)))) if rest else product
+    return (
+        product.times(product_of(1.0, rows.columns, Factor(EXP, tuple(rest)))) if rest else product
+    )
 
 
 def _with_least_phase(factor: Factor, columns: int) -> ProductTerm:
     """A sine or a cosine whose phase is within π/4 of zero."""
     phase = sum(term.coefficient for term in factor.terms if term.is_constant)
     if not math.isfinite(phase):
-        return constant(1.0, columns, factor)
+        return product_of(1.0, columns, factor)
     turns = round(phase / (math.pi / 2))
     rest = constant(phase - turns * math.pi / 2, columns)
     terms = tuple(rest if term.is_constant else term for term in factor.terms)
-    quarter = (turns + (factor.function == COS)) % 4
+    # A cosine is a sine a quarter turn ahead.
+    quarter = (turns + 1 if factor.function == COS else turns) % 4
     shifted = Factor(COS if quarter % 2 else SIN, terms, factor.power)
-    return constant((-1.0) ** factor.power if quarter > 1 else 1.0, columns, shifted)
+    return product_of((-1.0) ** factor.power if quarter > 1 else 1.0, columns, shifted)

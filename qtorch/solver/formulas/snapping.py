@@ -1,4 +1,4 @@
-"""From a fitted formula to its shortest description: spare parts go and numbers become round.
+"""Minimum description length: pruning a fitted formula, and snapping its numbers to round ones.
 
 The length of a description is the cost of the formula's nodes and numbers, plus the negative
 log-likelihood of the rows. Each step here is taken if it makes that length smaller.
@@ -22,17 +22,17 @@ from qtorch.solver.formulas.simplifying import simplified, smaller
 from qtorch.solver.formulas.tree import IDENTITY, Factor, size
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
-#: The cost of a term or a bracket, and what a function costs more.
+#: The cost of a term or a factor, and the extra cost of a function other than the identity.
 _NODE_COST, _FUNCTION_COST = 1.5, 2.0
-#: What a node that does nothing costs at the least, with its numbers.
+#: The least cost of a redundant node together with its numbers.
 _REDUNDANT_COST = 5.0
-#: Before any rows, an exponent is known to about this, and a coefficient to this many times itself.
+#: The prior standard deviation: absolute for a power, and relative for a coefficient.
 _PRIOR = 3.0
 
 
 @dataclass(frozen=True)
 class Description:
-    """A formula, its weighted RMS error, and how many of its numbers are not round."""
+    """A formula with its description length, weighted RMS error and count of non-round numbers."""
 
     formula: Factor
     length: float
@@ -60,7 +60,7 @@ def pruned(formula: Factor, rows: WeightedRows, clock: Clock) -> Factor:
 
 
 def with_round_numbers_fixed(formula: Factor, rows: WeightedRows) -> FlatFormula:
-    """A program in which only the numbers that are not round can move."""
+    """The flattened formula, with only the numbers that are not round left free."""
     model = FlatFormula.of(formula, rows)
     for index in np.flatnonzero(model.free).tolist():
         model.free.flat[index] = _table(model, index).cost(model.numbers.flat[index]) is None
@@ -74,9 +74,9 @@ def _snapped(
     clock: Clock,
     strict: bool = False,
 ) -> FlatFormula:
-    """Make those free numbers round that are `among` the chosen, the most certain first.
+    """Snap the free numbers in the mask `among` to round ones, the most certain first.
 
-    If `strict`, a number that is less plain than 2 or π needs more evidence.
+    If `strict`, a round number that costs more than 2 or π does needs more evidence.
     """
     error, tried = model.fit(rows, 20), defaultdict[int, list[float]](list)
     while True:
@@ -90,7 +90,8 @@ def _snapped(
                 free_cost = round_numbers.fitted_number_cost(
                     value, deviation, model.powers.item(index)
                 )
-                free_cost -= 4 * strict * max((_table(model, index).cost(nearest) or 0) - 3, 0)
+                if strict:
+                    free_cost -= 4 * max((_table(model, index).cost(nearest) or 0) - 3, 0)
                 proposals.append((free_cost - cost, index, nearest, free_cost))
         gain, index, nearest, free_cost = max(proposals, default=(0, 0, 0, 0))
         if not gain > 0:
@@ -105,10 +106,10 @@ def _snapped(
 
 
 def _alternative_powers(model: FlatFormula, rows: WeightedRows) -> Iterator[FlatFormula]:
-    """The program, and the same with each round power that the rows allow for a bracket.
+    """The formula, and copies with each round power that the rows allow for a sum in brackets.
 
-    Under noise, (1 - u)^-½ is hard to tell from 1 + 0.52 u. Only its round coefficient speaks for
-    it, and snapping one number at a time would never get to see that.
+    Under noise, (1 - u)^-½ is hard to tell from 1 + 0.52 u. Only its round coefficient favours the
+    first, and snapping one number at a time would never reach it.
     """
     yield model
     error = model.fit(rows, 20)
@@ -144,7 +145,7 @@ def shortest(
         formula = simplified(_snapped(model, model.powers, scaled, clock).formula(), scaled)
         model = with_round_numbers_fixed(simplified(to_raw(formula), raw), raw)
         snapped = _snapped(model.copy(), model.free, raw, clock)
-        # Beside a measured constant, or one as odd as itself, 4/π is likelier to be 1.273.
+        # Beside a fitted number or another unusual round one, 1.273 is probably not 4/π.
         costs = [
             round_numbers.coefficients().cost(n) or np.inf for n in snapped.numbers[model.free]
         ]
@@ -161,7 +162,7 @@ def _described(formula: Factor, rows: WeightedRows) -> Description:
     deviations = _standard_errors(model, rows, error)
     length = rows.nll(error) + _NODE_COST * len(model.kinds)
     length += _FUNCTION_COST * model.functions
-    # On a handful of rows, so wide a search always finds something that meets them.
+    # A small-sample penalty, as in AICc: so wide a search can always fit a handful of rows.
     used = len(deviations) + len(model.kinds)
     length += used**2 / max(len(rows) - used, 0.5)
     written = (model.kinds == TERM)[:, None] | (model.numbers != 0) & (model.numbers != 1)
@@ -185,7 +186,7 @@ def with_known_digits(formula: Factor, rows: WeightedRows) -> Factor:
             rounded[index] = round_numbers.to_known_digits(
                 float(model.numbers.flat[index]), deviation
             )
-        # Cutting one number moves the others a little, which would spoil those that are short.
+        # Fix the shortest number first, since each refit moves the others a little.
         index = min(rounded, key=lambda index: len(np.format_float_scientific(rounded[index])))
         model.numbers.flat[index], model.free.flat[index] = rounded[index], False
     return model.formula()
@@ -199,13 +200,11 @@ def _standard_errors(model: FlatFormula, rows: WeightedRows, error: float) -> di
     """The standard error of each free number, by its flat index."""
     free = np.flatnonzero(model.free).tolist()
     priors: Array = _PRIOR * np.where(model.powers, 1, np.abs(model.numbers) + 1e-300).flat[free]
-    # Errors of arithmetic are not independent, so more rows give no more digits.
-    noise = (
-        max(error, rows.error_floor)
-        * (len(rows) / (rows.effective_rows if error > rows.error_floor else 1)) ** 0.5
-    )
+    # Floating-point errors are not independent, so at that floor more rows give no more digits.
+    independent = rows.effective_rows if error > rows.error_floor else 1
+    noise = max(error, rows.error_floor) * (len(rows) / independent) ** 0.5
     jacobian = model.linearised(rows)[1] * priors[:, None] / noise
-    # Squaring the Jacobian would round the prior away, when the fit is exact.
+    # QR, because for an exact fit the normal equations would round the prior away.
     triangle = np.linalg.qr(np.r_[jacobian.T, np.eye(len(free))], mode="r")
     inverse = linalg.solve_triangular(triangle, np.eye(len(free)), check_finite=False)
     deviations = np.nan_to_num(priors * np.linalg.norm(inverse, axis=1)).clip(1e-300)

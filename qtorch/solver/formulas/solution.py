@@ -1,4 +1,4 @@
-"""A formula in the user's units, and whether it can be believed."""
+"""A formula in the user's units, and the tests of whether it is exact or a fair approximation."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from qtorch.solver.formulas.snapping import Description, with_round_numbers_fixe
 from qtorch.solver.formulas.tree import exponents_in, size, sum_of
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
-#: The digits that an imitation can gain from each fitted number, and those asked for beyond that.
+#: A wrong formula can gain this many digits from each fitted number. An exact one needs some more.
 _DIGITS_PER_NUMBER, _SPARE_DIGITS = 1.5, 2.5
 #: An answer that is not exact has at most this complexity, and this many fitted numbers.
 SHORT_COMPLEXITY, _SHORT_NUMBERS = 15, 10
@@ -25,7 +25,7 @@ SIMPLE_COMPLEXITY = 7
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A description of `rows`, whose columns `column_map` makes from those of `data`."""
+    """A formula fitted to `rows`, whose variables are `column_map @ data.x`."""
 
     description: Description
     rows: WeightedRows
@@ -39,7 +39,7 @@ class Solution:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether it holds as precisely as the data were recorded, and too well for chance."""
+        """Whether the formula holds to the data's precision, and too well for chance."""
         return (
             self.description.error < 0.01 * self.rows.target_rms
             and not len(self.data.unexplained_rows(self, self.term_sizes))
@@ -48,7 +48,7 @@ class Solution:
         )
 
     def is_short(self) -> bool:
-        """Whether it would serve as an approximation: readable, and with no pole between rows."""
+        """Whether the formula serves as an approximation: readable, with no pole between rows."""
         if self.complexity > SHORT_COMPLEXITY or self.description.fitted_numbers > _SHORT_NUMBERS:
             return False
         if self.complexity < SIMPLE_COMPLEXITY:
@@ -58,7 +58,7 @@ class Solution:
         return all((np.abs(values - y.mean()) < 2.5 * np.ptp(y)).all() for values in between)
 
     def __call__(self, x: Array) -> Array:
-        """Its values for the user's `(columns, rows)`."""
+        """The formula's values for the user's `(columns, rows)`."""
         return self._flat(WeightedRows.of(self.column_map @ x, x[0]))
 
     def term_sizes(self, x: Array) -> Array:
@@ -72,12 +72,12 @@ class Solution:
         return with_round_numbers_fixed(self.description.formula, self.rows)
 
     def _is_overdetermined(self) -> bool:
-        """Whether it meets more rows, digits and values of each column than its numbers could."""
+        """Whether the formula fits more rows, digits and levels than its free numbers explain."""
         formula, x, y = self.description.formula, self.data.x, self.data.y
         numbers = np.zeros(len(x))
         for part in map(sum_of, formula.terms):
             is_used = np.any(exponents_in(part), 0) @ np.abs(self.column_map) > 0
-            numbers += is_used * with_round_numbers_fixed(part, self.rows).free.sum()
+            numbers[is_used] += with_round_numbers_fixed(part, self.rows).free.sum()
         levels = np.array([len(np.unique(column)) for column in x])
         scale = np.abs(y).max()
         digits = np.log10(np.std(y / scale) / np.sqrt(np.mean(((self(x) - y) / scale) ** 2)))
@@ -91,7 +91,7 @@ class Solution:
     def _needs_every_part(self) -> bool:
         """Whether the fit loses half its digits without any one part, or with one coefficient off.
 
-        A series or another imitation can be as precise as the data, but gets there by small steps.
+        A truncated series can be as precise as the data too, but its last terms add little each.
         """
         few = self.rows.first(256)
         level = np.average(few.y, weights=(few.weights / few.weights.max()) ** 2)

@@ -1,7 +1,7 @@
-"""Short sums of simple terms, alone or under a root, a reciprocal or an exponential.
+"""Stepwise regression: short sums, alone or under a root, a reciprocal or an exponential.
 
-Once that function is undone the fit is linear, so terms can be chosen together. That finds sums
-whose first terms are poor formulas by themselves, as one of two exponentials is.
+Once that outer function is inverted the fit is linear, so terms can be chosen together. That finds
+sums whose terms fit poorly one at a time, such as a sum of two exponentials.
 """
 
 from collections.abc import Iterator
@@ -12,16 +12,24 @@ from qtorch.maths.factorisation import Array
 from qtorch.solver.formulas.flat_formula import FlatFormula
 from qtorch.solver.formulas.kernel import VALUE
 from qtorch.solver.formulas.monomials import Monomials, Residuals
-from qtorch.solver.formulas.tree import EXP, IDENTITY, LOG, Factor, ProductTerm, constant, sum_of
+from qtorch.solver.formulas.tree import (
+    EXP,
+    IDENTITY,
+    LOG,
+    Factor,
+    ProductTerm,
+    product_of,
+    sum_of,
+)
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 _MOST_TERMS = 6
-#: Of exponentials, over a column's whole range.
+#: The rates of the candidate exponentials, in e-foldings over a column's whole range.
 _RATES = (-32, -16, -8, -4, -2, -1, 1, 2, 4, 8)
 
 
 def sparse_sums(monomials: Monomials, rows: WeightedRows) -> Iterator[Factor]:
-    """Formulas of ever more terms, for each last function that the targets' signs allow."""
+    """Formulas of ever more terms, for each outer function that the targets' signs allow."""
     functions = list(_functions(rows))
     flat = FlatFormula.of(sum_of(*functions), rows)
     terms = [*(ProductTerm.of(1, exponents) for exponents in monomials.exponents), *functions]
@@ -45,14 +53,14 @@ def sparse_sums(monomials: Monomials, rows: WeightedRows) -> Iterator[Factor]:
             yield (
                 sum_of(*inner)
                 if target is rows.y
-                else sum_of(constant(sign, rows.columns, outside))
+                else sum_of(product_of(sign, rows.columns, outside))
             )
 
 
 def _functions(rows: WeightedRows) -> Iterator[ProductTerm]:
     for exponents, values in zip(np.eye(rows.columns), rows.x, strict=True):
         for rate in _RATES:
-            yield constant(
+            yield product_of(
                 1.0, rows.columns, Factor(EXP, (ProductTerm.of(rate / np.ptp(values), exponents),))
             )
         for power, exponent in ((1.0, 0), (2.0, 0), (3.0, 0), (1.0, 1), (1.0, -1)):
@@ -63,7 +71,7 @@ def _functions(rows: WeightedRows) -> Iterator[ProductTerm]:
 def _stepwise_selections(
     columns: Array, target: Array, penalties: Array
 ) -> Iterator[tuple[list[int], list[float]]]:
-    """The columns for a fit of each length, and their amounts. Each is chosen again in turn."""
+    """Forward selection with replacement: the columns and coefficients of a fit of each length."""
     columns = np.nan_to_num(columns / (norms := np.linalg.norm(columns, axis=1))[:, None])
 
     def best_beside(others: list[int]) -> int:

@@ -50,7 +50,7 @@ def network_of(expression: Expr, symbols: Sequence[Symbol], rows: Array) -> QSPK
 
 
 class _KANGraph:
-    """The nodes so far. Each is a symbol, and only these symbols ever reach `lambdify`."""
+    """A KAN's nodes as dummy symbols, so that the user's column names never reach `lambdify`."""
 
     def __init__(self, rows: Array) -> None:
         self.inputs = [Dummy(real=True) for _ in rows.T]
@@ -94,7 +94,7 @@ class _KANGraph:
         return self.node(Add(total.subs(dict.fromkeys(slopes, 0)), *inner))
 
     def _node_at_depth(self, total: Expr, depth: int) -> Symbol:
-        """A node in this layer. Terms that are ready too early reach it as one partial sum."""
+        """A node at `depth`. Terms from shallower layers are carried to it as one partial sum."""
         for node, known in self.sums.items():
             if known == total and self.depths[node] == depth:
                 return node
@@ -149,7 +149,7 @@ class _KANGraph:
         return float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
 
     def _range(self, node: Symbol, margins: int | None = None) -> Array:
-        """The node's range on the rows, or else in their box with this much room for fresh rows."""
+        """The node's range on the rows or, given `margins`, on their box with that many margins."""
         values = self.values[node][: self.rows if margins is None else None]
         centre, radius = centre_and_radius(np.where(np.isfinite(values), values, values[0])[None])
         radius = np.maximum(radius, 1e-9 * abs(centre) + 1e-150)
@@ -157,7 +157,7 @@ class _KANGraph:
         return np.asarray(centre + radius * (1 + (margins or 0) * margin) * [-1, 1])
 
     def domain(self, parent: Symbol, activations: list[Expr]) -> tuple[Array, float]:
-        """As much of the box as keeps the series accurate on the rows, and their error."""
+        """The widest interval of `parent` on which its series stay accurate, and their error."""
         heights = [self._height(activation, parent) for activation in activations]
 
         def error(ends: Array) -> float:
@@ -174,9 +174,13 @@ class _KANGraph:
             ends = wider if error(wider) < allowed else ends
         # Where a pole lies in the box, bisection finds how near to it the series can go.
         box = np.array([min(ends[0], box[0]), max(ends[1], box[1])])
-        for _ in range(24 * any(box != ends)):
-            middle = (ends + box) / 2
-            ends, box = (middle, box) if error(middle) < allowed else (ends, middle)
+        if (box != ends).any():
+            for _ in range(24):
+                middle = (ends + box) / 2
+                if error(middle) < allowed:
+                    ends = middle
+                else:
+                    box = middle
         return ends, error(ends)
 
 
@@ -203,7 +207,7 @@ def _to_qspkan(graph: _KANGraph, layers: list[list[Symbol]]) -> QSPKAN:
     with torch.random.fork_rng(devices=[]):
         widths = [len(layer) for layer in layers]
         model = QSPKAN(widths, 1, mixing="edge", squash="clamp", dtype=torch.float64)
-    # What the model hands on, times `weight` plus `bias`, is the value of a node.
+    # The output of the model's previous layer, times `weight` plus `bias`, is the value of a node.
     weight, bias, worst = np.ones(widths[0]), np.zeros(widths[0]), 0.0
     for parents, children, affine, layer in zip(
         layers, layers[1:], model.maps, model.layers, strict=False

@@ -38,7 +38,7 @@ def to_sympy(
     rewritten = [written, sympy.powdenest(written), written.rewrite(sympy.tanh, sympy.exp)]
     decimals = [n for n in written.atoms(sympy.Rational) if n.q % 5 == 0 and 100 % n.q == 0]
     if written.has(sympy.Float) or any(abs(n.p * n.q) > 60 for n in decimals):
-        # 21/10 is a measured constant, and so is 2/5 beside one.
+        # Print 21/10 as 2.1, a measured constant, and beside such a constant 2/5 as 0.4.
         return min(rewritten, key=_length).xreplace({n: sympy.Float(n) for n in decimals})
     return min((form for start in dict.fromkeys(rewritten) for form in _forms(start)), key=_length)
 
@@ -64,7 +64,7 @@ def _factored_in_groups(whole: sympy.Add) -> sympy.Expr:
 
 
 def _length(expression: sympy.Expr) -> float:
-    """Its operations, and a little more for each fraction within a sum, which reads badly."""
+    """The count of operations, plus a little for each fraction within a sum, which reads badly."""
     terms = (term for part in expression.atoms(sympy.Add) for term in part.args)
     return int(sympy.count_ops(expression)) + sum(
         0.6 for t in terms if not sympy.denom(t).is_number
@@ -103,7 +103,7 @@ def _number(value: float, table: round_numbers.RoundNumbers) -> sympy.Expr:
 
 
 def _as_whole(number: sympy.Float) -> sympy.Expr:
-    """A whole number, or the reciprocal of one that has no short decimal, as just that."""
+    """A float as an Integer if it is whole, or as 1/n if it is that and has no short decimal."""
     value = float(number)
     if value % 1 == 0 and abs(value) < 1e6:
         return sympy.Integer(value)

@@ -3,7 +3,7 @@
 A term is a coefficient, times a real power of every column, times factors. A factor is a power of
 an elementary function of a sum of terms. This is a KAN with elementary activations, in which each
 exponential of a sum of logarithms is folded into a product. As exponents are fitted like any other
-constant, a search chooses among few shapes and never among columns.
+constant, a search chooses among few structures and never among columns.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,12 +27,12 @@ class ProductTerm(NamedTuple):
 
     @classmethod
     def of(cls, coefficient: float, exponents: Array) -> "ProductTerm":
-        """A product of columns, from NumPy's numbers."""
+        """A monomial, from NumPy's numbers."""
         return cls(float(coefficient), tuple((exponents + 0.0).tolist()))
 
     @property
     def is_constant(self) -> bool:
-        """Whether it is a plain number."""
+        """Whether the term is a plain number."""
         return not self.factors and not any(self.exponents)
 
     def scaled(self, gain: float) -> "ProductTerm":
@@ -64,9 +64,14 @@ def sum_of(*terms: ProductTerm) -> Factor:
     return Factor(IDENTITY, terms)
 
 
-def constant(value: float, columns: int, *factors: Factor) -> ProductTerm:
-    """A term in which no column stands by itself."""
-    return ProductTerm(value, (0.0,) * columns, factors)
+def constant(value: float, columns: int) -> ProductTerm:
+    """A plain number, as a term of a formula with this many columns."""
+    return ProductTerm(value, (0.0,) * columns)
+
+
+def product_of(coefficient: float, columns: int, *factors: Factor) -> ProductTerm:
+    """A coefficient times factors, with every column's exponent zero."""
+    return ProductTerm(coefficient, (0.0,) * columns, factors)
 
 
 def size(factor: Factor) -> int:
@@ -81,7 +86,7 @@ Replace = Callable[..., Factor]
 def subtrees(
     node: ProductTerm | Factor, replace: Replace = lambda new: new
 ) -> Iterator[tuple[ProductTerm | Factor, Replace]]:
-    """Every node of a formula, each before those below it, and the way to replace it."""
+    """Every node of a formula in pre-order, with a function that replaces it."""
     yield node, replace
     field = "factors" if isinstance(node, ProductTerm) else "terms"
     children = getattr(node, field)

@@ -17,14 +17,14 @@ _LOG_ZERO = -1e200
 
 @dataclass(frozen=True)
 class WeightedRows:
-    """Columns, as `(columns, rows)` logarithms of their sizes and signs, with targets and weights.
+    """Columns, as `(columns, rows)` log-magnitudes and signs, with targets and weights.
 
     Attributes:
         positive: For each column, whether it is never negative, so that all its powers exist.
         invertible: For each column, whether it is never zero.
-        max_parameters: How many numbers a fit may move, by the count of all rows.
+        max_parameters: How many numbers a fit may change. A subset of the rows inherits this.
         precision: The relative error of the arithmetic that made the targets.
-        independent: How many rows at most have errors that tell nothing of each other.
+        independent: An upper bound on the number of rows whose errors are independent.
     """
 
     logs: Array
@@ -61,7 +61,7 @@ class WeightedRows:
 
     @property
     def has_one_sign(self) -> bool:
-        """Whether the targets do, so that their logarithms and roots can be fitted."""
+        """Whether all targets share a sign, so that their logarithms and roots can be fitted."""
         return bool((self.y > 0).all() or (self.y < 0).all())
 
     @cached_property
@@ -76,11 +76,11 @@ class WeightedRows:
 
     @property
     def effective_rows(self) -> float:
-        """How many independent rows these are worth."""
+        """The effective sample size."""
         return min(len(self), self.independent)
 
     def nll(self, error: float) -> float:
-        """The negative log-likelihood of a weighted RMS error, but for a constant."""
+        """The negative log-likelihood of a weighted RMS error, up to a constant."""
         return self.effective_rows * math.log(max(error, self.error_floor))
 
     def first(self, count: int) -> "WeightedRows":
@@ -94,7 +94,8 @@ class WeightedRows:
 
     def monomials(self, exponents: Array) -> Array:
         """`(monomials, rows)` from `(monomials, columns)` exponents."""
-        flips = (exponents % 2 == 1) @ (self.signs < 0).astype(float)
+        # A product of matrices counts the odd powers of negative columns.
+        flips = (exponents % 2 == 1).astype(float) @ (self.signs < 0).astype(float)
         return np.exp(exponents @ self.logs) * (1 - 2 * (flips % 2))
 
 
@@ -105,7 +106,7 @@ def likeliest_weights(y: Array, predicted: Array) -> Array:
     """
     y, predicted = y / np.abs(y).max(), np.nan_to_num(predicted / np.abs(y).max())
     errors = (y - predicted) ** 2
-    # Rows where the target is zero would otherwise reward a zero without bound.
+    # Without a floor on the variance, a row whose target is zero would get unbounded weight.
     sizes = np.quantile(y[y != 0] ** 2, [0.3, 0.02])
     floors = np.r_[(y**2).mean() * np.geomspace(1e3, 1e-3, 5), sizes]
     variances = np.log(predicted**2 + floors[:, None] + 1e-60 * floors[0])
