@@ -1,10 +1,10 @@
-"""Continuing an exact fit to all that the box of the inputs can reach.
+"""Numerical analytic continuation of an exact fit, to the whole box of the inputs.
 
 A new row near a corner of the box gives hidden values beyond every fitted one. A polynomial
-diverges there as soon as it is further out than the function's nearest singularity, in whichever
-direction that lies. A rational function models the singularity and carries on. So each activation
-is replaced by the simplest rational function that agrees with it on the rows, expanded as a series
-over the whole reach.
+diverges there once it is further out than the function's nearest singularity in the complex plane.
+A rational function models the singularity and stays accurate. So each activation is replaced by the
+simplest rational approximant that agrees with it on the rows, expanded as a Chebyshev series over
+the range that the whole box gives its input.
 """
 
 from collections.abc import Callable
@@ -33,13 +33,13 @@ Function = Callable[[Array], Array]
 
 #: How far past the rows a hidden range may go, in half-widths.
 _FURTHEST = 2
-#: Correlated inputs fill little of their box, and the rest of it can hold singularities. So these
-#: shares of the way to what the box reaches are tried in turn.
+#: Correlated inputs fill little of their box, and the rest of it can hold singularities. So a range
+#: is extended by each of these fractions of the full extension in turn, until one is accurate.
 _SHARES = (1.02, 0.9, 0.75, 0.6, 0.4, 0.2, 0.1, 0)
 _MOST_TERMS = 32
-#: Once a rational function agrees with the rows, this many are tried for one without a stray pole.
+#: AAA stops at this many accurate approximants, so that one is likely to have no spurious pole.
 _CANDIDATES = 4
-#: An error is judged by the median of this many rivals, since one may have a stray pole.
+#: Errors are estimated by the median over this many approximants, as one may have a spurious pole.
 _ALTERNATIVES = 3
 #: A replacement may move the outputs by this many times the fit's own error.
 _SLACK = 2
@@ -48,14 +48,14 @@ _DIVERGENCE_RATIO = 1.5
 
 
 def tolerated_error(error: float) -> float:
-    """The error on the rows that a fit's `error` may rise to, for the sake of rows beyond them."""
+    """How far a fit's `error` on the rows may rise in exchange for better extrapolation."""
     return max(error, min(30 * error, 1e-7), 3e-10)
 
 
 def in_linear_coordinates(
     network: Network, coords: Coordinates, degree: int, error: float
 ) -> Network:
-    """A network that was fitted in `coords` to `error`, as a function of the plain inputs."""
+    """A network that was fitted in `coords` to `error`, as a function of the unmapped inputs."""
     first, *rest = network
     if coords.curvatures.any():
         points = coords(np.tile(chebyshev_points(degree + 1), (len(coords.curvatures), 1)))
@@ -75,8 +75,8 @@ class Continuation:
         for layer, inputs, block in zip(network, self.inputs, blocks, strict=True):
             # A slot's constant term moves the outputs just as any error in its value does.
             weights = np.linalg.norm(block[:: layer.count].reshape(-1, *shape), axis=1)
-            own = zip(layer.series, inputs[layer.reads], weights, strict=True)
-            self.slots.append([_Activation(*slot, _SLACK * error) for slot in own])
+            slots = zip(layer.series, inputs[layer.reads], weights, strict=True)
+            self.slots.append([_Approximants(s, x, w, _SLACK * error) for s, x, w in slots])
 
     def expanded(self, degree: int) -> Network:
         """As `in_linear_coordinates`, with each activation continued beyond the fitted rows."""
@@ -85,15 +85,11 @@ class Continuation:
         for layer, inputs, slots in zip(self.network, self.inputs, self.slots, strict=True):
             if layers:
                 reached = apply(layers[-1], probes)
-                readers = [np.flatnonzero(layer.reads == node) for node in range(len(inputs))]
-                centre, radius = np.transpose(
-                    [
-                        _widest_domain([slots[s] for s in own], ends, degree)
-                        for own, ends in zip(
-                            readers, np.c_[reached.min(1), reached.max(1)], strict=True
-                        )
-                    ]
-                )
+                domains = []
+                for node, ends in enumerate(np.c_[reached.min(1), reached.max(1)]):
+                    readers = [slots[s] for s in np.flatnonzero(layer.reads == node)]
+                    domains.append(_widest_domain(readers, ends, degree))
+                centre, radius = np.transpose(domains)
                 layers[-1] = layers[-1].rescaled(centre, radius)
                 probes = ((reached - centre[:, None]) / radius[:, None]).clip(-1, 1)
                 points = centre[:, None] + radius[:, None] * chebyshev_points(degree + 1)
@@ -107,7 +103,7 @@ class Continuation:
         return truncated(layers, 0)
 
     def alternatives(self, x: Array) -> Array:
-        """`(3, outputs, rows)`: three other continuations, which suit the fitted rows as well."""
+        """`(3, outputs, rows)`: three other continuations, which fit the rows equally well."""
         outputs = []
         for choice in range(_ALTERNATIVES):
             values = self.coords(x)
@@ -121,7 +117,7 @@ class Continuation:
         return np.array(outputs)
 
 
-class _Activation:
+class _Approximants:
     """One activation on the rows, and the functions that agree with it there, simplest first."""
 
     def __init__(self, series: Array, inputs: Array, weights: Array, allowed: float) -> None:
@@ -129,8 +125,9 @@ class _Activation:
         self.values = np.asarray(chebval(inputs, series), np.float64)
         rationals = _aaa_approximants(inputs, self.values, weights, allowed)
         self.functions: list[Function] = [*rationals, np.polynomial.Chebyshev(series)]
-        # The later functions are the more accurate, and the series serves if there are too few.
-        self.alternatives = [*self.functions[-1:] * _ALTERNATIVES, *rationals][-_ALTERNATIVES:]
+        # Approximants of higher order are more accurate. The series fills in if there are too few.
+        padding = [self.functions[-1]] * _ALTERNATIVES
+        self.alternatives = [*padding, *rationals][-_ALTERNATIVES:]
 
     def expand(self, points: Array, rows: Array) -> tuple[Array, bool]:
         """Interpolate the simplest function that gives an accurate series at `points`.
@@ -159,8 +156,8 @@ class _Activation:
         )
 
 
-def _widest_domain(slots: list[_Activation], reached: Array, degree: int) -> tuple[float, float]:
-    """The centre and the half-width of the most of `reached` that all slots of a node can cover."""
+def _widest_domain(slots: list[_Approximants], reached: Array, degree: int) -> tuple[float, float]:
+    """The centre and radius of the widest part of `reached` where a node's series are accurate."""
     inputs = slots[0].inputs
     (middle,), (half,) = node_ranges(inputs[None])
     sides = np.array([-1, 1])
@@ -177,7 +174,7 @@ def _aaa_approximants(x: Array, values: Array, weights: Array, allowed: float) -
     """Rational functions of rising order, until a few have a weighted RMS error within `allowed`.
 
     This is the AAA algorithm (Nakatsukasa, Sète and Trefethen, 2018). SciPy's takes no weights,
-    without which it would chase the errors of values that hardly affect the outputs.
+    so it would spend its terms on values that hardly affect the outputs.
     """
     _, first, group = np.unique(x.round(12), return_index=True, return_inverse=True)
     x, values, weights = x[first], values[first], np.sqrt(np.bincount(group, weights**2) / len(x))

@@ -1,7 +1,7 @@
 """The coordinates in which the first layer is fitted.
 
 Powers, ratios and logarithms of a positive input are singular at zero, so they need a high degree
-in the input but a low one in its logarithm. Few coefficients are pinned down by few rows, and the
+in the input but a low one in its logarithm. Few rows determine those few coefficients, and the
 function that they give can then be expanded in the input itself to any degree.
 """
 
@@ -17,8 +17,8 @@ from qtorch.solver.series_network import centre_and_radius
 _SPACINGS = 6
 #: Over a range narrower than this, a logarithm is as good as a straight line.
 _LEAST_CURVATURE = 0.1
-#: A series follows a logarithm only up to some error. Logarithms whose error is below the first
-#: number are tried first, and those whose error is above the second are never tried.
+#: A truncated series only approximates a logarithm. Logarithms whose truncation error is below the
+#: first number are tried first, and those whose error is above the second are never tried.
 _NEGLIGIBLE_ERROR, _MOST_ERROR = 1e-13, 1e-4
 
 
@@ -55,7 +55,7 @@ class Coordinates:
         )
 
     def targets(self, y: Array) -> Array:
-        """What a network is fitted to."""
+        """The targets that a network is fitted to: `y`, or its squares if there is a root."""
         return self.root.squares(y) if self.root else y
 
     def restored(self, outputs: Array) -> Array:
@@ -80,12 +80,12 @@ def coordinate_systems(centre: Array, radius: Array, degree: int) -> list[Coordi
     """The distinct coordinates for this box, in the order in which to try them."""
     curvatures = np.divide(radius, centre, out=np.zeros_like(radius), where=radius < np.abs(centre))
     curvatures[np.abs(curvatures) < _LEAST_CURVATURE] = 0
-    # The coefficients of log(1 + bend * x) fall by exp(-arccosh(1 / |bend|)) an order.
+    # The Chebyshev coefficients of log(1 + c x) fall by exp(-arccosh(1 / |c|)) with each order.
     with np.errstate(divide="ignore"):
         errors = np.exp(-degree * np.arccosh(1 / np.abs(curvatures))) / degree**1.5
     systems = {}
-    for logarithmic in (errors < _NEGLIGIBLE_ERROR, errors < 0, errors < _MOST_ERROR):
-        systems[tuple(curvatures * logarithmic)] = Coordinates(
-            curvatures * logarithmic, (errors * logarithmic).max()
-        )
+    linear = np.zeros(len(errors), bool)
+    for logarithmic in (errors < _NEGLIGIBLE_ERROR, linear, errors < _MOST_ERROR):
+        chosen = np.where(logarithmic, curvatures, 0)
+        systems[tuple(chosen)] = Coordinates(chosen, errors[logarithmic].max(initial=0))
     return list(systems.values())

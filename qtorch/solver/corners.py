@@ -1,8 +1,8 @@
-"""Judging a model at the corners of the inputs' range, where no row has fallen yet.
+"""Estimating a model's extrapolation error at the corners of the inputs' range.
 
-One new row in thousands lies past all fitted ones, and can decide the error. Validation rows are
-too few to show that. So many rows are made up, and at the outermost of them the model is compared
-with other functions that suit the fitted rows as well.
+One new row in thousands lies beyond all fitted ones, and can dominate the RMSE. Validation rows are
+too few to show that. So many synthetic rows are drawn, and at the most extreme of them the model is
+compared with other functions that fit the training rows equally well.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _NEW_ROWS, _TRIED_ROWS = 16384, 512
 def corner_error_estimator(
     search: NetworkSearch, fit: ScoredFit, continuation: Continuation | None
 ) -> Callable[[Callable[[Array], Array]], float]:
-    """A judge of any model of this fit: it gives the RMSE that the outermost new rows add."""
+    """A function from a model of this fit to the RMSE that the most extreme new rows add."""
     new = _outermost_new_rows(search, fit)
     share = new.shape[1] / _NEW_ROWS
     if continuation is None:
@@ -41,8 +41,8 @@ def corner_error_estimator(
 def _outermost_new_rows(search: NetworkSearch, fit: ScoredFit) -> Array:
     new = search.neighbours.new_rows(_NEW_ROWS)
     values = node_values(fit.network, fit.coords(new))
-    # Where inputs depend on each other, made-up rows can pass a bound that real ones keep to.
-    # Real ones seldom fall much further out than the outermost known rows are spread.
+    # With correlated inputs, synthetic rows can break a bound that real rows obey. So those that
+    # exceed the known range by more than twice the spread of its outermost rows are dropped.
     known = np.sort(apply(fit.network[0], fit.coords(search.neighbours.x)))
     inner = min(8, known.shape[1] - 1)
     low, high = 3 * known[:, [0, -1]].T - 2 * known[:, [inner, -1 - inner]].T

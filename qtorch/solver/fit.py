@@ -116,7 +116,7 @@ def solve(
     random = np.random.default_rng(check_count("seed", seed, 0))
     if seconds is not None and not seconds >= 0:
         raise ValueError(f"seconds={seconds!r} must be a time limit of 0 or more, or None.")
-    data = SolveData(model, (x, y), validation, max_degree, random)
+    data = SolveData(model, x, y, validation, max_degree, random)
     dtype = torch.float64 if data.rounding == torch.finfo(torch.float64).eps else model.dtype
     if tolerance is None:
         tolerance = max(1e-11, 8 * data.rounding, 8 * torch.finfo(dtype).eps)
@@ -126,11 +126,20 @@ def solve(
     centre, scale = data.y_units
     next_draft = started + SECONDS_BETWEEN_DRAFTS
 
+    def raw_rmse(mean_squares: Array) -> float:
+        return float(np.hypot.reduce(scale * (mean_squares / len(mean_squares)) ** 0.5))
+
     def report(train: Array, held_out: Array, expected: float, degree: int) -> SolveReport:
-        rmse = [float(np.hypot.reduce(scale * (s / len(s)) ** 0.5)) for s in (train, held_out)]
         error = max(float(held_out.mean() ** 0.5), expected)
-        work = search.steps, search.starts - 1
-        return SolveReport(rmse[0], rmse[1], error, degree, *work, error <= tolerance)
+        return SolveReport(
+            train_rmse=raw_rmse(train),
+            validation_rmse=raw_rmse(held_out),
+            relative_error=error,
+            degree=degree,
+            steps=search.steps,
+            restarts=search.starts - 1,
+            converged=error <= tolerance,
+        )
 
     def on_stage() -> None:
         nonlocal next_draft
@@ -151,7 +160,7 @@ def solve(
             data.y,
             len(data.train_sample[0]),
             coordinate_systems(*data.x_units, max_degree),
-            # A coherent network has no map that could put the root's tip at the end of a range.
+            # A coherent network has no affine map to put the root's branch point at a range's end.
             None if model.coherent else SquareRoot.of(data.y, -centre / scale, max_degree),
             max_degree,
             tolerance,

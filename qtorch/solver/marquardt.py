@@ -1,8 +1,8 @@
 """Levenberg-Marquardt on a network of fixed degree.
 
-Two additions carry it along the curved valleys that compositions of functions have. The last
+Two additions speed it along the curved valleys that compositions of functions have. The last
 layer is linear, so it is solved for exactly after every step (variable projection), and each step
-is bent by the second derivative along it (geodesic acceleration).
+is corrected by the second derivative along it (geodesic acceleration).
 """
 
 import math
@@ -22,7 +22,7 @@ _ROUNDING = 1e-30
 _WINDOW, _PROGRESS = 5, 1.8
 #: Ranges are refitted when an end of one has moved this far from ±1.
 _DRIFT = 0.02
-#: The most by which leaving a row out multiplies its residual. More would magnify rounding errors.
+#: The cap on 1 / (1 - leverage) in a leave-one-out residual. More would magnify rounding errors.
 _MOST_INFLATION = 1e4
 #: Only series with more coefficients than this can oscillate between rows and need a prior.
 _REGULARISED_ABOVE = 12
@@ -30,7 +30,7 @@ _REGULARISED_ABOVE = 12
 
 @dataclass(frozen=True)
 class Descent:
-    """Where a descent ended.
+    """The result of a least-squares fit.
 
     Attributes:
         network: The fitted network.
@@ -90,12 +90,12 @@ def descend(
 
 
 def leave_one_out(residuals: Array, leverage: Array) -> Array:
-    """What each residual would be if its row were not fitted, to first order."""
+    """The leave-one-out residuals, to first order."""
     return residuals / np.maximum(1 - leverage, 1 / _MOST_INFLATION)
 
 
 def initial_mse(network: Network, x: Array, y: Array, smoothing: float) -> float:
-    """The mean square that a descent from `network` would start with."""
+    """The mean squared error of `network` once its last layer has been solved for."""
     return _mean_square(y - _initial_pass(network, x, y, smoothing).outputs)
 
 
@@ -159,7 +159,7 @@ def _solve_last_layer(forward: ForwardPass, y: Array, penalty: Array) -> Forward
 
 
 def _factorise(curvature: Array, diagonal: Array) -> Array | None:
-    """The Cholesky factor of the sum, or None if rounding has left it indefinite."""
+    """The Cholesky factor of curvature + diag(diagonal), or None if that is indefinite."""
     matrix = curvature.copy()
     entries = matrix.reshape(-1)[:: len(matrix) + 1]
     entries += diagonal + 2e-15 * entries
@@ -172,7 +172,7 @@ def _mean_square(values: Array) -> float:
 
 
 def _gain_count(network: Network) -> int:
-    """Outputs that share slots need a gain each. These lead the vector of parameters."""
+    """How many gains lead the parameter vector: one for each output, if outputs share slots."""
     mix = network[-1].mix
     return len(mix) if np.count_nonzero(mix) > mix.shape[1] else 0
 

@@ -1,4 +1,4 @@
-"""Between a QSPKAN's angles and maps, and the solver's series."""
+"""Converting between a QSPKAN's angles and affine maps, and the solver's Chebyshev series."""
 
 import numpy as np
 import torch
@@ -102,7 +102,9 @@ def write_network(
         if model.coherent and position:
             centre, radius = bias, weight
         else:
-            margin = 0.02 if model.coherent else 1 if position else _INPUT_MARGIN
+            margin = 1 if position else _INPUT_MARGIN
+            if model.coherent:
+                margin = 0.02
             centre, radius = _domain(layer, x, error, growth, margin)
             maps.append((weight / radius, (bias - centre) / radius))
         x = apply(layer, x)
@@ -146,7 +148,9 @@ def _domain(
         ends.append(centre + side * radius * (1 + margin * np.r_[0, _MARGINS][steps]))
     # Past ±1, a series magnifies its error as much as its last term grows.
     degrees = np.ones(len(x))
-    np.maximum.at(degrees, layer.reads, ((layer.series != 0) * np.arange(layer.count)).max(1))
+    np.maximum.at(
+        degrees, layer.reads, np.where(layer.series != 0, np.arange(layer.count), 0).max(1)
+    )
     magnified = max(100, _WORST_ERROR / max(error, 1e-14))
     trusted = np.maximum(np.cosh(np.log(magnified) / degrees), np.abs(centre) + radius)[:, None]
     return centre_and_radius(np.stack(ends, 1).clip(-trusted, trusted))
@@ -157,7 +161,7 @@ def _bounded(layer: Layer, mix: Array) -> tuple[Array, Array, Array]:
     points = np.tile(chebyshev_points(16 * layer.count), (layer.reads.max() + 1, 1))
     middles, heights = centre_and_radius(layer.values(points))
     shared = np.count_nonzero(mix) > mix.shape[1]
-    scales = np.full(len(mix), heights.max()) if shared else ((mix != 0) * heights).max(1)
+    scales = np.full(len(mix), heights.max()) if shared else np.where(mix != 0, heights, 0).max(1)
     # A constant node would have its rounding errors scaled up to full height.
     scales = np.maximum(scales / _PEAK, 1e-9 * (1 + np.abs(middles).max()))
     series = layer.series.copy()

@@ -20,11 +20,11 @@ _ROUNDING = 1e-14
 
 
 class _WrittenFit(NamedTuple):
-    """A fit as a network of the plain inputs, and the model's errors once it holds that.
+    """A fit as a network of the unmapped inputs, and the model's errors once it holds that.
 
     Attributes:
-        error: On the validation rows.
-        off_sample_error: The estimate for between and around the rows.
+        error: The RMSE on the validation rows.
+        off_sample_error: The estimated RMSE between and beyond the rows.
     """
 
     fit: ScoredFit
@@ -34,7 +34,7 @@ class _WrittenFit(NamedTuple):
 
 
 class ModelWriter:
-    """The model, as it was given and as the search has left it so far."""
+    """Writes fits into the model, and restores its first state if an unfinished fit is worse."""
 
     def __init__(self, model: QSPKAN, data: SolveData, search: NetworkSearch) -> None:
         self.model, self.data, self.search = model, data, search
@@ -71,10 +71,7 @@ class ModelWriter:
             if (candidate := next(others, None)) is None:
                 break
             written.append(candidate)
-        chosen = min(
-            written,
-            key=lambda candidate: combined_error(candidate.error, candidate.off_sample_error),
-        )
+        chosen = min(written, key=lambda w: combined_error(w.error, w.off_sample_error))
         if chosen is not written[-1]:
             self._write(chosen.fit, chosen.network)
         if not search.finished and chosen.error > self._given_error:
@@ -83,27 +80,24 @@ class ModelWriter:
         return chosen.off_sample_error
 
     def _write_each(self, best: ScoredFit) -> Iterator[_WrittenFit]:
-        """Write this fit and then those of lower degree, each first as it best suits new rows."""
+        """Write `best` and then the fits of lower degree, with and then without continuation."""
         search, continuation = self.search, self._continued(best)
         corner_error = corner_error_estimator(search, best, continuation)
 
         def written(fit: ScoredFit, network: Network) -> _WrittenFit:
             error = self._write(fit, network)
-            off_sample_error = max(
-                fit.posterior_error, corner_error(partial(self.data.outputs, self.model))
-            )
-            return _WrittenFit(
-                fit,
-                network,
-                error,
-                off_sample_error if fit is best else max(off_sample_error, fit.score),
-            )
+            at_corners = corner_error(partial(self.data.outputs, self.model))
+            off_sample_error = max(fit.posterior_error, at_corners)
+            if fit is not best:
+                off_sample_error = max(off_sample_error, fit.score)
+            return _WrittenFit(fit, network, error, off_sample_error)
 
         lower = [fit for fit in search.best_by_degree.values() if fit.degree < best.degree]
         for fit in [best, *lower]:
             if fit is not best and time.monotonic() > search.deadline:
                 return
-            if continued := continuation if fit is best else self._continued(fit):
+            continued = continuation if fit is best else self._continued(fit)
+            if continued is not None:
                 yield written(fit, continued.expanded(search.max_degree))
             yield written(fit, self._without_continuation(fit))
 
@@ -126,8 +120,10 @@ class ModelWriter:
         if fit.coords.root:
             network = truncated(fit.coords.root.appended_to(network, data.x), 0)
         network, x = fit.subnet.embed(network), data.x[:, : self.search.training]
-        error, units = fit.trimmed_error + fit.coords.expansion_error, (data.x_units, data.y_units)
-        write_network(self.model, network, x, *units, error, self._least_degrees)
+        error = fit.trimmed_error + fit.coords.expansion_error
+        write_network(
+            self.model, network, x, data.x_units, data.y_units, error, self._least_degrees
+        )
         return self._error()
 
     def _error(self) -> float:

@@ -1,4 +1,4 @@
-"""What the places of the rows say: where new rows will fall, and whether residuals are noise.
+"""Nearest neighbours and grid levels: drawing synthetic rows, and testing residuals for noise.
 
 Inputs are `(inputs, rows)` values in [-1, 1], with the rows in random order.
 """
@@ -14,16 +14,16 @@ from qtorch.maths.factorisation import Array
 _MOST_ROWS, _NEIGHBOURS = 2048, 6
 #: Fewer rows would show no pattern in any residuals.
 _FEWEST_ROWS = 200
-#: Values this close are one level of a grid, whose settings may have been measured.
+#: Values this close count as one level of a grid, since measured settings are slightly off.
 _SAME_LEVEL = 1e-3
 #: Pure noise agrees with its neighbours by this many standard errors about once in 700 times.
 _SIGNIFICANT = 3
 
 
 def _levels(column: Array) -> Array:
-    """The values of a column that repeats a few, and none for any other.
+    """The distinct values of a column that lies on a grid, or an empty array for any other.
 
-    A column of two values names a category, so there is nothing between them either.
+    A column of two values counts as categorical: no new row will fall between them.
     """
     values = np.sort(column)
     gaps = np.diff(values)
@@ -48,16 +48,16 @@ def between_levels(x: Array, count: int) -> Array | None:
 
 
 class Neighbours:
-    """The first rows, `x`, each with those nearest to it."""
+    """The nearest neighbours within `x`, a sample of the rows."""
 
     def __init__(self, x: Array) -> None:
         self.x = x[:, :_MOST_ROWS]
 
     def new_rows(self, count: int) -> Array:
-        """Rows like new ones from the same source.
+        """Synthetic rows from about the same distribution.
 
-        Independent columns are drawn each on its own. Otherwise such rows would fall where no real
-        one can, so rows are moved towards or away from a neighbour instead.
+        Independent columns are resampled separately. With dependent columns that would give
+        impossible rows, so each row is moved towards or away from a neighbour instead.
         """
         random, x = np.random.default_rng(0), self.x
         drawn = np.take_along_axis(x, random.integers(x.shape[1], size=(len(x), count)), 1)
@@ -90,7 +90,7 @@ class Neighbours:
 
     @cached_property
     def _pairs(self) -> list[NDArray[np.intp]]:
-        """Rows are far apart among many inputs, so neighbours along each single input count too."""
+        """Pairs of neighbours. Many inputs leave rows far apart, so each input alone counts too."""
         near = self._nearest[1]
         pairs = [np.c_[np.arange(len(near)).repeat(near.shape[1]), near.ravel()]]
         pairs += [np.c_[order[:-1], order[1:]] for order in self.x.argsort(1, stable=True)]
@@ -98,5 +98,5 @@ class Neighbours:
 
 
 def _reflected(values: Array, low: Array | float, high: Array | float) -> Array:
-    """The values within the bounds. Clipping would pile them up there."""
+    """The values reflected at the bounds. Clipping would pile them up there."""
     return 2 * values.clip(low, high) - values

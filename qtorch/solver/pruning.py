@@ -75,6 +75,7 @@ def _make_constant(model: QSPKAN, rows: Tensor, reference: Tensor, threshold: fl
     originals = [layer.angles.clone() for layer in model.layers]
 
     def try_removing(count: int) -> bool:
+        """Make the `count` least effective constant. True if the outputs change too much."""
         pieces = zip(model.layers, originals, ranks.split(slots), means.split(slots), strict=True)
         for layer, original, rank, mean in pieces:
             constant = nn.functional.pad(mean.clamp(-1, 1).asin()[:, None], (0, layer.degree))
@@ -114,7 +115,8 @@ def _drop_unread(model: QSPKAN, position: int) -> None:
     incoming = before.angles.view(before.out_features, before.in_features, -1)
     outgoing = after.angles.view(after.out_features, after.in_features, -1)
     read = outgoing[:, :, 1:].any(2).any(0)
-    read[0] |= ~read.any()
+    if not read.any():
+        read[0] = True  # A layer needs at least one node.
     if read.all():
         return
     node_map, following = model.maps[position], model.maps[position + 1]

@@ -1,9 +1,9 @@
 """Regularising series of high degree where rows are scarce.
 
 Hidden values thin out towards the ends of their range, and new rows fall past those ends. There a
-series of high degree can meet every fitted row and still swing wildly. The coefficients of a
-smooth function fall geometrically, so each layer is fitted again under such a prior, on all that
-the box of the inputs can reach, and with the rate that the data makes most likely.
+series of high degree can fit every row and still oscillate wildly. The coefficients of a smooth
+function decay geometrically, so each layer is refitted under such a prior, over the range that the
+inputs' whole box gives it, with the decay rate that maximises the marginal likelihood (evidence).
 """
 
 import numpy as np
@@ -29,18 +29,19 @@ def regularise(forward: ForwardPass, y: Array) -> tuple[ForwardPass, Array]:
     penalties = []
     for position in range(len(forward.network)):
         layer = forward.network[position]
-        target = (y - forward.outputs).ravel() + layer.series.ravel() @ forward.jacobian(position)[
-            0
-        ]
+        design = forward.jacobian(position)[0]
+        target = (y - forward.outputs).ravel() + layer.series.ravel() @ design
         widened = _widen(forward, position, probes) if position else forward
         effects = np.abs(layer.mix).max(0)[:, None] + 1e-6
         series, prior = _max_evidence_ridge(widened.jacobian(position)[0], target, effects, noise)
         network = list(widened.network)
         network[position] = layer.with_series(series.reshape(layer.series.shape))
         regularised = ForwardPass.of(network, forward.bases[0])
-        accepted = _rms(y - regularised.outputs) < 3 * noise
-        forward = regularised if accepted else forward
-        penalties.append(prior**2 / y.size * accepted)
+        if _rms(y - regularised.outputs) < 3 * noise:
+            forward = regularised
+            penalties.append(prior**2 / y.size)
+        else:
+            penalties.append(np.zeros_like(prior))
     return forward, np.concatenate(penalties)
 
 
@@ -62,7 +63,7 @@ def _max_evidence_ridge(
 ) -> tuple[Array, Array]:
     """Ridge regression under the prior with the most evidence: the series, and that prior.
 
-    The normal equations would lose the very directions that matter here, so this uses QR.
+    This uses QR, because the normal equations would round away the poorly determined directions.
     """
     size = len(design)
     triangle = _qr_update(np.zeros((size + 1, size + 1)), np.vstack([design, target]).T, 0)
@@ -79,7 +80,7 @@ def _max_evidence_ridge(
 
 
 def _qr_update(triangle: Array, rows: Array, triangular_rows: int) -> Array:
-    """The triangular factor of `rows` beneath `triangle`."""
+    """The R of the QR factorisation of `triangle` stacked on `rows`."""
     return lapack.dtpqrt(triangular_rows, min(len(triangle), 16), triangle, rows)[0]
 
 

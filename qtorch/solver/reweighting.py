@@ -1,10 +1,10 @@
-"""Untangling activations whose errors cancel.
+"""Iteratively reweighted least squares, to remove errors that cancel between layers.
 
-Where rows are scarce, one series of high degree can swing as it likes, as long as another undoes
+Where rows are scarce, one series of high degree can oscillate freely, as long as another undoes
 that at the few rows there. The fit is then exact on every row, but no activation is right, and none
-can be continued. So each series is pulled towards the decay that its own coefficients show, and a
-step of Gauss-Newton restores the fit. The pull starts strong and eases, so that a coefficient comes
-back only when the rows ask for it. This is iteratively reweighted least squares.
+can be continued. So each series is shrunk towards the decay that its own coefficients show, and a
+Gauss-Newton step restores the fit. The shrinkage starts strong and is annealed, so that a
+coefficient grows back only if the rows need it.
 """
 
 import time
@@ -17,10 +17,10 @@ from qtorch.solver.marquardt import Descent, leave_one_out
 from qtorch.solver.posterior import prior_scales
 from qtorch.solver.series_network import ForwardPass, Layer, Network, basis, refit_ranges
 
-#: Residuals below a tolerance count as noise. It starts at the first of these from which the steps
-#: do not diverge.
+#: Residuals below a tolerance count as noise. The tolerance starts at the first of these values
+#: from which the iteration does not diverge.
 _LOOSEST = (1e-3, 1e-4, 1e-5, 1e-6)
-#: It falls by `_DECAY` in each step, down to `_TIGHTEST`.
+#: The tolerance falls by `_DECAY` in each step, down to `_TIGHTEST`.
 _TIGHTEST, _DECAY, _STEPS = 3e-14, 0.4, 36
 #: In the last steps, each series ends where its coefficients fall below this many tolerances.
 _TRUNCATION_STEPS, _TRUNCATION_LEVEL = 4, 10
@@ -41,7 +41,7 @@ def _annealed(
     network: Network, x: Array, y: Array, loosest: float, noise: float, deadline: float
 ) -> Descent:
     first, tolerance = basis(x, network[0].count), loosest
-    # Constant and linear terms set the nodes' ranges. They are held back, but not pulled to zero.
+    # Constant and linear terms set the nodes' ranges. They are damped, but not shrunk to zero.
     shrunk = np.concatenate([np.tile(np.arange(a.count) > 1, len(a.series)) for a in network])
     for step in range(1, _STEPS + 1):
         truncating = step > _STEPS - _TRUNCATION_STEPS
@@ -60,7 +60,7 @@ def _annealed(
         if truncating:
             design[:, series == 0] = 0
         data = np.c_[design, residuals.ravel() / tolerance]
-        prior = np.c_[np.eye(len(scales)), -series * shrunk / scales]
+        prior = np.c_[np.eye(len(scales)), np.where(shrunk, -series / scales, 0)]
         triangle = np.asarray(np.linalg.qr(np.r_[data, prior], mode="r"))[:-1]
         if step == _STEPS or not error < 1 or time.monotonic() > deadline:
             break
@@ -74,8 +74,7 @@ def _annealed(
 
 
 def _truncate_tail(layer: Layer, tolerance: float) -> Layer:
-    """Rounding errors in high orders do no harm on the rows, but explode beyond them."""
+    """Zero the negligible high orders, whose rounding errors would explode beyond the rows."""
     tails = np.maximum.accumulate(np.abs(layer.series[:, ::-1]), 1)[:, ::-1]
-    return layer.with_series(
-        layer.series * (tails * np.abs(layer.mix).max(0)[:, None] > _TRUNCATION_LEVEL * tolerance)
-    )
+    kept = tails * np.abs(layer.mix).max(0)[:, None] > _TRUNCATION_LEVEL * tolerance
+    return layer.with_series(layer.series * kept)

@@ -1,8 +1,8 @@
 """Fitting a target through its square.
 
-A distance has a sharp tip where it reaches zero, which no series of low degree follows, so a
-descent stalls long before it finds what lies under the root. The square is smooth. The earlier
-layers are fitted to that, and a spare layer then takes the root, as a series of the highest degree.
+A distance has a cusp where it reaches zero, which no series of low degree follows, so a fit stalls
+long before it finds the function under the root. The square is smooth. The earlier layers are
+fitted to the square, and a spare layer then takes the root, as a series of the highest degree.
 """
 
 from dataclasses import dataclass
@@ -29,8 +29,8 @@ class SquareRoot:
     """The targets are `zero + sign * sqrt(mean + deviation * square)`, for squares of variance 1.
 
     Attributes:
-        degree: That of the series which takes the root.
-        expansion_error: Roughly its error.
+        degree: The degree of the series that takes the root.
+        expansion_error: Roughly the error of that series.
     """
 
     zero: float
@@ -55,7 +55,7 @@ class SquareRoot:
         )
 
     def squares(self, y: Array) -> Array:
-        """What the earlier layers are fitted to."""
+        """The standardised squares of the targets, to which the earlier layers are fitted."""
         return ((y - self.zero) ** 2 - self.mean) / self.deviation
 
     def __call__(self, squares: Array) -> Array:
@@ -63,12 +63,12 @@ class SquareRoot:
         return self.zero + self.sign * np.sqrt(np.maximum(self.mean + self.deviation * squares, 0))
 
     def appended_to(self, network: Network, x: Array) -> Network:
-        """A network of the plain inputs `x`, followed by a layer that takes the root."""
+        """A network of the unmapped inputs `x`, followed by a layer that takes the root."""
         on_rows = node_values(network, x)[-1]
         in_box = np.nan_to_num(node_values(network, box_probes(len(x), 4096))[-1])
         low, high = on_rows.min(), on_rows.max()
         floor, ceiling = -self.mean / self.deviation, 2 * high - low
-        # A range that passed the tip would put a kink inside it, which costs far more digits.
+        # The range stops at the branch point: a kink inside it would cost far more digits.
         ends = np.clip([min(in_box.min(), low), max(in_box.max(), high)], floor, ceiling)
         centre, radius = centre_and_radius(ends[None])
         radius = np.maximum(radius, 1e-9)

@@ -7,15 +7,15 @@ from qtorch.solver.coordinates import Coordinates
 from qtorch.solver.series_network import Network
 from qtorch.solver.subnetworks import Subnetwork
 
-#: Scores within this factor are the same noise.
+#: Scores within this factor of each other differ only by noise.
 SAME_SCORE_RATIO = 1.05
 
 
 def combined_error(error: float, posterior_error: float) -> float:
-    """An error on the rows, raised by an estimate of that between or around them.
+    """The larger of the measured error and its weighted geometric mean with the posterior error.
 
-    The estimate counts most. It may be much the same for all fits, as when a column's levels are
-    mere labels, and then the rows still decide.
+    The posterior error has most of the weight. Where it is about the same for all fits, as when a
+    column's levels are mere labels, the measured error still breaks the tie.
     """
     return max(error, posterior_error**0.9 * error**0.1)
 
@@ -26,8 +26,9 @@ class ScoredFit:
 
     Attributes:
         error: The RMSE on the rows that it was fitted to.
-        score: The RMSE on all rows, where fitted rows count as if each had been left out.
-        trimmed_error: The score without the few rows, at the ends of a range, that can dominate it.
+        score: The RMSE on all rows, with leave-one-out residuals for the fitted ones.
+        trimmed_error: The score, capped at a multiple of the residuals' 95th percentile, so that
+            a few rows at the ends of a range cannot dominate it.
         posterior_error: The RMSE to expect between the levels of a grid, or zero without one.
         train: The mean square of each output on the training rows.
         validation: The same on the validation rows.
@@ -57,5 +58,5 @@ class ScoredFit:
         """
         raised = min(self.score * max(1, self.degree / 16) ** 4, max(self.score, 1e-6))
         raised = combined_error(raised, self.posterior_error)
-        # A root takes many gates, so it has to gain more than noise could give it.
+        # Penalise fits with a final square root by 5%, since that layer needs a high degree.
         return raised * (SAME_SCORE_RATIO if self.coords.root else 1) + self.coords.expansion_error

@@ -34,8 +34,8 @@ MOST_COEFFICIENTS = 4096
 _MOST_ENTRIES = 1 << 22
 _FEWEST_ROWS = 256
 _DEGREES = (3, 5, 8, 12, 16, 22, 32, 45, 64, 90, 128)
-#: The multiplications that each allowed round adds to the budget, and those that a step's overhead
-#: is worth. Work is counted, not timed, so that results do not depend on the machine's load.
+#: The budget of multiplications for each round, and a step's fixed overhead in the same unit.
+#: Work is counted, not timed, so that results do not depend on the machine's load.
 _WORK_PER_ROUND, _STEP_OVERHEAD = 4e9, 1e7
 #: A fit that scores below this counts as exact, and only a few more starts are made.
 _EXACT = 1e-8
@@ -45,9 +45,9 @@ CONTINUATION_THRESHOLD, _SAMPLE_ROWS = 1e-4, 1536
 _LOW_DEGREE, _RESTART_DEGREE = 22, 8
 #: These rounds also start on the squares of the targets, while no fit is exact.
 _SQUARED_ROUNDS = range(2, 14)
-#: This many starts that reach the same noise end the search.
+#: The search ends when this many starts have reached the same noise floor.
 _CONFIRMATIONS = 3
-#: Untangling takes dozens of QR factorisations, so it is for at most this many coefficients.
+#: Reweighting takes dozens of QR factorisations, so it is for at most this many coefficients.
 _MOST_REWEIGHTED = 768
 
 
@@ -87,7 +87,8 @@ class NetworkSearch:
     ) -> None:
         """Search the subnetworks of `whole`, beginning with the `trained` network, if any."""
         self._on_stage = on_stage
-        randoms = self.random, *self.random.spawn(1)
+        # Starts on squared targets have their own generator, and leave the others' draws alone.
+        (random_for_squares,) = self.random.spawn(1)
         with suppress(_OutOfTime):
             if trained:
                 subnet = Subnetwork(whole, tuple(len(layer.mix) for layer in whole))
@@ -100,12 +101,12 @@ class NetworkSearch:
                 if self.best_by_degree and self._has_done_enough(round_number, restarts):
                     break
                 x, y = self._first_rows(coords, _FEWEST_ROWS)
-                network = draw(subnet, kind, self.top_degree, x, y, randoms[bool(coords.root)])
+                random = random_for_squares if coords.root else self.random
+                network = draw(subnet, kind, self.top_degree, x, y, random)
                 if size(network) <= MOST_COEFFICIENTS:
                     self.starts += 1
-                    self._start_scores.append(
-                        self._climb_degrees(subnet, coords, network, kind.smoothing).score
-                    )
+                    fit = self._climb_degrees(subnet, coords, network, kind.smoothing)
+                    self._start_scores.append(fit.score)
             self._try_without_root()
             self._narrow()
             self._try_other_coordinates()
@@ -114,7 +115,7 @@ class NetworkSearch:
             self.finished = True
 
     def reweighted(self) -> ScoredFit | None:
-        """The best fit with activations that are easier to continue, if it suits the rows too."""
+        """The best fit after reweighted least squares, or None if it does not apply or fails."""
         best, noise = self.best, self.best.error if self.at_noise_floor() else 0
         network = best.network
         if (
@@ -124,7 +125,7 @@ class NetworkSearch:
         ):
             return None
         if not noise and best.error > 1e-11:
-            # The cancelling errors may have stood in for orders that are missing.
+            # Errors that cancel between layers may have made up for too low a degree.
             degree = min(best.degree * 3 // 2, self.top_degree)
             network = [network[0], *(layer.with_degree(degree) for layer in network[1:])]
         rows = self.rows_of(best)
@@ -135,7 +136,7 @@ class NetworkSearch:
         return fit if fit.trimmed_error < CONTINUATION_THRESHOLD else None
 
     def rows_of(self, fit: ScoredFit) -> NDArray[np.intp]:
-        """Enough of the training rows to show all of the fit's activations."""
+        """Indices of enough training rows to determine all of the fit's activations."""
         wanted = min(_SAMPLE_ROWS, _MOST_ENTRIES // (size(fit.network) * len(self.y)))
         return self._rows(fit.network, fit.coords(self.x), max(wanted, _FEWEST_ROWS))
 
@@ -162,25 +163,20 @@ class NetworkSearch:
     def _has_done_enough(self, round_number: int, restarts: int) -> bool:
         best = self.best
         if max(best.score, best.posterior_error) < max(_EXACT, 10 * self.tolerance):
-            if (
-                max(best.error, best.posterior_error / 10) + best.coords.expansion_error
-                < self.tolerance
-            ):
+            error = max(best.error, best.posterior_error / 10) + best.coords.expansion_error
+            if error < self.tolerance:
                 return True
             restarts //= 8
         elif best.score < _EXACT:
-            restarts //= 3  # The rows are met, and may well be too few for any fit to be sure.
+            restarts //= 3  # The fit interpolates, but the rows may be too few to determine it.
         elif round_number and self.at_noise_floor():
-            if (
-                sum(score < SAME_SCORE_RATIO * best.score for score in self._start_scores)
-                >= _CONFIRMATIONS
-            ):
+            equally_good = [s for s in self._start_scores if s < SAME_SCORE_RATIO * best.score]
+            if len(equally_good) >= _CONFIRMATIONS:
                 return True
             restarts //= 8
         # Every subnetwork gets its first start, unless the model is very large.
-        return round_number > restarts or self.work > _WORK_PER_ROUND * (
-            restarts + 1 if round_number else 100
-        )
+        budget = _WORK_PER_ROUND * (restarts + 1 if round_number else 100)
+        return round_number > restarts or self.work > budget
 
     def at_noise_floor(self) -> bool:
         """Whether the best fit explains something, and leaves residuals that have no pattern."""
@@ -217,7 +213,7 @@ class NetworkSearch:
         return best
 
     def _try_without_root(self) -> None:
-        """The fit's own last layer may be able to take the root, and more exactly."""
+        """Refit a fit of the squares to the targets, as its last layer may take the root better."""
         best = self.best
         if best.coords.root:
             plain = next(
@@ -229,7 +225,7 @@ class NetworkSearch:
         """Drop hidden nodes for as long as fewer fit as well.
 
         A narrow subnetwork can fail from its first start, and a wider one then finds the same
-        function in two look-alike branches.
+        function in two redundant branches.
         """
         position = 0
         while position < len(self.best.network) - 1:
@@ -306,7 +302,9 @@ class NetworkSearch:
         for degree in (d for d in _DEGREES if d < best.degree):
             network = [refitted(best.network[0], x, x, degree), *best.network[1:]]
             if initial_mse(network, x, y, 1e-8) ** 0.5 < 10 * CONTINUATION_THRESHOLD:
-                fit = self._stage(best.subnet, best.coords, network, best.smoothing, 15, True)
+                fit = self._stage(
+                    best.subnet, best.coords, network, best.smoothing, 15, every_row=True
+                )
                 acceptable = max(best.score, min(10 * best.score, _EXACT / 10))
                 if fit.score < acceptable or fit.error < 2 * best.error:
                     self.best = fit
@@ -334,6 +332,7 @@ class NetworkSearch:
         steps: int,
         every_row: bool = False,
     ) -> ScoredFit:
+        """Run Levenberg-Marquardt at one degree, and record the fit if it is a best so far."""
         coefficients = size(network)
         wanted = max(_MOST_ENTRIES // coefficients, 2 * coefficients)
         if not every_row:
@@ -344,10 +343,8 @@ class NetworkSearch:
         fit = self._scored(subnet, coords, smoothing, descent, rows)
         if not self.best_by_degree or fit.penalised_score < self.best.penalised_score:
             self.best = fit
-        if (
-            fit.degree not in self.best_by_degree
-            or fit.penalised_score < self.best_by_degree[fit.degree].penalised_score
-        ):
+        previous = self.best_by_degree.get(fit.degree)
+        if previous is None or fit.penalised_score < previous.penalised_score:
             self.best_by_degree[fit.degree] = fit
         self._on_stage()
         if time.monotonic() > self.deadline:
@@ -382,8 +379,18 @@ class NetworkSearch:
             between_error = posterior_error(
                 descent.network, x[:, rows], descent.error, coords(self._grid_probes)
             )
-        errors = error, score, trimmed_error, between_error
-        return ScoredFit(subnet, coords, descent.network, smoothing, *errors, train, validation)
+        return ScoredFit(
+            subnet=subnet,
+            coords=coords,
+            network=descent.network,
+            smoothing=smoothing,
+            error=error,
+            score=score,
+            trimmed_error=trimmed_error,
+            posterior_error=between_error,
+            train=train,
+            validation=validation,
+        )
 
     def _rows(self, network: Network, x: Array, wanted: int) -> NDArray[np.intp]:
         """About `wanted` training rows, with those at the ends of every node's range among them."""

@@ -1,4 +1,4 @@
-"""A QSPKAN as Chebyshev series in NumPy: the form in which the solver moves it.
+"""A QSPKAN as Chebyshev series in NumPy: the form in which the solver optimises it.
 
 Series are linear in their coefficients and need no bound, and a series of a shifted and scaled
 variable is again a series, so hidden ranges can be refitted without changing the function.
@@ -32,19 +32,19 @@ def basis(x: Array, count: int) -> Array:
 
 @cache
 def chebyshev_points(count: int) -> Array:
-    """The Chebyshev nodes."""
+    """The Chebyshev points of the first kind."""
     return chebyshev.node_angles(count).cos().numpy()
 
 
 @cache
 def _matrices(count: int) -> tuple[Array, Array]:
-    makers = chebyshev.fit_matrix, chebyshev.derivative_matrix
-    fit, derivative = (make(count, torch.float64, _CPU).numpy() for make in makers)
-    return fit, derivative
+    fit = chebyshev.fit_matrix(count, torch.float64, _CPU)
+    derivative = chebyshev.derivative_matrix(count, torch.float64, _CPU)
+    return fit.numpy(), derivative.numpy()
 
 
 def interpolate(values: Array) -> Array:
-    """The series that take these `(slots, count)` values at the nodes."""
+    """The series that take these `(slots, count)` values at the Chebyshev points."""
     return values @ _matrices(values.shape[1])[0]
 
 
@@ -173,7 +173,7 @@ def truncated(network: Network, negligible: float) -> Network:
 
 
 def refitted(layer: Layer, old: Array, new: Array, degree: int) -> Layer:
-    """The nearest layer of `degree`, on rows whose inputs are `new` where they were `old`."""
+    """The least-squares layer of `degree` that gives at inputs `new` what `layer` does at `old`."""
     terms = basis(new, degree + 1)
     slots = zip(layer.reads, layer.values(old), strict=True)
     return layer.with_series(np.array([np.linalg.lstsq(terms[:, n].T, v)[0] for n, v in slots]))

@@ -25,8 +25,8 @@ class SolveData:
     Attributes:
         train: The `(rows, columns)` inputs and targets to fit.
         held_out: The same to validate on.
-        train_sample: The first of `train`.
-        validation_sample: The first of `held_out`.
+        train_sample: The leading rows of `train`, which the search sees.
+        validation_sample: The same for `held_out`.
         x: The `(inputs, rows)` values of `train_sample` and then `validation_sample`, in [-1, 1].
         y: Their targets, of unit variance.
         x_units: The centre and the scale that turn `x` into raw values.
@@ -37,12 +37,13 @@ class SolveData:
     def __init__(
         self,
         model: QSPKAN,
-        given: tuple[Data, Data],
+        x: Data,
+        y: Data,
         validation: tuple[Data, Data] | None,
         degree: int,
         random: np.random.Generator,
     ) -> None:
-        inputs, targets, self.rounding = _read(model, *given, "")
+        inputs, targets, self.rounding = _read(model, x, y, "")
         order = random.permutation(len(inputs))
         if validation is not None:
             held_x, held_y, _ = _read(model, *validation, "validation ")
@@ -69,7 +70,7 @@ class SolveData:
         return (((predict(model, x) - y) / self.y_units[1]) ** 2).mean(0)
 
     def outputs(self, model: QSPKAN, x: Array) -> Array:
-        """What the model gives, from and in the solver's units."""
+        """The model's outputs at `x`, both in the solver's units."""
         return in_units(predict(model, self.x_units[0] + self.x_units[1] * x.T), self.y_units)
 
 
@@ -85,7 +86,8 @@ def _read(model: QSPKAN, x: Data, y: Data, role: str) -> tuple[Array, Array, flo
             raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}. Encode it.")
         if array.dtype.kind == "f":
             rounding = max(rounding, float(np.finfo(array.dtype).eps))
-        for place in np.argwhere(~np.isfinite(array))[:1]:
+        if not np.isfinite(array).all():
+            place = np.argwhere(~np.isfinite(array))[0]
             raise ValueError(
                 f"{name}{place.tolist()} is {array[tuple(place)]}, but every value must be finite. "
                 "Drop or fill such rows."

@@ -24,7 +24,7 @@ class StartKind(NamedTuple):
     additive: bool = False
 
 
-#: Low degrees have the fewest false minima, but see nothing of a function that oscillates. No one
+#: Low degrees have the fewest local minima, but cannot follow a function that oscillates. No one
 #: kind of start suits every formula, so rounds take these in turn.
 START_KINDS = (
     StartKind(3, 1e-4),

@@ -49,13 +49,14 @@ class Subnetwork:
             series = random.normal(size=(len(slots), degree + 1)) * scales
             if sparse:
                 reads, priorities = layer.reads[slots], random.random(len(slots))
-                series[priorities < ((reads[:, None] == reads) * priorities).max(1)] /= 20
+                highest = np.where(reads[:, None] == reads, priorities, 0).max(1)
+                series[priorities < highest] /= 20
             layers.append(Layer(series, layer.reads[slots], _normalised(mix), np.zeros(width)))
         layers[-1].series.fill(0)
         return layers
 
     def restricted(self, network: Network) -> Network:
-        """The same function on this subnetwork's slots alone. It must keep every node."""
+        """`network` on this subnetwork's slots alone. The subnetwork must have every node."""
         return [
             _rewired(layer, layer.reads[slots], layer.mix[:, slots])
             for layer, slots in zip(network, self.slots(), strict=True)
@@ -73,7 +74,7 @@ class Subnetwork:
         narrower = Subnetwork(self.whole, tuple(widths))
         before, after = layers[position : position + 2]
         kept, read = np.arange(len(before.mix)) != node, after.reads != node
-        reads = after.reads[read] - (after.reads[read] > node)
+        reads = np.where(after.reads > node, after.reads - 1, after.reads)[read]
         layers[position] = Layer(before.series, before.reads, before.mix[kept], before.bias[kept])
         layers[position + 1] = Layer(after.series[read], reads, after.mix[:, read], after.bias)
         return narrower, [
@@ -95,7 +96,7 @@ class Subnetwork:
             gain[:width], bias[:width] = row_gains(layer.mix, whole.mix[:width, slots]), layer.bias
             layers.append(Layer(series, whole.reads, gain[:, None] * whole.mix, bias))
         for whole in self.whole[len(layers) :]:
-            slot = np.abs(whole.mix[0] * (whole.reads == 0)).argmax()
+            slot = np.where(whole.reads == 0, np.abs(whole.mix[0]), 0).argmax()
             coefficients = network[-1].series[0] if len(layers) < len(network) else np.array([0, 1])
             series, mix = np.zeros((len(whole.reads), len(coefficients))), np.zeros_like(whole.mix)
             series[slot], mix[0] = coefficients, whole.mix[0] / whole.mix[0, slot]
@@ -108,7 +109,7 @@ def _normalised(mix: Array) -> Array:
 
 
 def _rewired(layer: Layer, reads: NDArray[np.intp], mix: Array) -> Layer:
-    """The nearest layer with other slots."""
+    """The least-squares approximation of `layer` with the slots that `reads` and `mix` give."""
     series = np.empty((len(reads), layer.count))
     for node in np.unique(reads):
         old, new = layer.reads == node, reads == node
