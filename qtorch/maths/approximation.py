@@ -1,10 +1,11 @@
-"""Chebyshev approximation of a user's function, and the height of a series."""
+"""Chebyshev approximation of a user's function, and the maximum norm of a series."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import fft
 from torch import Tensor
 
@@ -12,13 +13,13 @@ from qtorch.maths.chebyshev import node_angles
 from qtorch.maths.factorisation import Array
 
 
-def truncated_series(fn: Callable[[Tensor], Any], degree: int) -> Tensor:
+def truncated_series(fn: Callable[..., ArrayLike], degree: int) -> Tensor:
     """The first `degree + 1` Chebyshev coefficients of `fn` on [-1, 1], in float64.
 
     >>> truncated_series(lambda x: 2 * x**2, 2).round(decimals=9).abs()
     tensor([1., 0., 1.], dtype=torch.float64)
     """
-    # So many more nodes than coefficients that even a kink's higher orders barely alias.
+    # Oversample heavily, so that even a kink's high orders barely alias.
     half = node_angles(max(8192, 16 * degree)).cos().chunk(2)[0]
     x = torch.cat([half, -half.flip(0)])
     values = _values(fn, x)
@@ -38,13 +39,13 @@ def truncated_series(fn: Callable[[Tensor], Any], degree: int) -> Tensor:
     return torch.from_numpy(series)
 
 
-def _values(fn: Callable[[Any], Any], x: Tensor) -> Tensor:
+def _values(fn: Callable[..., ArrayLike], x: Tensor) -> Tensor:
     try:
         values = fn(x.clone())
     except (TypeError, ValueError, RuntimeError) as on_tensor:
-        # As `math.sin` and `max(x, 0)` do, which take one number at a time.
+        # Functions such as `math.sin` and `max(x, 0)` take only one number at a time.
         try:
-            values = [float(fn(number)) for number in x.tolist()]
+            values = [float(cast(float, fn(number))) for number in x.tolist()]
         except (TypeError, AttributeError):
             raise on_tensor from None
     # Through NumPy, because torch would round Python's floats to float32.
@@ -64,12 +65,11 @@ def peak(f: Array) -> float:
     taylor = fft.fft(f * rates**orders / np.maximum(orders, 1).cumprod(0), length).real
     taylor = taylor[:, np.abs(taylor[0]) >= 0.99 * np.abs(taylor[0]).max()]
     polynomial = np.polynomial.polynomial
-    slope, bend = polynomial.polyder(taylor), polynomial.polyder(taylor, 2)
+    slope, curvature = polynomial.polyder(taylor), polynomial.polyder(taylor, 2)
     offset = np.zeros(taylor.shape[1])
     for _ in range(8):
         with np.errstate(all="ignore"):
-            step = polynomial.polyval(offset, slope, False) / polynomial.polyval(
-                offset, bend, False
-            )
+            step = polynomial.polyval(offset, slope, tensor=False)
+            step /= polynomial.polyval(offset, curvature, tensor=False)
         offset = np.clip(offset - np.nan_to_num(step), -1, 1)
-    return float(np.abs([taylor[0], polynomial.polyval(offset, taylor, False)]).max())
+    return float(np.abs([taylor[0], polynomial.polyval(offset, taylor, tensor=False)]).max())

@@ -29,7 +29,8 @@ def fit_matrix(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 def derivative_matrix(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """`coefficients @ derivative_matrix` are the derivative's coefficients, ending in a zero."""
     row, column = torch.arange(count)[:, None], torch.arange(count)
-    matrix = row * (1 + (column > 0)) * ((row > column) & ((row - column) % 2 == 1))
+    contributes = (row > column) & ((row - column) % 2 == 1)
+    matrix = torch.where(contributes, torch.where(column > 0, 2 * row, row), 0)
     return matrix.to(device, dtype)
 
 

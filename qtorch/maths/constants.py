@@ -5,15 +5,15 @@ empty when a layer built on the meta device receives its weights.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Hashable
+from typing import TypeVar, cast
 
 from torch import Tensor
 
 from qtorch._torch import mark_constant_result, mark_static, tree_leaves
 from qtorch.threads import on_threads
 
-Builder = TypeVar("Builder", bound=Callable[..., Any])
+Builder = TypeVar("Builder", bound=Callable[..., object])
 
 
 def constant(build: Builder) -> Builder:
@@ -23,23 +23,23 @@ def constant(build: Builder) -> Builder:
     """
 
     @functools.lru_cache(maxsize=128)
-    def cached(*args: Any) -> Any:
+    def cached(*args: Hashable) -> object:
         # Inference mode, autocast, fake tensors and torch.func transforms are all thread-local, so
         # on a thread of its own none of them can leak into the cache.
         [result] = on_threads([functools.partial(build, *args)], first_here=False)
         for leaf in tree_leaves(result):
             if isinstance(leaf, Tensor):
-                mark_static(leaf)  # A constant's sizes must not become symbols.
+                mark_static(leaf)  # Or `torch.compile` may treat its shape as dynamic.
         return result
 
-    # In a tuple, because the compiler accepts only one bare tensor from each such function.
-    def boxed(*args: Any) -> tuple[Any]:
+    # Boxed in a tuple, because `torch.compile` accepts only one bare tensor from such a function.
+    def boxed(*args: Hashable) -> tuple[object]:
         return (cached(*args),)
 
     mark_constant_result(boxed)
 
     @functools.wraps(build)
-    def lookup(*args: Any) -> Any:
+    def lookup(*args: Hashable) -> object:
         return boxed(*args)[0]
 
     return cast(Builder, lookup)

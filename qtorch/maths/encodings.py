@@ -90,7 +90,9 @@ def _scale(encoding: str, repeats: int, slot: int) -> int:
     if encoding == "ternary":
         return 3**slot
     # Eq. 6 would give a single repeat the scale 2, and so lose frequency 1.
-    return 2**slot + (0 < slot == repeats - 1)
+    if repeats > 1 and slot == repeats - 1:
+        return 2**slot + 1
+    return 2**slot
 
 
 def _golomb_terms(repeats: int) -> tuple[Term, ...]:

@@ -23,7 +23,7 @@ FEW_COEFFICIENTS = 48
 def weiss_factor(f: Array) -> tuple[Array, NDArray[np.bool_]]:
     """Factorise through the Fourier series of log(1 + f), as in the Weiss algorithm.
 
-    The logarithm is integrated on a grid that each row refines until its own integral settles.
+    The logarithm is integrated on a grid that each row refines until its own integral converges.
 
     Returns:
         The factors, and which rows reached `RESIDUAL`. A row fails if f comes too near to -1.
@@ -69,15 +69,16 @@ def newton_factor(f: Array) -> Array:
 
 
 def _log_series(f: Array, nodes: int, ends: bool) -> Array:
-    """The first Fourier coefficients of log(1 + f), by the trapezoid or the midpoint rule."""
+    """Fourier coefficients of log(1 + f), by the trapezoid rule if `ends`, else midpoint."""
     size = f.shape[1]
+    points = nodes + 1 if ends else nodes
     shifted = f.copy()
     shifted[:, 0] += 1
     series = np.empty_like(f)
     step = max(1, BLOCK // nodes)
     blocks = [slice(start, start + step) for start in range(0, len(f), step)]
     if size <= FEW_COEFFICIENTS < len(f):
-        angles = (np.arange(nodes + ends) + (0 if ends else 0.5)) * (np.pi / nodes)
+        angles = (np.arange(points) + (0 if ends else 0.5)) * (np.pi / nodes)
         cosines = np.cos(np.outer(np.arange(size), angles))
         weights = cosines.T / nodes
         if ends:
@@ -87,7 +88,7 @@ def _log_series(f: Array, nodes: int, ends: bool) -> Array:
         return series
     shifted[:, 1:] /= 2
     for block in blocks:
-        values = fft.dct(shifted[block], 1 if ends else 3, nodes + ends)
+        values = fft.dct(shifted[block], 1 if ends else 3, points)
         series[block] = fft.dct(np.log(values), 1 if ends else 2, overwrite_x=True)[:, :size]
     return series / (2 * nodes)
 

@@ -39,7 +39,7 @@ def mixed_slots(values: Tensor, outputs: int, mixing_angles: Tensor | None = Non
     if slots <= _DENSE_SLOTS:
         matrix = hadamard_matrix(slots, slots, values.dtype, values.device)
         matrix = matrix if mixing_angles is None else butterfly(matrix, mixing_angles)
-        # Not a slice, whose size the compiler would take for a symbol that it cannot trace.
+        # `narrow`, because `torch.compile` cannot trace a slice whose size is symbolic.
         return exact_matmul(values, matrix.narrow(1, 0, outputs))
     mixed = hadamard(values)
     mixed = mixed if mixing_angles is None else butterfly(mixed, mixing_angles)
@@ -49,7 +49,7 @@ def mixed_slots(values: Tensor, outputs: int, mixing_angles: Tensor | None = Non
 def slots_as_edges(
     series: Tensor, features: int, outputs: int, mixing_angles: Tensor | None = None
 ) -> Tensor:
-    """The slots' coefficients, mixed as if they were values but apart for each feature.
+    """The equivalent per-edge series: the mixing applied to each feature's slots' coefficients.
 
     Returns:
         `(outputs, features, count)`: an output is the sum over features of these series.

@@ -83,7 +83,7 @@ def bit_groups(total: int, most: int) -> list[tuple[int, int]]:
 def _paths(
     size: int, low: int, bits: int, dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """Which angle each path meets at each stage, the quarter turn that picks ±sin or cos there."""
+    """Each path's angle index at each stage, and the phase offset that turns cos into ±sin."""
     stage = torch.arange(bits)[:, None, None, None]
     block = torch.arange(size >> bits)[:, None, None]
     target, source = torch.arange(1 << bits)[:, None], torch.arange(1 << bits)

@@ -111,10 +111,11 @@ def _name(index: int | np.integer, f: Array) -> str:
 def _keep_parity(f: Array) -> Array:
     """f without the rounding noise in its terms of the wrong parity. More than noise is refused."""
     size = f.shape[-1]
-    stray = f * (np.arange(size) % 2 == size % 2)
+    stray = np.where(np.arange(size) % 2 == size % 2, f, 0)
     rows = stray.reshape(-1, size)
     heights = np.abs(fft.rfft(rows, 4 * size).real).max(1)
-    for index in np.flatnonzero(heights > TOLERANCE / 2)[:1]:
+    if (too_large := heights > TOLERANCE / 2).any():
+        index = too_large.argmax()
         k = np.abs(rows[index]).argmax()
         raise ValueError(
             f"{_name(index, f)} has the wrong parity: under signal='direct', degree {size - 1} "
@@ -138,7 +139,8 @@ def _angles(f: Array, odd: bool) -> Array:
         factors[index] = [newton_factor(shrink * row) for row in signed[index]]
     minus = factors[:, 0] * (-1) ** np.arange(size) if odd else factors[:, 1]
     t, leftover = _strip_layers(factors[:, 0], minus[:, ::-1])
-    for index in np.flatnonzero(~(leftover < TOLERANCE / 4))[:1]:
+    if (failed := ~(leftover < TOLERANCE / 4)).any():
+        index = failed.argmax()
         raise ValueError(
             f"{_name(index, f)} stays too near to ±1 for its phases to be found to {TOLERANCE}. "
             "Multiply it by 0.999."
@@ -164,9 +166,9 @@ def _shrink(f: Array, name: str) -> float:
 
 
 def _strip_layers(first: Array, second: Array) -> tuple[Array, Array]:
-    """Invert the nonlinear Fourier transform. Also returns the size of what no rotation explains.
+    """Invert the nonlinear Fourier transform. Also returns the norm of the residual.
 
-    The pair is held as one complex array, so that a rotation is a product. Each step turns the
+    The pair is held as one complex array, so that a rotation is a product. Each step rotates the
     second polynomial's constant term to zero and divides that polynomial by z.
     """
     pair = np.ascontiguousarray((first + 1j * second).T)

@@ -39,5 +39,5 @@ def _rounds_products(kind: str) -> bool:
         return torch.get_float32_matmul_precision() != "highest"
 
 
-# The compiler cannot trace the settings. It compiles again when the one for CUDA changes.
+# `torch.compile` cannot trace these settings, but recompiles when the one for CUDA changes.
 mark_constant_result(_rounds_products)

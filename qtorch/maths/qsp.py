@@ -5,11 +5,11 @@ a = sqrt((1+x)/2) and symmetric phases, half of that chain fixes all of it:
 
     V(x) = RY(t_0) RZ(θ) RY(t_1) ... RZ(θ) RY(t_d),    θ = arccos x.
 
-V turns the Bloch sphere by a matrix R, and Re P = R_xz, |P|² = 1 - R_xy² and
+V rotates the Bloch sphere by a matrix R, and Re P = R_xz, |P|² = 1 - R_xy² and
 |<+|U|+>|² = 1 - R_xx². With the direct signal a = x, the angles are Eq. 2's phases themselves.
 
 V takes |0> to α|0> + β|1>, where α and β are sums of real coefficients times exp(i(k - d/2)θ). An
-RY turns each pair of coefficients, and an RZ moves β's up by one place. Every readout is a
+RY rotates each pair of coefficients, and an RZ moves β's up by one place. Every readout is a
 polynomial in x, so its values at Chebyshev nodes fix it, whatever the batch.
 """
 
@@ -63,16 +63,16 @@ def coefficients(angles: Tensor, signal: str = "half-angle", readout: str = "rea
     >>> coefficients(torch.tensor([0.0, math.pi / 6, 0.0])).round(decimals=5).abs()
     tensor([0.0000, 0.5000, 0.0000])
     """
-    rows = _turns(angles.reshape(-1, angles.shape[-1]), signal)
+    rows = _rotation_angles(angles.reshape(-1, angles.shape[-1]), signal)
     count = polynomial_degree(rows.shape[1] - 1, readout) + 1
     return _fit(_chain(rows, count, signal), signal, readout).view(*angles.shape[:-1], count)
 
 
-def _turns(angles: Tensor, signal: str) -> Tensor:
-    """The angles by which V turns.
+def _rotation_angles(angles: Tensor, signal: str) -> Tensor:
+    """The rotation angles of V.
 
-    For the direct signal, exp(iφZ) and W(x) are turns by -2φ and -2θ. Relabelling Z and X as Y and
-    Z makes Eq. 2 the chain V with all its turns doubled, up to signs that no readout sees.
+    For the direct signal, exp(iφZ) and W(x) rotate by -2φ and -2θ. Relabelling Z and X as Y and Z
+    makes Eq. 2 the chain V with all its angles doubled, up to signs that no readout sees.
     """
     return 2 * angles if signal == "direct" else angles
 
@@ -108,7 +108,7 @@ def node_waves(
 
     An RZ that ends a chain changes only the phase of α and β, so any number of `signals` will do.
     """
-    turns = _turns(node_angles(count), signal)
+    turns = _rotation_angles(node_angles(count), signal)
     phases = turns[:, None] * (signals / 2 - torch.arange(terms, device="cpu"))
     return torch.cat([phases.cos(), phases.sin()]).to(device, dtype)
 
@@ -140,7 +140,8 @@ def _chain(angles: Tensor, count: int, signal: str) -> Tensor:
         left, right = paired.unflatten(1, (pairs, 2)).unbind(2)
         terms = (left.unsqueeze(1) * right).reshape(16, pairs * count * circuits)
         product = exact_matmul(_hamilton(angles.dtype, angles.device), terms).view(left.shape)
-        factors, blocks = product if rest is None else torch.cat([product, rest], 1), pairs + odd
+        factors = product if rest is None else torch.cat([product, rest], 1)
+        blocks = pairs + odd
     return factors.squeeze(1)
 
 
@@ -169,5 +170,7 @@ def _tables(
 def _hamilton(dtype: torch.dtype, device: torch.device) -> Tensor:
     """From the 16 products of two quaternions' parts to their product, all as (w, z, y, x)."""
     signs = [(1, 1, 1, 1), (1, -1, -1, 1), (1, 1, -1, -1), (1, -1, 1, -1)]
-    table = [[signs[p][q] * (p ^ q == r) for p in range(4) for q in range(4)] for r in range(4)]
+    table = [
+        [signs[p][q] if p ^ q == r else 0 for p in range(4) for q in range(4)] for r in range(4)
+    ]
     return torch.tensor(table, dtype=dtype, device=device)

@@ -22,13 +22,8 @@ class TrigonometricGrid:
 
     @property
     def size(self) -> int:
-        """How many nodes there are."""
+        """The number of sample points."""
         return self.points**self.variables
-
-    @property
-    def partial_sums(self) -> int:
-        """About how many complex numbers `evaluate` holds for each row and output."""
-        return (math.isqrt(self.max_frequency) + 1) * self.size // self.points
 
     def nodes(self) -> Tensor:
         """`(size, variables)`, with the last variable changing fastest."""
@@ -43,7 +38,7 @@ class TrigonometricGrid:
         first, *others = inputs.double().unbind(2)
         result = self._series(values.movedim(0, 1).reshape(copies, self.points, -1), first)
         for x in others:
-            # For each node, the series that is 1 there and 0 at the others.
+            # The Dirichlet kernel: for each sample point, the series that is 1 there, 0 at others.
             kernel = torch.fft.irfft(_waves(-x, self.max_frequency + 1, values.dtype), self.points)
             result = torch.einsum("rcp,rcpq->rcq", kernel, result.unflatten(-1, (self.points, -1)))
         return result
