@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qtorch.solver.search import NetworkSearch
-from qtorch.training import load
+from qtorch.training import load, solve
 from tests.solver.samples import SQUARE, bump, sample
 from tests.training.commands import train
 
@@ -28,11 +27,16 @@ def worst_error(checkpoint):
 
 
 def test_an_interrupted_run_keeps_its_best_fit_and_resumes(monkeypatch):
-    def interrupt(search):
-        raise KeyboardInterrupt
+    def interrupted_solve(*arguments, callback, **options):
+        def interrupt_when_exact(report):
+            callback(report)
+            if report.relative_error < 1e-8:
+                raise KeyboardInterrupt
+
+        return solve(*arguments, callback=interrupt_when_exact, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(NetworkSearch, "_polish", interrupt)
+        patch.setattr("qtorch.training.solving.solve", interrupted_solve)
         run = train("runs", OPTIONS, status=130)
     assert worst_error(run.best) < 1e-6
     assert worst_error(run.last) < 1e-6

@@ -1,11 +1,12 @@
 """However a search ends, the best fit is kept."""
 
+import time
 from itertools import count
 
 import numpy as np
 import pytest
 
-from qtorch.solver import fit, model_writer
+from qtorch.solver import model_writer
 from qtorch.solver.neighbours import Neighbours
 from qtorch.training import solve
 from tests.solver.samples import SQUARE, bump, network, predict, relative_error, sample
@@ -42,7 +43,7 @@ def test_an_interruption_while_the_result_is_continued_keeps_it(monkeypatch):
 
 def test_the_time_limit_ends_the_search_with_its_best_fit(monkeypatch):
     reports, model = [], network([2, 1, 1])
-    monkeypatch.setattr(fit.time, "monotonic", lambda: len(reports))  # A stage takes a second.
+    monkeypatch.setattr(time, "monotonic", lambda: len(reports))  # A stage takes a second.
     report = solve(model, X, Y, seconds=2.5, callback=reports.append)
     assert len(reports) == 3
     assert report.validation_rmse == pytest.approx(reports[-1].validation_rmse, rel=1e-3)
@@ -69,7 +70,7 @@ def test_a_search_that_is_cut_short_never_spoils_a_trained_model():
 def test_a_callback_can_save_the_model_and_changes_nothing(monkeypatch):
     plain, watched, errors, clock = network([2, 1, 1]), network([2, 1, 1]), [], count()
     solve(plain, X, Y)
-    monkeypatch.setattr(fit.time, "monotonic", lambda: 1000 * len(errors) + next(clock) / 1000)
+    monkeypatch.setattr(time, "monotonic", lambda: 1000 * len(errors) + next(clock) / 1000)
     solve(watched, X, Y, callback=lambda _: errors.append(relative_error(watched, X, Y)))
     assert errors[-1] < 1e-10
     np.testing.assert_array_equal(predict(watched, X), predict(plain, X))

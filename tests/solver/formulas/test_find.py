@@ -9,6 +9,7 @@ import sympy
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 import qtorch
 from qtorch.solver.formulas import clock
@@ -258,19 +259,24 @@ def test_the_time_limit_leaves_the_best_so_far(checks):
     assert formula.error < 0.4
 
 
-def test_an_interrupt_leaves_the_best_so_far(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_an_interrupt_leaves_the_best_so_far(monkeypatch, checks):
+    monotonic = clock.time.monotonic
 
-    monkeypatch.setattr("qtorch.solver.formulas.mutations.Mutator.mutations", interrupt)
+    def interrupt_early():
+        if len(checks) == 100:
+            raise KeyboardInterrupt
+        return monotonic()
+
+    monkeypatch.setattr(clock.time, "monotonic", interrupt_early)
     formula = qtorch.find_formula(*table("a*b + log(a + b)", box("ab")))
+    assert len(checks) == 100
     assert not formula.exact
     assert formula.error < 0.1
 
 
 def test_the_bar_shows_the_best_so_far(monkeypatch):
     shown = []
-    monkeypatch.setattr(clock.tqdm, "set_description_str", lambda _, text, **__: shown.append(text))
+    monkeypatch.setattr(tqdm, "set_description_str", lambda _, text, **__: shown.append(text))
     qtorch.find_formula(*table("Abs(sin(a*b)) + a", box("ab")), seconds=2, progress=True)
     assert any("a" in text for text in shown)
 

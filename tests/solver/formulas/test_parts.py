@@ -14,7 +14,7 @@ from qtorch.solver.formulas.simplifying import rescaled, simplified
 from qtorch.solver.formulas.snapping import Description
 from qtorch.solver.formulas.solution import Solution
 from qtorch.solver.formulas.to_sympy import as_function, to_sympy
-from qtorch.solver.formulas.tree import Factor, ProductTerm, constant, sum_of
+from qtorch.solver.formulas.tree import Factor, ProductTerm, constant, product_of, sum_of
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -84,8 +84,8 @@ def test_rewriting_keeps_the_function(formula):
 
 
 def test_an_exponential_of_logarithms_is_a_product():
-    logarithm = constant(3.0, 2, Factor(tree.LOG, (ProductTerm(2.0, (1.0, 0.0)),)))
-    formula = sum_of(constant(1.0, 2, Factor(tree.EXP, (logarithm,))))
+    logarithm = product_of(3.0, 2, Factor(tree.LOG, (ProductTerm(2.0, (1.0, 0.0)),)))
+    formula = sum_of(product_of(1.0, 2, Factor(tree.EXP, (logarithm,))))
     ((coefficient, exponents, factors),) = simplified(formula, ROWS).terms
     assert (coefficient, exponents, factors) == (pytest.approx(8), (3, 0), ())
 
@@ -126,7 +126,7 @@ def test_a_series_as_precise_as_the_data_is_not_exact():
     solution = solution_for(series, u, np.sin(u[0]))
     assert not len(solution.data.unexplained_rows(solution, solution.term_sizes))
     assert not solution.is_exact
-    sine = sum_of(constant(1.0, 1, Factor(tree.SIN, (ProductTerm(1.0, (1.0,)),))))
+    sine = sum_of(product_of(1.0, 1, Factor(tree.SIN, (ProductTerm(1.0, (1.0,)),))))
     assert solution_for(sine, u, np.sin(u[0])).is_exact
 
 
