@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from qtorch.maths.factorisation import Array
-from qtorch.solver.network import Layer, Network
+from qtorch.solver.series_network import Layer, Network
 
 
 @dataclass(frozen=True)
@@ -37,25 +37,26 @@ class Subnetwork:
             inputs = width
         return chosen
 
-    def draw(self, degree: int, bend: float, sparse: bool, random: np.random.Generator) -> Network:
-        """The subnetwork with random series, in which each order is `bend` times the one before.
+    def draw(self, degree: int, decay: float, sparse: bool, random: np.random.Generator) -> Network:
+        """The subnetwork with random series, in which each order is `decay` times the one before.
 
         With `sparse`, one slot of each input is far stronger than its others.
         """
-        decay = bend ** np.maximum(np.arange(degree + 1) - 1, 0)
+        scales = decay ** np.maximum(np.arange(degree + 1) - 1, 0)
         layers = []
         for layer, width, slots in zip(self.whole, self.widths, self.slots(), strict=False):
             mix = layer.mix[:width, slots]
-            series = random.normal(size=(len(slots), degree + 1)) * decay
+            series = random.normal(size=(len(slots), degree + 1)) * scales
             if sparse:
-                reads, lots = layer.reads[slots], random.random(len(slots))
-                series[lots < ((reads[:, None] == reads) * lots).max(1)] /= 20
-            layers.append(Layer(series, layer.reads[slots], _unit(mix), np.zeros(width)))
+                reads, priorities = layer.reads[slots], random.random(len(slots))
+                highest = np.where(reads[:, None] == reads, priorities, 0).max(1)
+                series[priorities < highest] /= 20
+            layers.append(Layer(series, layer.reads[slots], _normalised(mix), np.zeros(width)))
         layers[-1].series.fill(0)
         return layers
 
-    def cut(self, network: Network) -> Network:
-        """The same function on this subnetwork's slots alone. It must keep every node."""
+    def restricted(self, network: Network) -> Network:
+        """`network` on this subnetwork's slots alone. The subnetwork must have every node."""
         return [
             _rewired(layer, layer.reads[slots], layer.mix[:, slots])
             for layer, slots in zip(network, self.slots(), strict=True)
@@ -73,11 +74,11 @@ class Subnetwork:
         narrower = Subnetwork(self.whole, tuple(widths))
         before, after = layers[position : position + 2]
         kept, read = np.arange(len(before.mix)) != node, after.reads != node
-        reads = after.reads[read] - (after.reads[read] > node)
+        reads = np.where(after.reads > node, after.reads - 1, after.reads)[read]
         layers[position] = Layer(before.series, before.reads, before.mix[kept], before.bias[kept])
         layers[position + 1] = Layer(after.series[read], reads, after.mix[:, read], after.bias)
         return narrower, [
-            _rewired(layer, whole.reads[slots], _unit(whole.mix[: len(layer.mix), slots]))
+            _rewired(layer, whole.reads[slots], _normalised(whole.mix[: len(layer.mix), slots]))
             for layer, whole, slots in zip(layers, self.whole, narrower.slots(), strict=False)
         ]
 
@@ -95,20 +96,20 @@ class Subnetwork:
             gain[:width], bias[:width] = row_gains(layer.mix, whole.mix[:width, slots]), layer.bias
             layers.append(Layer(series, whole.reads, gain[:, None] * whole.mix, bias))
         for whole in self.whole[len(layers) :]:
-            slot = np.abs(whole.mix[0] * (whole.reads == 0)).argmax()
-            own = network[-1].series[0] if len(layers) < len(network) else np.array([0, 1])
-            series, mix = np.zeros((len(whole.reads), len(own))), np.zeros_like(whole.mix)
-            series[slot], mix[0] = own, whole.mix[0] / whole.mix[0, slot]
+            slot = np.where(whole.reads == 0, np.abs(whole.mix[0]), 0).argmax()
+            coefficients = network[-1].series[0] if len(layers) < len(network) else np.array([0, 1])
+            series, mix = np.zeros((len(whole.reads), len(coefficients))), np.zeros_like(whole.mix)
+            series[slot], mix[0] = coefficients, whole.mix[0] / whole.mix[0, slot]
             layers.append(Layer(series, whole.reads, mix, np.zeros(len(mix))))
         return layers
 
 
-def _unit(mix: Array) -> Array:
+def _normalised(mix: Array) -> Array:
     return mix / np.abs(mix).max()
 
 
 def _rewired(layer: Layer, reads: NDArray[np.intp], mix: Array) -> Layer:
-    """The nearest layer with other slots."""
+    """The least-squares approximation of `layer` with the slots that `reads` and `mix` give."""
     series = np.empty((len(reads), layer.count))
     for node in np.unique(reads):
         old, new = layer.reads == node, reads == node
