@@ -171,7 +171,7 @@ def read(suffix, rows, ours):
     from scipy.io.arff import loadarff
 
     from qtorch.training.tables import prepare
-    from tests.tables.test_files import workbook
+    from tests.training.tables.test_files import workbook
 
     frame = table(rows)
     if suffix == "xlsx":

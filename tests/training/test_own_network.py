@@ -1,6 +1,7 @@
 """A user's own network, on a table or on arrays."""
 
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from lightning import Trainer
 from sklearn.metrics import r2_score
 from torch import nn
 
-from qtorch.training import QuantumRegressor, TableData, TableModule, UsageError, arrays, fit, load
+from qtorch.training import QuantumRegressor, TableData, TableModule, UsageError, fit, load
 from tests.training import networks
 from tests.training.callbacks import breaking
 from tests.training.commands import (
@@ -191,7 +192,7 @@ def test_mistakes_are_named(houses, options, message):
     assert message in refusal("fit --data.path", houses, options)
 
 
-def test_bad_arrays_are_named(monkeypatch):
+def test_bad_arrays_are_named():
     x, y = stripes()
     files = {
         "named": {"images": x, "labels": y},
@@ -202,8 +203,10 @@ def test_bad_arrays_are_named(monkeypatch):
     for message, contents in files.items():
         np.savez("bad.npz", **contents)
         assert message in refusal("fit --data.path bad.npz")
-    monkeypatch.setattr(arrays, "MAX_BYTES", 1000)
-    assert "limit" in refusal("fit --data.path bad.npz")
+    with zipfile.ZipFile("bad.npz", "w") as archive:
+        archive.writestr("x.npy", b"")
+        archive.getinfo("x.npy").file_size = 9 * 2**30  # Only declared, never written.
+    assert "holds 9.0 GiB; the limit is 8 GiB" in refusal("fit --data.path bad.npz")
     model = fit(houses_table(), max_epochs=1)
     with pytest.raises(UsageError, match="DataFrame"):
         model.predict(x)

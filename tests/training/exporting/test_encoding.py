@@ -13,7 +13,7 @@ from qtorch.training.exporting.columns import Columns
 from qtorch.training.exporting.graph import Graph
 from qtorch.training.exporting.predictions import add_predictions
 from qtorch.training.tables import TableOptions, prepare
-from tests.export.serving import feed_of
+from tests.training.exporting.serving import feed_of
 
 WORDS = ["red", "Dark  Red", "St.", "café", "Größe", "a", "A", "Aa", "ab", "x+(y)", "[", "\\d", "$"]
 WORDS += ["None", "Null", "Na", "-", "東京", "yes", "No", "T", "false", "1", "0", "007", "-2"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableOptions, prepare
 from qtorch.training.tables.splitting import TEST, Shares, split_rows
-from tests.tables.samples import clean_frame
+from tests.training.tables.samples import clean_frame
 
 
 def labelled(counts):

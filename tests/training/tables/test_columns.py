@@ -7,7 +7,7 @@ import pytest
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import codec as codec_module
 from qtorch.training.tables import prepare
-from tests.tables.samples import clean_frame, fit_all, save
+from tests.training.tables.samples import clean_frame, fit_all, save
 
 N = 200
 RANDOM = np.random.default_rng(0)

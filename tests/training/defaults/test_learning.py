@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from tests.defaults.training import trained
+from tests.training.defaults.training import trained
 
 
 def test_the_best_epoch_of_a_small_noisy_table_is_near_least_squares():

@@ -10,10 +10,10 @@ import pytest
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableCodec, TableOptions, write_predictions
-from tests.tables.samples import clean_frame, fit_all, in_user_units, save
+from tests.training.tables.samples import clean_frame, fit_all, in_user_units, save
 
 FRAME = clean_frame()
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "table_codec_v1.json"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "table_codec_v1.json"
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import prepare
-from tests.tables.samples import clean_frame, fit_all, in_user_units, read_column, save
+from tests.training.tables.samples import clean_frame, fit_all, in_user_units, read_column, save
 
 VALUES = [1234.5, -0.25, 12, 1234567, -3000, 0.5]
 

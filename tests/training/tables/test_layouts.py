@@ -9,7 +9,7 @@ import pytest
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableOptions, prepare
-from tests.tables.samples import ROWS, clean_frame, fit_all, save
+from tests.training.tables.samples import ROWS, clean_frame, fit_all, save
 
 FRAME = clean_frame()
 CLEAN = FRAME.to_csv(index=False)

@@ -19,11 +19,11 @@ from qtorch.backends.base import Backend
 from qtorch.training import ModelOptions, UsageError, fit, load
 from qtorch.training.exporting.graph import Graph
 from qtorch.training.exporting.network import to_onnx
-from tests.export.serving import served
 from tests.training import networks
 from tests.training.commands import refusal, succeed, train
+from tests.training.exporting.serving import served
 
-RELEASED = Path(__file__).parents[1] / "fixtures" / "checkpoints"
+RELEASED = Path(__file__).parents[2] / "fixtures" / "checkpoints"
 pytestmark = pytest.mark.filterwarnings("ignore:.*(training|Imputed)")
 
 

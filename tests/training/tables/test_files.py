@@ -17,8 +17,15 @@ from hypothesis import strategies as st
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableCodec, TableOptions, atomic_path, files, write_predictions
-from tests.tables.samples import ROWS, fit_all, in_user_units, read_column, save
-from tests.tables.test_layouts import BODY, CLEAN, FRAME, HEADER, assert_same_as_clean, with_line
+from tests.training.tables.samples import ROWS, fit_all, in_user_units, read_column, save
+from tests.training.tables.test_layouts import (
+    BODY,
+    CLEAN,
+    FRAME,
+    HEADER,
+    assert_same_as_clean,
+    with_line,
+)
 
 SPACED = FRAME.to_csv(index=False, sep=" ")
 NAMES = list(FRAME)

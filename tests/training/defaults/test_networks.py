@@ -10,7 +10,7 @@ import qtorch
 from qtorch.training import UsageError
 from qtorch.training.defaults import Recipe, build_network, plan, training_loss
 from qtorch.training.model_options import ModelOptions
-from tests.defaults.training import prepared
+from tests.training.defaults.training import prepared
 
 FOURIER = {"architecture": "fourier-qnn"}
 FORMS = {

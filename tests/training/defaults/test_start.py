@@ -19,7 +19,7 @@ from qtorch.training.defaults import build_network, initialise, plan, training_l
 from qtorch.training.defaults.evidence import matern
 from qtorch.training.defaults.start import as_curves, ridge
 from qtorch.training.model_options import ModelOptions
-from tests.defaults.training import prepared, trained
+from tests.training.defaults.training import prepared, trained
 
 
 def spectra(rows):
