@@ -34,9 +34,9 @@ def lightning_epoch(rows: int, architecture: str):
     import logging
 
     from qtorch.backends import Simulator
-    from qtorch.training.fitting import Fit
+    from qtorch.training.fitting import FitJob
     from qtorch.training.options import Request
-    from qtorch.training.run import Run, RunState
+    from qtorch.training.run import RunState, TrainingRun
     from qtorch.training.run_folder import RunFolder
 
     logging.disable(logging.INFO)
@@ -44,8 +44,8 @@ def lightning_epoch(rows: int, architecture: str):
     request, files = Request(trainer={"accelerator": "cpu"}), RunFolder(Path.cwd())
 
     def epoch():
-        run = Run(start.model, start.parts, RunState(0, {"max_epochs": 1}), folder=files)
-        Fit(request, run, Simulator()).train()
+        run = TrainingRun(start.model, start.parts, RunState(0, {"max_epochs": 1}), folder=files)
+        FitJob(request, run, Simulator()).train()
 
     return epoch
 

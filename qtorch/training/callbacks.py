@@ -1,4 +1,4 @@
-"""The Lightning callbacks of a fit: one keeps its `Run` up to date, and one shows a bar."""
+"""The Lightning callbacks of a fit: one updates its `TrainingRun`, and one shows a progress bar."""
 
 import math
 import random
@@ -15,7 +15,7 @@ from tqdm import tqdm
 from qtorch.training.data import TableData
 from qtorch.training.errors import Diverged
 from qtorch.training.module import TableModule
-from qtorch.training.run import Run
+from qtorch.training.run import TrainingRun
 
 # Checkpoints are written at most this often, and take at most this share of the run's time.
 _SECONDS_BETWEEN_WRITES = 1.0
@@ -36,7 +36,9 @@ class RunCheckpoint(Checkpoint):
         every_step: Save after each step, because steps cost money.
     """
 
-    def __init__(self, run: Run, module: TableModule, data: TableData, every_step: bool) -> None:
+    def __init__(
+        self, run: TrainingRun, module: TableModule, data: TableData, every_step: bool
+    ) -> None:
         self.run, self.module, self.data, self.every_step = run, module, data, every_step
         self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
 

@@ -8,16 +8,16 @@ from qtorch.backends.base import Backend
 from qtorch.training.baselines import baseline_outputs
 from qtorch.training.callbacks import RunCheckpoint, progress_bar
 from qtorch.training.metrics import Scores, model_scores
+from qtorch.training.model_runner import ModelRunner
 from qtorch.training.options import Request
-from qtorch.training.run import Run
-from qtorch.training.session import Session
+from qtorch.training.run import TrainingRun
 from qtorch.training.solving import solve_run
 
 
-class Fit(Session):
+class FitJob(ModelRunner):
     """A run on a backend, ready to be priced, trained and tested. Making it spends nothing."""
 
-    def __init__(self, request: Request, run: Run, backend: Backend) -> None:
+    def __init__(self, request: Request, run: TrainingRun, backend: Backend) -> None:
         model = run.model
         if backend.billed and model.options.batch_size is None:
             # A step's cost hardly depends on its rows, so the fewest steps are the cheapest.

@@ -17,7 +17,7 @@ from qtorch.backends.simulator import Simulator
 from qtorch.layers.switching import set_backend
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
-from qtorch.training.fitting import Fit
+from qtorch.training.fitting import FitJob
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import DataOptions, Request
 from qtorch.training.own_network import NetworkLike, name_of
@@ -81,7 +81,7 @@ def fit(
     resolved = resolve_backend(backend)
     with isolate_rng(), quiet_lightning():
         run = new_run(request, resolved.billed, frame, weights)
-        job = Fit(request, run, resolved)
+        job = FitJob(request, run, resolved)
         if resolved.billed:
             _require_budget(job)
         _train(job)
@@ -103,7 +103,7 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _require_budget(job: Fit) -> None:
+def _require_budget(job: FitJob) -> None:
     """No checkpoint is written, so a fit that ran out of money would lose all that it bought."""
     cost, steps = job.budget.fit_cost(job.trainer, open_epoch=False)
     try:
@@ -116,7 +116,7 @@ def _require_budget(job: Fit) -> None:
         raise
 
 
-def _train(job: Fit) -> None:
+def _train(job: FitJob) -> None:
     """After Ctrl-C, Lightning ignores that key for good and exits, even from a notebook."""
     handler = signal.getsignal(signal.SIGINT)
     try:

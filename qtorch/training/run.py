@@ -52,7 +52,7 @@ class RunState:
 
 
 @dataclass
-class Run:
+class TrainingRun:
     """Everything about a fit that does not depend on where it runs.
 
     Attributes:

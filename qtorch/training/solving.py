@@ -10,7 +10,7 @@ from qtorch.solver.pruning import prune
 if TYPE_CHECKING:
     from tqdm import tqdm
 
-    from qtorch.training.run import Run
+    from qtorch.training.run import TrainingRun
 
 # A lazy stub can only name its own package's modules, so `qtorch.training` takes these from here.
 __all__ = ["SolveReport", "prune", "raise_degree", "solve", "solve_run"]
@@ -18,7 +18,7 @@ __all__ = ["SolveReport", "prune", "raise_degree", "solve", "solve_run"]
 _NEGLIGIBLE = 1e-8
 
 
-def solve_run(run: "Run", bar: "tqdm", seconds: float | None) -> None:
+def solve_run(run: "TrainingRun", bar: "tqdm", seconds: float | None) -> None:
     """Solve in place. Each of the solver's stages counts as an epoch of the history.
 
     The network follows the best fit, so it is saved every few seconds and however the search ends.

@@ -17,14 +17,14 @@ from qtorch.training.arrays import ArrayCodec
 from qtorch.training.checkpoint import read_checkpoint
 from qtorch.training.defaults import build_network, for_fine_tuning, for_new_rows, initialise, plan
 from qtorch.training.errors import UsageError
-from qtorch.training.giveaways import giveaway_notes
 from qtorch.training.metrics import scores
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import LAYOUT, SPLITTING, TUNING, DataOptions, Request
 from qtorch.training.own_network import as_rows, build_own, gives_probabilities, plan_own
 from qtorch.training.provenance import Provenance
 from qtorch.training.reconciling import refuse_changes, refuse_new_layout
-from qtorch.training.run import Run, RunState
+from qtorch.training.run import RunState, TrainingRun
+from qtorch.training.target_leakage import giveaway_notes
 from qtorch.training.trained import TrainedModel, as_tensors
 
 #: The Trainer's arguments that a resumed run inherits. Machines and callbacks are not among them.
@@ -39,7 +39,7 @@ _JUDGED_ROWS = 1000
 
 def new_run(
     request: Request, measured: bool, frame: Any = None, weights: np.ndarray | None = None
-) -> Run:
+) -> TrainingRun:
     """Read `frame` or the request's files, and build the network that suits their rows.
 
     Args:
@@ -77,7 +77,7 @@ def new_run(
         _try_own(model, parts)
     elif options.solver != "lm":
         initialise(network, x, y, *weighted)
-    return Run(model, parts, state)
+    return TrainingRun(model, parts, state)
 
 
 def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
@@ -101,7 +101,7 @@ def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
     model.recipe.network["probabilities"] = gives_probabilities(outputs, bool(codec.classes))
 
 
-def run_from_checkpoint(request: Request, path: str, measured: bool) -> Run:
+def run_from_checkpoint(request: Request, path: str, measured: bool) -> TrainingRun:
     """Resume the run of a last.ckpt, or start one that fine-tunes a best.ckpt."""
     stored = read_checkpoint(path)
     model = TrainedModel.from_checkpoint(stored, request.own_network)
@@ -113,7 +113,7 @@ def run_from_checkpoint(request: Request, path: str, measured: bool) -> Run:
     return _fine_tune(request, model, measured)
 
 
-def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> Run:
+def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> TrainingRun:
     state = replace(_new_state(request, measured), fine_tunes=True)
     if all(model.source.holds(option, path) for option, path in request.files.items()):
         parts, recipe = _same_rows(request, model), for_fine_tuning(model.recipe)
@@ -125,7 +125,9 @@ def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> Run:
         model.recipe = recipe
         _tune(model, {"learning_rate": recipe.learning_rate} | request.model)
     model.figures = {}
-    return Run(model, parts, state, f"fine-tuning {request.ckpt_path}, with epochs counted from 0")
+    return TrainingRun(
+        model, parts, state, f"fine-tuning {request.ckpt_path}, with epochs counted from 0"
+    )
 
 
 def _other_rows(request: Request, model: TrainedModel, seed: int) -> dict[str, tuple[Tensor, ...]]:
@@ -153,7 +155,9 @@ def _excess_loss(model: TrainedModel, x: Tensor, y: Tensor) -> float:
     return loss - min(filter(math.isfinite, model.figures.get("val_loss", ())), default=0.0)
 
 
-def _resume(request: Request, model: TrainedModel, stored: dict[str, Any], measured: bool) -> Run:
+def _resume(
+    request: Request, model: TrainedModel, stored: dict[str, Any], measured: bool
+) -> TrainingRun:
     for option, path in request.files.items():
         if not model.source.holds(option, path):
             raise UsageError(
@@ -184,7 +188,7 @@ def _resume(request: Request, model: TrainedModel, stored: dict[str, Any], measu
     optimizer = {"state": stored["optimizer_states"][0]["state"]}
     _check_optimizer(optimizer["state"], model)
     origin = f"resuming {request.ckpt_path} after epoch {state.epoch:,}"
-    run = Run(model, parts, state, origin, optimizer)
+    run = TrainingRun(model, parts, state, origin, optimizer)
     if (changed or elsewhere) and not run.epoch_is_open and model.options.solver != "lm":
         _check_work_left("epochs", run.max_epochs, state.epoch)
         _check_work_left("steps", trainer.get("max_steps", -1), state.step)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from qtorch import training
-from qtorch.training.command.options import with_flags
+from qtorch.training.command.argument_parsing import with_flags
 from tests.training.commands import refusal, succeed
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from qtorch.training import load
-from qtorch.training.command.options import given, quick_parser
+from qtorch.training.command.argument_parsing import given, quick_parser
 from tests.training.commands import houses_table, succeed, train
 
 

@@ -11,7 +11,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from qtorch.checks import check_choice
-from qtorch.training.command.options import COMMANDS, given, parse, quick_parser, with_flags
+from qtorch.training.command.argument_parsing import (
+    COMMANDS,
+    given,
+    parse,
+    quick_parser,
+    with_flags,
+)
 from qtorch.training.errors import UsageError
 from qtorch.training.quiet import quiet_lightning
 
@@ -98,7 +104,7 @@ def _run(command: str, args: list[str]) -> None:
             predict(request)
             return
         if command == "devices" and request.ckpt_path is None:
-            from qtorch.training.command.devices import list_devices
+            from qtorch.training.command.device_list import list_devices
 
             list_devices(request)
             return

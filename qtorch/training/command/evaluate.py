@@ -99,11 +99,11 @@ def _run(
         if request.trainer_arguments is None:  # A plain prediction is spared Lightning's import.
             report(model.outputs(x), torch.empty(0))
             return
-        from qtorch.training.session import Session
+        from qtorch.training.model_runner import ModelRunner
 
-        session = Session(request, model, backend, {part: (x, *y)})
-        trainer = session.make_trainer()
-        results = session.evaluate(trainer, part)
+        runner = ModelRunner(request, model, backend, {part: (x, *y)})
+        trainer = runner.make_trainer()
+        results = runner.evaluate(trainer, part)
         if trainer.is_global_zero:
             report(*results)
 

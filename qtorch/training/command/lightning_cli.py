@@ -9,12 +9,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import distributed
 
-from qtorch.training.command.comparing import compare_devices
+from qtorch.training.command.argument_parsing import add_options, given, parse, parser_settings
+from qtorch.training.command.device_comparison import compare_devices
 from qtorch.training.command.evaluate import evaluate, predict
 from qtorch.training.command.export import export
-from qtorch.training.command.fit import fit
-from qtorch.training.command.options import add_options, given, parse, parser_settings
-from qtorch.training.session import TRAINER_DEFAULTS
+from qtorch.training.command.train import fit
+from qtorch.training.model_runner import TRAINER_DEFAULTS
 
 
 class Command(LightningCLI):

@@ -11,13 +11,13 @@ from torch import nn
 from qtorch.layers.base import BackendModule
 from qtorch.messages import counted
 from qtorch.training.arrays import holds_arrays
-from qtorch.training.command.options import with_flags
+from qtorch.training.command.argument_parsing import with_flags
 from qtorch.training.tables.names import listing
 
 if TYPE_CHECKING:  # Slow imports, which predict is spared.
     from qtorch.training.metrics import Scores
     from qtorch.training.options import Request
-    from qtorch.training.run import Run
+    from qtorch.training.run import TrainingRun
     from qtorch.training.run_folder import RunFolder
 
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "auc": "AUC"}
@@ -39,7 +39,7 @@ def say_notes(notes: Iterable[str]) -> None:
         say(f"Note: {with_flags(note)}")
 
 
-def introduce(run: "Run") -> None:
+def introduce(run: "TrainingRun") -> None:
     """Say what is about to be trained, on what."""
     model = run.model
     sizes = ", ".join(f"{len(tensors[0]):,} {part}" for part, tensors in run.parts.items())
@@ -121,7 +121,7 @@ def verdicts(scores: "Scores") -> Iterator[str]:
             )
 
 
-def conclude(run: "Run", scores: "Scores") -> None:
+def conclude(run: "TrainingRun", scores: "Scores") -> None:
     """Print the scores of a finished run, its notes, and where its files are."""
     model, state, folder = run.model, run.state, run.folder
     if folder is None:
@@ -145,7 +145,7 @@ def conclude(run: "Run", scores: "Scores") -> None:
         say(f"Next: qtorch predict {shlex.join(words)} --data.path {new} --output predictions.csv")
 
 
-def report_fit(run: "Run", scores: "Scores", number: int, fits: int) -> None:
+def report_fit(run: "TrainingRun", scores: "Scores", number: int, fits: int) -> None:
     """Print one line on one of several fits."""
     name, value = next(iter(next(iter(scores.values())).items()))
     rows = f"{len(run.parts[run.scored_part][0]):,} {run.scored_part} rows"
@@ -153,7 +153,7 @@ def report_fit(run: "Run", scores: "Scores", number: int, fits: int) -> None:
 
 
 def conclude_fits(
-    request: "Request", last: "Run", results: "list[Scores]", folder: "RunFolder"
+    request: "Request", last: "TrainingRun", results: "list[Scores]", folder: "RunFolder"
 ) -> None:
     """Print the mean and spread of several fits."""
     from qtorch.training.metrics import mean_and_spread

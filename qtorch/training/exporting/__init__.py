@@ -32,24 +32,26 @@ def export(
         raise UsageError(
             f"Exporting needs {', '.join(absent)}. Run: pip install 'qtorch-layers[export]'"
         )
-    from .arrays import Arrays
-    from .checking import Trial
-    from .columns import Columns
-    from .graph import Graph
-    from .network import add_network
+    from .array_inputs import ArrayInputs
+    from .checking import ExportCheck
+    from .network_export import add_network
+    from .onnx_graph import OnnxGraph
     from .predictions import add_predictions
+    from .table_inputs import TableInputs
 
     file = Path(path).expanduser()
     if file.suffix.lower() != ".onnx":
         raise UsageError(f"`output={file}` does not end in .onnx. Give a name such as model.onnx.")
     check_output(file, [*inputs, *model.source.files])
     codec, dtype = model.codec, model.dtype
-    front = Arrays(codec, dtype) if isinstance(codec, ArrayCodec) else Columns(codec, dtype)
-    graph = Graph(front.names)
+    front = (
+        ArrayInputs(codec, dtype) if isinstance(codec, ArrayCodec) else TableInputs(codec, dtype)
+    )
+    graph = OnnxGraph(front.names)
     # Naming the simulator converts PennyLane's own layers, which torch cannot export.
     warn_of_unused_noise(model.network, "The exported file holds")
     with exact_evaluation(model.network), use_backend(model.network, "simulator"):
-        trial = Trial(model, front.examples)
+        trial = ExportCheck(model, front.examples)
         add_predictions(graph, codec, add_network(graph, model, front.add_inputs(graph), trial.x))
     contents = graph.serialised()
     verdict = trial.check(contents)

@@ -17,7 +17,7 @@ _FEWEST_ROWS, _MOST_ROWS, _VALUES = 16, 256, 2**22
 _TOLERANCES = {"float32": 1e-3, "float64": 1e-5}
 
 
-class Trial:
+class ExportCheck:
     """Made-up rows, with the model's predictions for them.
 
     Args:

@@ -4,10 +4,10 @@ import numpy as np
 
 from qtorch.training.tables import TableCodec
 
-from .graph import Graph
+from .onnx_graph import OnnxGraph
 
 
-def add_predictions(graph: Graph, codec: TableCodec, outputs: str) -> None:
+def add_predictions(graph: OnnxGraph, codec: TableCodec, outputs: str) -> None:
     """`TableCodec.decode`, with one output for each of its columns, in their order."""
     op, names = graph.op, list(codec.decode(np.zeros((1, codec.n_outputs))).columns)
     outputs = graph.cast(outputs, float)

@@ -12,7 +12,7 @@ from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .encoders import CategoryEncoder, Encoder, Feature, NumberEncoder
-from .layout import Expected
+from .header_footer import ExpectedHeader
 from .matching import find_columns
 from .names import as_list, listing
 from .options import DEFAULT_OPTIONS, TableOptions
@@ -158,7 +158,7 @@ class TableCodec:
         wanted = inputs + self.target_names * targets
         if self.marks:
             options = replace(options, missing=[*self.marks, *as_list(options.missing)])
-        table = read_table(source, options, Expected(wanted, self.named))
+        table = read_table(source, options, ExpectedHeader(wanted, self.named))
         if table.separator == self.separator:
             table.usual_decimal = self.decimal
         used = {*inputs, *self.target_names}

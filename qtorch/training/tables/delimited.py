@@ -16,11 +16,11 @@ from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .cells import is_numeric
-from .layout import Expected, count_unit_rows, find_end, find_start, fit_header
+from .header_footer import ExpectedHeader, count_unit_rows, find_end, find_start, fit_header
 from .names import listing, quote, unique_names
 from .numbers import decimal_mark
 from .options import TableOptions
-from .rows import ONE_COLUMN, Grid, Record, filled, records, sample_rows
+from .sniffing import ONE_COLUMN, CellGrid, Record, filled, records, sample_rows
 from .table import Table
 
 _BLOCK = 1 << 21
@@ -28,7 +28,7 @@ _PLAIN_NUMBER = re.compile(r"( *-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+
 
 
 def read_delimited(
-    load: Callable[[list[str]], bytes], source: str, options: TableOptions, expected: Expected
+    load: Callable[[list[str]], bytes], source: str, options: TableOptions, expected: ExpectedHeader
 ) -> Table:
     """Read separated values from the UTF-8 text that `load` gives, along with its notes."""
     notes: list[str] = []
@@ -87,7 +87,7 @@ def read_delimited(
 
 
 def _data_rows(
-    rows: Iterator[Record], grid: Grid, heading: list[Record], source: str, notes: list[str]
+    rows: Iterator[Record], grid: CellGrid, heading: list[Record], source: str, notes: list[str]
 ) -> Iterator[Record]:
     """The rows without comments and repeats of the heading.
 
@@ -111,7 +111,7 @@ def _data_rows(
         notes.append(f"{source}: skipped {lines} among the rows, first line {skipped[0]}.")
 
 
-def _swallows_rows(cells: pa.ChunkedArray, grid: Grid) -> np.ndarray:
+def _swallows_rows(cells: pa.ChunkedArray, grid: CellGrid) -> np.ndarray:
     """Which cells hold whole rows, as they do after a stray quotation mark."""
     if is_numeric(cells) or not pc.any(pc.match_substring(cells, "\n")).as_py():
         return np.zeros(len(cells), dtype=bool)
@@ -121,7 +121,7 @@ def _swallows_rows(cells: pa.ChunkedArray, grid: Grid) -> np.ndarray:
     return (lines > 0) & (fields >= lines * (grid.width - 1)) & (grid.separator != " ")
 
 
-def _plain_columns(sample: list[Record], grid: Grid, options: TableOptions) -> list[int]:
+def _plain_columns(sample: list[Record], grid: CellGrid, options: TableOptions) -> list[int]:
     """The columns that begin with plain numbers, if the decimal mark is surely a point."""
     rows = [row.cells for row in sample[:100] if len(row.cells) == grid.width]
     cells = pa.chunked_array([[cell.strip() for row in rows for cell in row]], pa.string())
@@ -132,7 +132,9 @@ def _plain_columns(sample: list[Record], grid: Grid, options: TableOptions) -> l
     return [p for p, cells in columns if any(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))]
 
 
-def _parse(text: pa.Buffer, grid: Grid, numeric: list[int], block: int) -> list[pa.ChunkedArray]:
+def _parse(
+    text: pa.Buffer, grid: CellGrid, numeric: list[int], block: int
+) -> list[pa.ChunkedArray]:
     """Read the `numeric` columns as numbers, which spares the memory of their text, if they are."""
     types = {str(p): pa.string() for p in range(grid.width)} | {str(p): "float64" for p in numeric}
     try:

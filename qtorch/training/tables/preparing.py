@@ -12,13 +12,13 @@ from qtorch.training.errors import UsageError
 from .cells import Categories
 from .codec import Rows, TableCodec, labelled_rows
 from .encoders import CategoryEncoder, Encoder, NumberEncoder, recode
+from .header_footer import ExpectedHeader
 from .kinds import MAX_CATEGORIES, Column, read_features
-from .layout import Expected
 from .names import Selection, as_list, listing, quote, select
 from .options import DEFAULT_OPTIONS, TableOptions
 from .reading import TableLike, read_table
 from .split_rules import choose_groups
-from .splitting import TEST, TRAIN, VALIDATION, Shares, split_rows
+from .splitting import TEST, TRAIN, VALIDATION, SplitFractions, split_rows
 from .table import Table
 from .targets import choose_targets
 
@@ -99,7 +99,7 @@ def prepare(
     rows = labelled_rows(table, answers)
     groups, timed = choose_groups(table, columns, positions, rows, answers[rows], split, group)
     test_share = 1 / fold[1] if fold else test_fraction * (test_source is None)
-    shares = Shares(val_fraction * (val_source is None), test_share, fold)
+    shares = SplitFractions(val_fraction * (val_source is None), test_share, fold)
     known = None
     if codec is not None and earlier_sides is not None:
         known = earlier_sides(codec.rows(values, answers, rows, dtype))
@@ -128,7 +128,7 @@ def read_training_table(
 ) -> tuple[Table, list[int]]:
     """The table without its trailing empty columns, and the positions of its targets."""
     names = [name for name in as_list(target) if not re.fullmatch(r"-?\d+", name)]
-    table = read_table(source, options, Expected(names))
+    table = read_table(source, options, ExpectedHeader(names))
     width = table.filled_width()
     del table.names[width:], table.columns[width:]
     if not as_list(target):

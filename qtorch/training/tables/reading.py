@@ -21,7 +21,7 @@ from qtorch.training.errors import UsageError
 from . import files
 from .cells import TEXT_TYPES, is_numeric
 from .delimited import read_delimited
-from .layout import Expected
+from .header_footer import ExpectedHeader
 from .names import near_names, quote, unique_names
 from .options import TableOptions
 from .table import Table
@@ -30,7 +30,7 @@ TableLike = str | os.PathLike[str] | pd.DataFrame
 _DAMAGED = (OSError, EOFError, BadZipFile, lzma.LZMAError, CalamineError, pa.ArrowException)
 
 
-def read_table(source: TableLike, options: TableOptions, expected: Expected) -> Table:
+def read_table(source: TableLike, options: TableOptions, expected: ExpectedHeader) -> Table:
     """Read a file or a data frame that has at least one row."""
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source, "The data frame", options)
@@ -48,7 +48,7 @@ def read_table(source: TableLike, options: TableOptions, expected: Expected) -> 
     return table
 
 
-def _from_file(path: Path, options: TableOptions, expected: Expected) -> Table:
+def _from_file(path: Path, options: TableOptions, expected: ExpectedHeader) -> Table:
     suffix, formats = files.format_of(path), "CSV, Parquet or xlsx"
     try:
         if not path.exists():

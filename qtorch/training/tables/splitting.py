@@ -19,7 +19,7 @@ _COMMON = 0.02
 
 
 @dataclass(frozen=True)
-class Shares:
+class SplitFractions:
     """How much is held out. With `fold`, `(k, of)`, the test rows are that fold, from 0."""
 
     validation: float
@@ -37,7 +37,7 @@ class Shares:
 def split_rows(
     groups: np.ndarray,
     targets: np.ndarray,
-    shares: Shares,
+    shares: SplitFractions,
     seed: int | None,
     known: np.ndarray | None = None,
 ) -> np.ndarray:

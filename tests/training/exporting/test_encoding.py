@@ -9,9 +9,9 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from onnxruntime import InferenceSession
 
-from qtorch.training.exporting.columns import Columns
-from qtorch.training.exporting.graph import Graph
+from qtorch.training.exporting.onnx_graph import OnnxGraph
 from qtorch.training.exporting.predictions import add_predictions
+from qtorch.training.exporting.table_inputs import TableInputs
 from qtorch.training.tables import TableOptions, prepare
 from tests.training.exporting.serving import feed_of
 
@@ -43,8 +43,8 @@ def fitted(rows=60, target=None, missing=None, **columns):
 
 
 def encoded(codec, table, dtype="float64"):
-    columns = Columns(codec, dtype)
-    graph = Graph(columns.names)
+    columns = TableInputs(codec, dtype)
+    graph = OnnxGraph(columns.names)
     graph.output("x", columns.add_inputs(graph), dtype, [codec.n_features])
     session = InferenceSession(graph.serialised())
     return session.run(None, feed_of(session, table))[0]
@@ -111,7 +111,7 @@ def test_a_number_that_predict_refuses_is_refused(value):
 @pytest.mark.parametrize("target", [None, ["b", "é", "=1"], [True, False], [3, 7], [0.5, 1.5]])
 def test_outputs_are_decoded_as_the_codec_does(target):
     codec = fitted(size=np.arange(7.0) / 3, target=target)
-    graph = Graph(["outputs"])
+    graph = OnnxGraph(["outputs"])
     add_predictions(graph, codec, graph.input("outputs", float, "", [codec.n_outputs]))
     session = InferenceSession(graph.serialised())
     outputs = np.random.default_rng(0).normal(0, [[1], [1000]] * 5, (10, codec.n_outputs))

@@ -17,8 +17,8 @@ from torch import nn
 import qtorch
 from qtorch.backends.base import Backend
 from qtorch.training import ModelOptions, UsageError, fit, load
-from qtorch.training.exporting.graph import Graph
-from qtorch.training.exporting.network import to_onnx
+from qtorch.training.exporting.network_export import to_onnx
+from qtorch.training.exporting.onnx_graph import OnnxGraph
 from tests.training import networks
 from tests.training.commands import refusal, succeed, train
 from tests.training.exporting.serving import served
@@ -171,7 +171,7 @@ def test_searchsorted_is_translated_for_ties_and_either_side(shape):
             return torch.cat([torch.searchsorted(knots, x, right=r) for r in (False, True)]).T
 
     x = torch.arange(-1, 6, 0.5)[:, None].repeat(1, 3)
-    graph = Graph(["x"])
+    graph = OnnxGraph(["x"])
     places = graph.call(to_onnx(Places(), x), graph.input("x", np.float32, "", [3]), 4)
     graph.output("places", places, np.int64, [6])
     (found,) = onnxruntime.InferenceSession(graph.serialised()).run(None, {"x": x.numpy()})
@@ -184,7 +184,7 @@ def test_a_network_gets_any_number_of_rows_in_parts_of_bounded_size(most_rows):
         def forward(self, x):
             return torch.cat([x, torch.ones_like(x).sum(0).expand_as(x)], 1)
 
-    graph = Graph(["x"])
+    graph = OnnxGraph(["x"])
     network = to_onnx(WithCount(), torch.zeros(3, 1))
     x = graph.input("x", np.float32, "", [1])
     graph.output("y", graph.call(network, x, most_rows), np.float32, [2])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import TableOptions, prepare
-from qtorch.training.tables.splitting import TEST, Shares, split_rows
+from qtorch.training.tables.splitting import TEST, SplitFractions, split_rows
 from tests.training.tables.samples import clean_frame
 
 
@@ -171,10 +171,12 @@ def test_folds_test_each_row_once(seed, folds):
 def test_folds_test_each_group_once_however_uneven_they_are(sizes, seed, spare):
     groups, folds = np.repeat(np.arange(len(sizes)), sizes), len(sizes) - spare
     y = np.random.default_rng(seed).normal(size=(len(groups), 1))
-    found = [split_rows(groups, y, Shares(0, 1 / folds, (k, folds)), seed) for k in range(folds)]
+    found = [
+        split_rows(groups, y, SplitFractions(0, 1 / folds, (k, folds)), seed) for k in range(folds)
+    ]
     assert ((np.array(found) == TEST).sum(0) == 1).all()
     with pytest.raises(UsageError, match="fewer folds"):
-        split_rows(groups, y, Shares(0.1, 0.1, (0, len(sizes) + 1)), seed)
+        split_rows(groups, y, SplitFractions(0.1, 0.1, (0, len(sizes) + 1)), seed)
 
 
 def test_folds_in_time_train_only_on_the_past():

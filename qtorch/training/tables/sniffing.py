@@ -62,7 +62,7 @@ def is_word(cell: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
     """The shape of the rows of data: some typical ones, and the columns that hold figures."""
 
     separator: str
@@ -103,7 +103,7 @@ class Grid:
 
 def sample_rows(
     head: bytes, source: str, options: TableOptions, names: Sequence[str]
-) -> tuple[Grid, list[Record]]:
+) -> tuple[CellGrid, list[Record]]:
     """The first rows of a file and their shape. `names` are those expected in its header."""
     skipped, separator = options.skip_rows or 0, options.separator
     if declared := re.match(rb'"?sep=([\t -~])"?\n', head):
@@ -125,7 +125,7 @@ def sample_rows(
         [c for c in cells if c not in marks] for cells in zip(*typical, strict=True)
     )
     numeric = [p for p, cells in columns if sum(map(is_figure, cells)) > sum(map(is_word, cells))]
-    return Grid(separator, width, typical, numeric, marks), rows
+    return CellGrid(separator, width, typical, numeric, marks), rows
 
 
 def _usual_width(rows: list[Record]) -> tuple[int, float]:

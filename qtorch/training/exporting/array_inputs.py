@@ -7,18 +7,18 @@ import numpy as np
 
 from qtorch.training.arrays import ArrayCodec
 
-from .graph import Graph
+from .onnx_graph import OnnxGraph
 
 
 @dataclass(frozen=True)
-class Arrays:
-    """What `Columns` is for a table."""
+class ArrayInputs:
+    """The counterpart of `TableInputs` for a model that was trained on arrays."""
 
     codec: ArrayCodec
     dtype: str
     names = ("x",)
 
-    def add_inputs(self, graph: Graph) -> str:
+    def add_inputs(self, graph: OnnxGraph) -> str:
         """Declare the input, and return the network's. This is `ArrayCodec.filled`."""
         codec, op = self.codec, graph.op
         x = graph.input("x", self._given, "The examples, as in training.", codec.shape)

@@ -14,7 +14,7 @@ from qtorch.training.tables.names import listing
 OPSET, _IR_VERSION = 20, 9
 
 
-class Graph:
+class OnnxGraph:
     """Collects nodes. Only the inputs and outputs have names that mean anything.
 
     Args:

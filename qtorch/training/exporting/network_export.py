@@ -17,7 +17,7 @@ from qtorch.training.errors import UsageError
 from qtorch.training.tables import Rows
 from qtorch.training.trained import TrainedModel
 
-from .graph import OPSET, Graph
+from .onnx_graph import OPSET, OnnxGraph
 from .translations import TRANSLATIONS, narrow_precision
 
 
@@ -33,7 +33,7 @@ class _Outputs(nn.Module):
         return self.model.as_rows(outputs, x.shape[0])
 
 
-def add_network(graph: Graph, model: TrainedModel, x: str, examples: np.ndarray) -> str:
+def add_network(graph: OnnxGraph, model: TrainedModel, x: str, examples: np.ndarray) -> str:
     """The network's outputs for encoded rows `x`, which are like `examples`."""
     example = torch.tensor(examples, device=next(model.network.parameters()).device)
     return graph.call(to_onnx(_Outputs(model), example), x, model.rows_on_cpu)

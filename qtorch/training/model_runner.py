@@ -29,7 +29,7 @@ TRAINER_DEFAULTS: dict[str, Any] = {
 }
 
 
-class Session:
+class ModelRunner:
     """Runs a model on some rows. On a billed backend, it starts nothing that it cannot pay for."""
 
     def __init__(

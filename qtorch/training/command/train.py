@@ -14,11 +14,11 @@ from qtorch.messages import counted
 from qtorch.training.command.spending import FREE, announce, billed, make_backend
 from qtorch.training.command.summary import conclude, conclude_fits, introduce, report_fit
 from qtorch.training.errors import Diverged, OutOfBudget, UsageError
-from qtorch.training.fitting import Fit
+from qtorch.training.fitting import FitJob
 from qtorch.training.folds import each_fit
 from qtorch.training.metrics import Scores, mean_and_spread
 from qtorch.training.options import FILE_OPTIONS, TUNING, Request
-from qtorch.training.run import Run
+from qtorch.training.run import TrainingRun
 from qtorch.training.run_folder import RunFolder
 from qtorch.training.starting import new_run, run_from_checkpoint
 
@@ -65,7 +65,7 @@ def fit(request: Request) -> None:
         raise
 
 
-def _job(request: Request, backend: Backend) -> Fit:
+def _job(request: Request, backend: Backend) -> FitJob:
     """One fit, checked and ready. Nothing is written or spent yet."""
     measured = backend.billed or _is_noisy(request)
     if request.ckpt_path is not None:
@@ -74,7 +74,7 @@ def _job(request: Request, backend: Backend) -> Fit:
         run = new_run(request if "path" in request.data else _for_top_hat(request), measured)
         if backend.billed and "path" not in request.data and run.model.options.bare:
             run.model.recipe = replace(run.model.recipe, max_epochs=_BILLED_TOP_HAT_EPOCHS)
-    job = Fit(request, run, backend)
+    job = FitJob(request, run, backend)
     if run.model.options.solver == "lm":
         _check_solvable(request, job.trainer.world_size)
     job.data.batches("train", job.trainer.world_size)  # Refuses batches too small to share.
@@ -85,7 +85,7 @@ def _is_noisy(request: Request) -> bool:
     return "shots" in request.backend or "noise_model" in request.backend
 
 
-def _train(job: Fit, root: str) -> Scores:
+def _train(job: FitJob, root: str) -> Scores:
     request, run = job.request, job.run
     if job.trainer.is_global_zero:
         run.folder = RunFolder(root, request.trainer.get("enable_checkpointing", True))
@@ -121,7 +121,7 @@ def _check_solvable(request: Request, processes: int) -> None:
         raise UsageError("--model.solver lm runs in one process. Leave out --trainer.devices.")
 
 
-def _price(jobs: Iterable[Fit]) -> tuple[Cost, str]:
+def _price(jobs: Iterable[FitJob]) -> tuple[Cost, str]:
     total, steps = Cost(), 0
     for job in jobs:
         cost, batches = job.budget.fit_cost(job.trainer, job.owes_validation)
@@ -129,7 +129,7 @@ def _price(jobs: Iterable[Fit]) -> tuple[Cost, str]:
     return total, f"{counted(steps, 'training step')} with validation and the closing test"
 
 
-def _how_to_go_on(request: Request, run: Run, folder: Path, stop: BaseException) -> str:
+def _how_to_go_on(request: Request, run: TrainingRun, folder: Path, stop: BaseException) -> str:
     """Where the weights are, and a command with the options that a checkpoint does not keep."""
     again: dict[str, Any] = {"ckpt_path": folder / "last.ckpt"}
     if run.model.is_own:
@@ -153,7 +153,7 @@ def _how_to_go_on(request: Request, run: Run, folder: Path, stop: BaseException)
     )
 
 
-def _saved_config(request: Request, run: Run) -> dict[str, Any]:
+def _saved_config(request: Request, run: TrainingRun) -> dict[str, Any]:
     """The options that repeat this run. A backend that could spend money is left out."""
     config = {
         "seed_everything": run.state.seed,

@@ -9,7 +9,7 @@ import qtorch
 from qtorch.backends.planning.device import DeviceLimitError
 from qtorch.backends.planning.emulator import Emulator
 from qtorch.backends.planning.presets import CURRENT
-from qtorch.training.command.devices import aligned
+from qtorch.training.command.device_list import aligned
 from qtorch.training.command.evaluate import named_file, open_model, rows_to_score
 from qtorch.training.command.summary import say, say_notes
 from qtorch.training.errors import UsageError

@@ -9,7 +9,7 @@ from qtorch.training.errors import UsageError
 
 from .names import listing, match_names
 from .options import TableOptions
-from .rows import Grid, Record, filled, is_figure, is_word, records
+from .sniffing import CellGrid, Record, filled, is_figure, is_word, records
 
 _MOST_UNIT_ROWS = 3
 _PERIOD = re.compile(r" *((18|19|20)\d\d(\.0|[-/].*)?|2100|\d\d?[-/.]\d\d?[-/.]\d+) *")
@@ -17,7 +17,7 @@ _TOTAL = re.compile(rb"(?i)(\W*((grand )?totals?|sum|summe|gesamt|average|mean)\
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedHeader:
     """What is known beforehand: names that the header should hold, and whether one is usual."""
 
     names: Sequence[str] = ()
@@ -25,7 +25,7 @@ class Expected:
 
 
 def find_start(
-    rows: list[Record], grid: Grid, source: str, options: TableOptions, expected: Expected
+    rows: list[Record], grid: CellGrid, source: str, options: TableOptions, expected: ExpectedHeader
 ) -> tuple[int, bool]:
     """Which row begins the table, and whether it is a header.
 
@@ -106,7 +106,7 @@ def find_start(
     return first, False
 
 
-def _periods(cells: list[str], grid: Grid) -> int:
+def _periods(cells: list[str], grid: CellGrid) -> int:
     """How many years or dates a row has above columns of other figures, if it has nothing else."""
     places = [p for p in grid.numeric if p < len(cells) and is_figure(cells[p])]
     if 2 * len(places) < len(grid.numeric) or not all(_PERIOD.fullmatch(cells[p]) for p in places):
@@ -115,7 +115,7 @@ def _periods(cells: list[str], grid: Grid) -> int:
     return len(places) * (5 * alike <= (len(places) - 1) * len(grid.typical))
 
 
-def _is_series(cells: list[str], grid: Grid) -> bool:
+def _is_series(cells: list[str], grid: CellGrid) -> bool:
     """Whether a row's figures rise as those below do not: pandas' 0, 1, 2, or wavelengths."""
 
     def run(cells: list[str]) -> list[float]:
@@ -133,7 +133,7 @@ def _is_series(cells: list[str], grid: Grid) -> bool:
     return from_pandas or (len(values) >= 6 and not any(below))
 
 
-def count_unit_rows(below: list[Record], grid: Grid) -> int:
+def count_unit_rows(below: list[Record], grid: CellGrid) -> int:
     """How many rows under the header describe the columns, in words that no later row repeats."""
     for count, row in enumerate(below[: _MOST_UNIT_ROWS + 1]):
         words = [(p, cell) for p, cell in enumerate(row.cells) if is_word(cell)]
@@ -163,7 +163,7 @@ def fit_header(row: Record, below: list[Record], width: int, source: str) -> lis
     )
 
 
-def find_end(text: bytes, start: int, grid: Grid) -> int:
+def find_end(text: bytes, start: int, grid: CellGrid) -> int:
     """Where the rows that begin at byte `start` give way to totals, notes or empty rows.
 
     A line that may be a damaged row counts as a note only below a blank line or another note.

@@ -12,7 +12,7 @@ from qtorch.training.tables.cells import Categories, with_float32
 from qtorch.training.tables.encoders import CYCLES, CategoryEncoder, NumberEncoder, recode
 from qtorch.training.tables.numbers import as_number
 
-from .graph import Graph
+from .onnx_graph import OnnxGraph
 from .spellings import spellings
 
 _MICROSECONDS_PER_DAY = 86_400_000_000
@@ -24,7 +24,7 @@ _DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Columns:
+class TableInputs:
     """What exporting needs of a codec: its inputs' names, their encoding, and rows to try."""
 
     codec: TableCodec
@@ -34,7 +34,7 @@ class Columns:
     def names(self) -> list[str]:
         return [encoder.name for encoder in self.codec.encoders]
 
-    def add_inputs(self, graph: Graph) -> str:
+    def add_inputs(self, graph: OnnxGraph) -> str:
         """Declare the inputs, and return the network's `(rows, features)`."""
         features = []
         for encoder in self.codec.encoders:
@@ -71,7 +71,9 @@ class Columns:
         return codes if encoder.kind == "number" else []
 
 
-def _numbers(graph: Graph, encoder: NumberEncoder, column: str, codes: list[float]) -> list[str]:
+def _numbers(
+    graph: OnnxGraph, encoder: NumberEncoder, column: str, codes: list[float]
+) -> list[str]:
     """`NumberEncoder.encode`, step for step."""
     op = graph.op
     missing = op("IsNaN", column)
@@ -86,7 +88,7 @@ def _numbers(graph: Graph, encoder: NumberEncoder, column: str, codes: list[floa
     return features + [graph.cast(missing, float)] * encoder.marks_missing
 
 
-def _categories(graph: Graph, encoder: CategoryEncoder, column: str, marks: list[str]) -> str:
+def _categories(graph: OnnxGraph, encoder: CategoryEncoder, column: str, marks: list[str]) -> str:
     """The features that the encoder gives to the first spelling that matches."""
     patterns = spellings(encoder.labels, marks)
     codes = recode(Categories.of(pa.chunked_array([list(patterns.values())])), encoder.labels)
