@@ -1,12 +1,9 @@
 """A trained model as one ONNX file, from the user's columns to predictions in their units."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from qtorch.analysis.models import exact_evaluation
 from qtorch.layers.switching import use_backend, warn_of_unused_noise
@@ -14,12 +11,11 @@ from qtorch.training.arrays import ArrayCodec
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import atomic_path, check_output
 
-if TYPE_CHECKING:
-    from qtorch.training.trained import TrainedModel
+from .exportable import ExportableModel
 
 
 def export(
-    model: TrainedModel, path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
+    model: ExportableModel, path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
 ) -> str:
     """Write `model` to `path` once onnxruntime agrees with `predict`, and describe the file.
 

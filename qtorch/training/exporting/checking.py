@@ -9,7 +9,8 @@ import onnxruntime
 import pandas as pd
 
 from qtorch.training.errors import UsageError
-from qtorch.training.trained import TrainedModel
+
+from .exportable import ExportableModel
 
 #: Large examples, such as pictures, are tried in smaller numbers.
 _FEWEST_ROWS, _MOST_ROWS, _VALUES = 16, 256, 2**22
@@ -29,7 +30,7 @@ class ExportCheck:
     """
 
     def __init__(
-        self, model: TrainedModel, examples: Callable[[int], tuple[Any, dict[str, np.ndarray]]]
+        self, model: ExportableModel, examples: Callable[[int], tuple[Any, dict[str, np.ndarray]]]
     ) -> None:
         rows = min(max(_VALUES // model.codec.n_features, _FEWEST_ROWS), _MOST_ROWS)
         table, self._feed = examples(rows)
@@ -41,7 +42,7 @@ class ExportCheck:
         """Refuse a file that predicts otherwise, or else say how close it is."""
         model, expected = self._model, self._expected
         worst = np.max([_difference(model, expected[: len(f)], f) for f in self._run(contents)])
-        unit = "in a probability" if model.classes else "standard deviations of the target"
+        unit = "in a probability" if model.codec.classes else "standard deviations of the target"
         if not worst <= _TOLERANCES[model.dtype]:
             raise UsageError(
                 f"The exported model differs from predict by {worst:.1e} {unit}, and at most "
@@ -68,10 +69,12 @@ class ExportCheck:
         return [pd.DataFrame(dict(zip(self._expected, each, strict=True))) for each in results]
 
 
-def _difference(model: TrainedModel, expected: pd.DataFrame, found: pd.DataFrame) -> float:
-    if not model.classes:
+def _difference(model: ExportableModel, expected: pd.DataFrame, found: pd.DataFrame) -> float:
+    if not model.codec.classes:
         return np.max(abs(found - expected).to_numpy() / model.codec.target_scale)
     wanted, given = (frame.iloc[:, 1:].to_numpy() for frame in (expected, found))
     # In a near tie either label is right, so a label is judged by its probability.
-    chosen = wanted[np.arange(len(wanted)), [model.classes.index(v) for v in found.iloc[:, 0]]]
+    chosen = wanted[
+        np.arange(len(wanted)), [model.codec.classes.index(v) for v in found.iloc[:, 0]]
+    ]
     return np.maximum(abs(given - wanted).max(), (wanted.max(1) - chosen).max())

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import Rows
-from qtorch.training.trained import TrainedModel
 
+from .exportable import ExportableModel
 from .onnx_graph import OPSET, OnnxGraph
 from .translations import TRANSLATIONS, narrow_precision
 
@@ -24,7 +24,7 @@ from .translations import TRANSLATIONS, narrow_precision
 class _Outputs(nn.Module):
     """`TrainedModel.outputs` of the codec's rows, in one call."""
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: ExportableModel) -> None:
         super().__init__()
         self.network, self.model, self.training = model.network, model, False
 
@@ -33,7 +33,7 @@ class _Outputs(nn.Module):
         return self.model.as_rows(outputs, x.shape[0])
 
 
-def add_network(graph: OnnxGraph, model: TrainedModel, x: str, examples: np.ndarray) -> str:
+def add_network(graph: OnnxGraph, model: ExportableModel, x: str, examples: np.ndarray) -> str:
     """The network's outputs for encoded rows `x`, which are like `examples`."""
     example = torch.tensor(examples, device=next(model.network.parameters()).device)
     return graph.call(to_onnx(_Outputs(model), example), x, model.rows_on_cpu)
