@@ -68,16 +68,16 @@ class ArrayCodec(TableCodec):
         """Encode every example in order, or with `targets`, those that have them."""
         x, table = read_arrays(source, targets)
         if not targets:
-            return self.filled(Rows(x, None, np.arange(len(x))), x, dtype)
-        rows = self.of_targets.encode(table.assign(x=np.nan), targets=True, dtype=dtype)
-        return self.filled(rows, x, dtype)
+            return self.with_inputs(Rows(x, None, np.arange(len(x))), x, dtype)
+        rows = self.target_codec.encode(table.assign(x=np.nan), targets=True, dtype=dtype)
+        return self.with_inputs(rows, x, dtype)
 
     @property
-    def of_targets(self) -> TableCodec:
+    def target_codec(self) -> TableCodec:
         """The codec of the table that stands in for the arrays."""
         return TableCodec(self.encoders, self.targets, self.columns, True, None, None)
 
-    def filled(self, rows: Rows, x: np.ndarray, dtype: str) -> Rows:
+    def with_inputs(self, rows: Rows, x: np.ndarray, dtype: str) -> Rows:
         """The rows with their examples from `x` as inputs."""
         if list(x.shape[1:]) != self.shape:
             raise UsageError(
@@ -111,7 +111,7 @@ def prepare_arrays(
     test_fraction: float,
     dtype: str,
     codec: ArrayCodec | None,
-    earlier_sides: Callable[[Rows], np.ndarray],
+    earlier_split_ids: Callable[[Rows], np.ndarray],
     **splitting: Any,
 ) -> Splits:
     """`prepare` for arrays. With `flat`, each example becomes one row of standardised features."""
@@ -130,8 +130,10 @@ def prepare_arrays(
         val_fraction=val_fraction * (val_source is None),
         test_fraction=test_fraction * (test_source is None),
         dtype=dtype,
-        codec=codec and codec.of_targets,
-        earlier_sides=lambda rows: earlier_sides(cast(ArrayCodec, codec).filled(rows, x, dtype)),
+        codec=codec and codec.target_codec,
+        earlier_split_ids=lambda rows: earlier_split_ids(
+            cast(ArrayCodec, codec).with_inputs(rows, x, dtype)
+        ),
         **splitting,
     )
     if codec is None:
@@ -142,7 +144,7 @@ def prepare_arrays(
             center, scale = train.mean(0, np.float64), train.std(0, np.float64)
             codec = replace(codec, center=center.tolist(), scale=(scale + (scale == 0)).tolist())
     train, val, test = (
-        codec.filled(rows, x, dtype)
+        codec.with_inputs(rows, x, dtype)
         if own is None
         else codec.encode(own, targets=True, dtype=dtype)
         for rows, own in [

@@ -12,7 +12,7 @@ _MOST_ROWS, _MOST_CELLS = 50_000, 1 << 23
 _CHUNK_ROWS = 16_384
 _FOLDS = 5
 #: This many rows are enough to choose a penalty on, so a large table needs fewer folds.
-_JUDGED_ROWS = 2000
+_VALIDATION_ROWS = 2000
 
 
 def baseline_outputs(
@@ -84,15 +84,15 @@ def _best_inverse_penalty(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> 
     folds = np.arange(len(x)) % _FOLDS
     folds[np.unique(y, return_index=True)[1]] = -1  # Every fold trains on every class.
     held = [folds == k for k in np.unique(folds) if k >= 0]
-    held = held[: -(-_FOLDS * _JUDGED_ROWS // len(x))]
+    held = held[: -(-_FOLDS * _VALIDATION_ROWS // len(x))]
     models = [LogisticRegression(warm_start=True) for _ in held]
     best, lowest = 1.0, np.inf
     for inverse in np.logspace(-3, 4, 15) if held else ():
         loss = 0.0
         for out, model in zip(held, models, strict=True):
             model.set_params(C=inverse).fit(x[~out], y[~out], weights[~out])
-            chances = model.predict_proba(x[out])[np.arange(out.sum()), y[out]]
-            loss -= weights[out] @ np.log(chances + 1e-12)
+            probabilities = model.predict_proba(x[out])[np.arange(out.sum()), y[out]]
+            loss -= weights[out] @ np.log(probabilities + 1e-12)
         if loss < lowest:
             best, lowest = inverse, loss
         elif inverse > 5 * best:

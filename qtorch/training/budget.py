@@ -68,16 +68,16 @@ class Budget(Callback):
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        self._require(trainer, self._step_prices(trainer)[self.data.skip + batch_idx])
+        self._require_budget(trainer, self._step_prices(trainer)[self.data.skip + batch_idx])
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("validation"))
+        self._require_budget(trainer, self.evaluation_cost("validation"))
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("test"))
+        self._require_budget(trainer, self.evaluation_cost("test"))
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("predict"))
+        self._require_budget(trainer, self.evaluation_cost("predict"))
 
     def _step_prices(self, trainer: Trainer) -> list[Cost]:
         """The cost of each batch of a whole epoch."""
@@ -102,7 +102,7 @@ class Budget(Callback):
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             return qtorch.estimate_cost(self.network, batch, self.backend, backward=backward)
 
-    def _require(self, trainer: Trainer, cost: Cost) -> None:
+    def _require_budget(self, trainer: Trainer, cost: Cost) -> None:
         refusal = None
         try:
             self.backend.check_budget(cost)

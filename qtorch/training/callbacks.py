@@ -75,7 +75,7 @@ class RunCheckpoint(Checkpoint):
         state = self.run.state
         if not self.every_step or trainer.global_step == state.step:
             return
-        self._require(trainer, self._weights_are_finite())
+        self._raise_unless_finite(trainer, self._weights_are_finite())
         state.step = trainer.global_step
         if batch_idx + 1 < trainer.num_training_batches:
             state.batch = self.data.skip + batch_idx + 1
@@ -104,12 +104,12 @@ class RunCheckpoint(Checkpoint):
         """Record an epoch whose steps and validation are done, and decide whether to stop."""
         state, figures = self.run.state, self.module.figures
         losses = figures.get("train_loss", 0) + figures.get("val_loss", 0)
-        self._require(trainer, math.isfinite(losses))
+        self._raise_unless_finite(trainer, math.isfinite(losses))
         state.epoch, state.batch, state.step = self._epoch(trainer), 0, trainer.global_step
         self.module.skipped = self.data.skip = 0
         self.run.record(figures)
         if math.isinf(state.best_loss):  # Nothing was validated, so the latest weights count.
-            self._require(trainer, self._weights_are_finite())
+            self._raise_unless_finite(trainer, self._weights_are_finite())
             self.run.keep_as_best(state.epoch)
         else:
             state.waited += 1
@@ -153,7 +153,7 @@ class RunCheckpoint(Checkpoint):
     def _weights_are_finite(self) -> bool:
         return all(bool(p.isfinite().all()) for p in self.module.parameters())
 
-    def _require(self, trainer: Trainer, finite: bool) -> None:
+    def _raise_unless_finite(self, trainer: Trainer, finite: bool) -> None:
         if not finite:
             raise Diverged(
                 f"Training stopped in epoch {trainer.current_epoch + 1}: the loss is not finite. "

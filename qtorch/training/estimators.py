@@ -89,7 +89,7 @@ class QuantumEstimator(BaseEstimator):
         if bool(model.classes) != issubclass(cls, ClassifierMixin):
             raise UsageError(f"{path} is a model for {model.codec.task}, not for {cls.__name__}.")
         estimator = replace(cls(**vars(model.options)), network=network)
-        estimator._adopt(model)
+        estimator._set_model(model)
         if model.classes:
             estimator.classes_ = np.array(model.classes)
         return estimator
@@ -100,7 +100,7 @@ class QuantumEstimator(BaseEstimator):
         return tags
 
     def _fit(self, X: Any, targets: pd.DataFrame, weights: np.ndarray, task: str) -> None:
-        features = self._checked(X, reset=True)
+        features = self._validate_features(X, reset=True)
         check_consistent_length(features, targets)
         width, data = features.shape[1], self.data or DataOptions()
         named = hasattr(self, "feature_names_in_")
@@ -146,16 +146,16 @@ class QuantumEstimator(BaseEstimator):
             enable_progress_bar=self.verbose,
             **arguments,
         )
-        self._adopt(model)
+        self._set_model(model)
 
-    def _adopt(self, model: TrainedModel) -> None:
+    def _set_model(self, model: TrainedModel) -> None:
         # In float32, a row's prediction would differ in its last digits from batch to batch. A
         # user's network stays as it is, since its code may hold float32 tensors of its own.
         if not model.is_own:
             model.network.double()
         self.model_ = model
 
-    def _checked(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _validate_features(self, X: Any, reset: bool) -> pd.DataFrame:
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         elif reset or hasattr(self, "n_features_in_"):  # A loaded model finds columns by name.
@@ -164,9 +164,9 @@ class QuantumEstimator(BaseEstimator):
             return X
         return X.astype(dict.fromkeys(X.select_dtypes(["bool", "boolean"]).columns, np.float64))
 
-    def _predicted(self, X: Any) -> pd.DataFrame:
+    def _predict_frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        model, table = self.model_, self._checked(X, reset=False)
+        model, table = self.model_, self._validate_features(X, reset=False)
         if not all(isinstance(name, str) for name in table.columns):
             names = [name for name in model.codec.columns if name not in model.targets]
             if len(names) != table.shape[1]:
@@ -190,14 +190,14 @@ class QuantumRegressor(RegressorMixin, QuantumEstimator):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
-        values = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        values = check_array(_require_y(y), ensure_2d=False, dtype=np.float64, input_name="y")
         targets = pd.DataFrame(values, columns=_target_names(y, values))
         self._fit(X, targets, _weights(sample_weight, len(values)), "regression")
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """`(rows,)`, or `(rows, targets)` for several targets."""
-        found = self._predicted(X).to_numpy(copy=True)
+        found = self._predict_frame(X).to_numpy(copy=True)
         return found[:, 0] if found.shape[1] == 1 else found
 
     def __sklearn_tags__(self) -> Tags:
@@ -224,9 +224,11 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
-        labels = column_or_1d(_given(y), warn=True)
-        if gaps := pd.isna(labels).sum():
-            raise UsageError(f"Input y contains NaN: {gaps:,} labels are missing. Drop those rows.")
+        labels = column_or_1d(_require_y(y), warn=True)
+        if missing := pd.isna(labels).sum():
+            raise UsageError(
+                f"Input y contains NaN: {missing:,} labels are missing. Drop those rows."
+            )
         check_classification_targets(labels)
         weights = _weights(sample_weight, len(labels))
         weights = weights * compute_sample_weight(self.class_weight, labels)
@@ -245,10 +247,10 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""
-        found = self._predicted(X).iloc[:, 1:].to_numpy()
-        chances = np.zeros((len(found), len(self.classes_)))
-        chances[:, getattr(self, "_present", slice(None))] = found
-        return chances
+        found = self._predict_frame(X).iloc[:, 1:].to_numpy()
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        probabilities[:, getattr(self, "_present", slice(None))] = found
+        return probabilities
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest label of each row."""
@@ -256,7 +258,7 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
         return self.classes_[likeliest]
 
 
-def _given(y: ArrayLike | None) -> ArrayLike:
+def _require_y(y: ArrayLike | None) -> ArrayLike:
     if y is None:
         raise UsageError("This estimator requires y to be passed, but the target y is None.")
     return y

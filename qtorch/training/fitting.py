@@ -31,7 +31,7 @@ class FitJob(ModelRunner):
         self.checkpoint.restore(self.trainer)
 
     @property
-    def owes_validation(self) -> bool:
+    def validation_pending(self) -> bool:
         """Whether the run that this one resumes stopped in a validation."""
         trainer, run = self.trainer, self.run
         due = run.state.epoch % (trainer.check_val_every_n_epoch or 1) == 0
@@ -58,7 +58,7 @@ class FitJob(ModelRunner):
         if state.fine_tunes and not state.step and self._validates and not self.backend.billed:
             self.evaluate(self.trainer, "validation")  # The epochs have this loss to beat.
             state.waited = 0
-        if self.owes_validation:
+        if self.validation_pending:
             self.evaluate(self.trainer, "validation")
         if self.run.epoch_is_open:
             self.checkpoint.close_epoch(self.trainer)

@@ -62,20 +62,20 @@ def fit(
         >>> fit(table, "y", ModelOptions(widths=[1, 2, 1]), max_epochs=3).history.epoch.tolist()
         [1, 2, 3]
     """
-    reading, settings = _plain([vars(data or DataOptions()), vars(options or ModelOptions())])
+    reading, settings = _to_builtin([vars(data or DataOptions()), vars(options or ModelOptions())])
     reading["path"] = os.fspath(table) if isinstance(table, str | os.PathLike) else None
     frame = None if reading["path"] else table
     if target is not None:
-        reading["target"] = _plain(target)
+        reading["target"] = _to_builtin(target)
     if network is not None:
         settings["network"] = name_of(network)
     if weights is not None:
-        weights = _checked(np.asarray(weights, dtype=np.float64), table, reading, settings)
+        weights = _check_weights(np.asarray(weights, dtype=np.float64), table, reading, settings)
     request = Request(
         seed_everything=int(seed),
         model=settings,
         data=reading,
-        trainer=_plain(trainer),
+        trainer=_to_builtin(trainer),
         network=network,
     )
     resolved = resolve_backend(backend)
@@ -92,14 +92,14 @@ def fit(
     return model
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     """The value without the types of NumPy, pandas and pathlib, which a checkpoint cannot hold."""
     if isinstance(value, np.generic | np.ndarray | pd.Index | pd.Series | range):
         value = np.asarray(value).tolist()
     if type(value) is dict:
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_to_builtin(key): _to_builtin(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(map(_to_builtin, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -129,7 +129,7 @@ def _train(job: FitJob) -> None:
         raise stop.__context__ from None
 
 
-def _checked(
+def _check_weights(
     weights: np.ndarray, table: object, reading: dict[str, Any], settings: dict[str, Any]
 ) -> np.ndarray:
     if not isinstance(table, pd.DataFrame) or reading["val_path"] or reading["test_path"]:

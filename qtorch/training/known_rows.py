@@ -11,11 +11,11 @@ from qtorch.training.tables import Rows
 from qtorch.training.tables.splitting import TEST, TRAIN, UNUSED, VALIDATION
 
 #: "earlier" is what the runs that this one fine-tunes were trained on.
-SIDES = {"train": TRAIN, "earlier": TRAIN, "validation": VALIDATION, "test": TEST}
+SPLIT_IDS = {"train": TRAIN, "earlier": TRAIN, "validation": VALIDATION, "test": TEST}
 #: A table with fewer different rows than this could recur, whole, by chance.
-_DISTINCTIVE = 50
+_MIN_DISTINCT_ROWS = 50
 #: A row that chance would put in fewer than this share of tables was copied from the run's.
-_UNLIKELY = 1e-4
+_CHANCE_THRESHOLD = 1e-4
 _BLOCK_CELLS = 2**18
 
 
@@ -32,35 +32,45 @@ def row_hashes(rows: Rows) -> np.ndarray:
     return hashes
 
 
-def earlier_sides(rows: Rows, stored: Mapping[str, Tensor]) -> tuple[np.ndarray, bool]:
+def earlier_split_ids(rows: Rows, stored: Mapping[str, Tensor]) -> tuple[np.ndarray, bool]:
     """The side that each row had in a run, or UNUSED, and whether all training rows are there.
 
     Args:
         rows: Those of a table, with their targets. Matches that are ignored join its notes.
         stored: The hashes of each part of the run.
     """
-    hashes, parts = row_hashes(rows), [part for part in SIDES if part in stored]
+    hashes, parts = row_hashes(rows), [part for part in SPLIT_IDS if part in stored]
     known = np.concatenate([stored[part].numpy() for part in parts])
-    sides = np.repeat([SIDES[part] for part in parts], [len(stored[part]) for part in parts])
+    split_ids = np.repeat(
+        [SPLIT_IDS[part] for part in parts], [len(stored[part]) for part in parts]
+    )
     first = ~pd.Index(known).duplicated()
-    found = pd.Index(_numbered(known)).get_indexer(_numbered(hashes))
-    whole = ((found >= 0) & (found < len(stored["train"]))).sum() == len(stored["train"])
-    whole &= len(hashes) == len(known) or first.sum() >= min(_DISTINCTIVE, len(known) / 2)
-    if not whole:
+    found = pd.Index(_with_occurrence_numbers(known)).get_indexer(_with_occurrence_numbers(hashes))
+    has_all_training_rows = ((found >= 0) & (found < len(stored["train"]))).sum() == len(
+        stored["train"]
+    )
+    has_all_training_rows &= len(hashes) == len(known) or first.sum() >= min(
+        _MIN_DISTINCT_ROWS, len(known) / 2
+    )
+    if not has_all_training_rows:
         found = pd.Index(known[first]).get_indexer(pd.Index(hashes))
         # Where rows repeat by nature, so do new ones, about as often as the run's own did.
-        usual = (found >= 0).mean() < 2 * pd.Index(known).duplicated(keep=False).mean()
-        if usual and (found >= 0).any() and _chance(rows) * len(known) > _UNLIKELY:
+        as_often_as_before = (found >= 0).mean() < 2 * pd.Index(known).duplicated(keep=False).mean()
+        if (
+            as_often_as_before
+            and (found >= 0).any()
+            and _probability_if_independent(rows) * len(known) > _CHANCE_THRESHOLD
+        ):
             rows.notes.append(
                 f"This table's rows repeat by nature, so the {(found >= 0).sum():,} that equal "
                 "rows of the run count as new. If they are the same records, the scores flatter."
             )
             found[:] = -1
-        sides = sides[first]
-    return np.append(sides, UNUSED)[found], bool(whole)
+        split_ids = split_ids[first]
+    return np.append(split_ids, UNUSED)[found], bool(has_all_training_rows)
 
 
-def _chance(rows: Rows) -> float:
+def _probability_if_independent(rows: Rows) -> float:
     """How likely a typical row would be if each column were drawn by itself."""
     step = max(1, len(rows) // 500)
     cells = np.hstack([v.reshape(len(rows), -1)[::step] for v in (rows.x, rows.y) if v is not None])
@@ -69,7 +79,7 @@ def _chance(rows: Rows) -> float:
     return float(shares.prod(axis=1).median())
 
 
-def _numbered(hashes: np.ndarray) -> pd.Index:
+def _with_occurrence_numbers(hashes: np.ndarray) -> pd.Index:
     """Equal rows are told apart by how many came before, so that each is matched only once."""
     before = pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
     return pd.Index(hashes + (before.astype(np.int64) << 32))

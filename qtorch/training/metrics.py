@@ -72,9 +72,9 @@ def _class_scores(logits: Tensor, y: Tensor, classes: list[object]) -> dict[str,
     """AUC is the mean over the classes of each against the rest. Absent classes are not counted."""
     counts = torch.bincount(y, minlength=len(classes))
     recalls = torch.bincount(y[logits.argmax(-1) == y], minlength=len(classes)) / counts.double()
-    chances = logits.softmax(-1)
+    probabilities = logits.softmax(-1)
     ranked = [k for k, count in enumerate(counts.tolist()) if 0 < count < len(y)]
-    areas = [binary_auroc(chances[:, k], y == k, validate_args=False).item() for k in ranked]
+    areas = [binary_auroc(probabilities[:, k], y == k, validate_args=False).item() for k in ranked]
     found = scores(logits, y)
     return {
         "auc": statistics.mean(areas) if areas else math.nan,

@@ -11,7 +11,7 @@ from qtorch.training.defaults import Recipe, lr_factor, make_optimizer, training
 from qtorch.training.metrics import scores
 from qtorch.training.own_network import OWN, PLAIN_RECIPE, as_rows
 
-_AS_IT_IS = nn.Identity()
+_IDENTITY = nn.Identity()
 
 
 class TableModule(LightningModule):
@@ -91,7 +91,7 @@ class TableModule(LightningModule):
             group["lr"] = peak * self._factor
         network, (x, y, *weights) = self.network, batch
         if self.recipe.network["form"] == OWN:
-            network, x = _AS_IT_IS, self._outputs(x, y)
+            network, x = _IDENTITY, self._outputs(x, y)
         loss = training_loss(network, x, y, self.recipe, *weights)
         self._losses.append(loss.detach())
         return loss

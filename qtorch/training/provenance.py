@@ -16,7 +16,7 @@ from torch import Tensor
 from qtorch.messages import counted
 from qtorch.training.arrays import ArrayCodec, holds_arrays, prepare_arrays
 from qtorch.training.errors import UsageError
-from qtorch.training.known_rows import SIDES, earlier_sides, row_hashes
+from qtorch.training.known_rows import SPLIT_IDS, earlier_split_ids, row_hashes
 from qtorch.training.options import FILE_OPTIONS, SPLITTING, DataOptions
 from qtorch.training.tables import Rows, TableCodec, prepare
 from qtorch.training.tables.splitting import TRAIN, UNUSED
@@ -93,24 +93,33 @@ class Provenance:
         known: dict[str, Tensor] = {}
         remarks: list[str] = []
 
-        def sides(rows: Rows) -> np.ndarray:
+        def split_ids(rows: Rows) -> np.ndarray:
             assert earlier is not None
             known.update(earlier[0].known_hashes(rows, earlier[1]))
             if not known:
                 remarks.append("The earlier table is gone, so its training rows may be tested.")
                 return np.full(len(rows), UNUSED)
-            found = earlier_sides(rows, known)[0]
+            found = earlier_split_ids(rows, known)[0]
             remarks.extend(rows.notes or ["Rows of the earlier run keep their parts."])
             return found
 
-        how: dict[str, Any] = {name: getattr(options, name) for name in SPLITTING}
-        held, codec = how.pop("split_seed"), earlier and earlier[1]
-        how |= {"seed": seed if held is None else held, "fold": fold, "earlier_sides": sides}
-        how |= {"val_source": tables[1], "test_source": tables[2], "dtype": dtype, "codec": codec}
+        arguments: dict[str, Any] = {name: getattr(options, name) for name in SPLITTING}
+        split_seed, codec = arguments.pop("split_seed"), earlier and earlier[1]
+        arguments |= {
+            "seed": seed if split_seed is None else split_seed,
+            "fold": fold,
+            "earlier_split_ids": split_ids,
+        }
+        arguments |= {
+            "val_source": tables[1],
+            "test_source": tables[2],
+            "dtype": dtype,
+            "codec": codec,
+        }
         if isinstance(codec, ArrayCodec) or (codec is None and holds_arrays(tables[0])):
-            splits = prepare_arrays(tables[0], target, reading, flat=flat, **how)
+            splits = prepare_arrays(tables[0], target, reading, flat=flat, **arguments)
         else:
-            splits = prepare(tables[0], target, reading, **how)
+            splits = prepare(tables[0], target, reading, **arguments)
         named = zip(FILE_OPTIONS, (splits.train, splits.val, splits.test), strict=True)
         parts = {part: rows for part, rows in named if len(rows)}
         hashes = {part: torch.from_numpy(row_hashes(rows)) for part, rows in parts.items()}
@@ -120,10 +129,10 @@ class Provenance:
         split = {p: torch.tensor(rows.positions, dtype=torch.int32) for p, rows in parts.items()}
         digests = {name: digest(file) for name, file in paths.items()}
         notes = splits.notes + remarks if options.path else []
-        trained = {part: found for part, found in hashes.items() if SIDES[part] == TRAIN}
+        trained = {part: found for part, found in hashes.items() if SPLIT_IDS[part] == TRAIN}
         for part, name in FILE_OPTIONS.items():
             if part != "train" and name in digests:
-                shared = (earlier_sides(parts[part], trained)[0] == TRAIN).sum()
+                shared = (earlier_split_ids(parts[part], trained)[0] == TRAIN).sum()
                 flatter = f"`{name}` holds {counted(shared, 'training row')}"
                 notes += [f"{flatter}, so its scores flatter the model."] * bool(shared)
         found = cls(replace(options, **paths), digests, split, hashes)

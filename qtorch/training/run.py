@@ -113,9 +113,9 @@ class TrainingRun:
         finally:
             self.model.network.load_state_dict(latest)
 
-    def record(self, figures: dict[str, float]) -> None:
+    def record(self, metrics: dict[str, float]) -> None:
         """Add a row for the latest epoch to the model's history."""
-        row = {"epoch": self.state.epoch, "step": self.state.step} | figures
+        row = {"epoch": self.state.epoch, "step": self.state.step} | metrics
         history = self.model.figures
         earlier = len(history.get("epoch", ()))
         for name in [*history, *(name for name in row if name not in history)]:

@@ -24,7 +24,7 @@ from qtorch.training.own_network import as_rows, build_own, gives_probabilities,
 from qtorch.training.provenance import Provenance
 from qtorch.training.reconciling import refuse_changes, refuse_new_layout
 from qtorch.training.run import RunState, TrainingRun
-from qtorch.training.target_leakage import giveaway_notes
+from qtorch.training.target_leakage import leakage_notes
 from qtorch.training.trained import TrainedModel, as_tensors
 
 #: The Trainer's arguments that a resumed run inherits. Machines and callbacks are not among them.
@@ -34,7 +34,7 @@ _INHERITED = (
     *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch"),
 )
 #: How many rows show what fine-tuning has left to learn.
-_JUDGED_ROWS = 1000
+_EXCESS_LOSS_ROWS = 1000
 
 
 def new_run(
@@ -70,17 +70,19 @@ def new_run(
         recipe = plan_own(own, options, x, codec.n_outputs, bool(codec.classes), state.seed)
         network = build_own(own, recipe.network)
     network = network.double() if precise else network.float()  # `to` makes complex numbers real.
-    notes += giveaway_notes(codec, rows["train"])
+    notes += leakage_notes(codec, rows["train"])
     model = TrainedModel(network.train(), codec, options, recipe, source, notes=notes)
     if own is not None:
-        _tune(model, {name: value for name, value in vars(options).items() if value is not None})
-        _try_own(model, parts)
+        _apply_tuning_options(
+            model, {name: value for name, value in vars(options).items() if value is not None}
+        )
+        _dry_run_own(model, parts)
     elif options.solver != "lm":
         initialise(network, x, y, *weighted)
     return TrainingRun(model, parts, state)
 
 
-def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
+def _dry_run_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
     """Run two rows for free. That builds lazy layers, and shows a mistake before any spending."""
     network, codec, x = model.network, model.codec, parts["train"][0]
     try:
@@ -94,7 +96,7 @@ def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
             raise
         model.codec = replace(codec, integers=True)
         parts.update({part: (x.long(), *rest) for part, (x, *rest) in parts.items()})
-        return _try_own(model, parts)
+        return _dry_run_own(model, parts)
     finally:
         network.train()
     as_rows(outputs, len(x[:2]), codec.n_outputs, bool(codec.classes))
@@ -123,7 +125,7 @@ def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> Trainin
         recipe = for_new_rows(model.recipe, len(x), _excess_loss(model, x, y))
     if model.options.solver != "lm":
         model.recipe = recipe
-        _tune(model, {"learning_rate": recipe.learning_rate} | request.model)
+        _apply_tuning_options(model, {"learning_rate": recipe.learning_rate} | request.model)
     model.figures = {}
     return TrainingRun(
         model, parts, state, f"fine-tuning {request.ckpt_path}, with epochs counted from 0"
@@ -147,7 +149,7 @@ def _other_rows(request: Request, model: TrainedModel, seed: int) -> dict[str, t
 
 def _excess_loss(model: TrainedModel, x: Tensor, y: Tensor) -> float:
     """How far the loss on these rows, on the free simulator, is above that of the model's run."""
-    chosen = torch.randperm(len(x))[:_JUDGED_ROWS]
+    chosen = torch.randperm(len(x))[:_EXCESS_LOSS_ROWS]
     try:
         loss = scores(model.outputs(x[chosen]), y[chosen])["loss"]
     except ValueError:  # Past the simulator's limits.
@@ -166,7 +168,7 @@ def _resume(
             )
     parts = _same_rows(request, model)
     state, before = RunState(**stored["run"]), model.recipe
-    _tune(model, request.model)
+    _apply_tuning_options(model, request.model)
     trainer = _inherited(state.trainer)
     if {"max_epochs", "max_steps"} & set(request.trainer):
         trainer = {k: v for k, v in trainer.items() if k not in ("max_epochs", "max_steps")}
@@ -181,7 +183,7 @@ def _resume(
         state.batch = 0
     if seed != state.seed:
         state.random_state = None
-    elsewhere = state.closed and (
+    on_new_backend = state.closed and (
         request.backend_name != "simulator" or "noise_model" in request.backend
     )
     state = replace(state, seed=seed, trainer=trainer, measured=measured, closed=False)
@@ -189,7 +191,7 @@ def _resume(
     _check_optimizer(optimizer["state"], model)
     origin = f"resuming {request.ckpt_path} after epoch {state.epoch:,}"
     run = TrainingRun(model, parts, state, origin, optimizer)
-    if (changed or elsewhere) and not run.epoch_is_open and model.options.solver != "lm":
+    if (changed or on_new_backend) and not run.epoch_is_open and model.options.solver != "lm":
         _check_work_left("epochs", run.max_epochs, state.epoch)
         _check_work_left("steps", trainer.get("max_steps", -1), state.step)
     return run
@@ -233,7 +235,7 @@ def _inherited(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in _INHERITED}
 
 
-def _tune(model: TrainedModel, asked: dict[str, Any]) -> None:
+def _apply_tuning_options(model: TrainedModel, asked: dict[str, Any]) -> None:
     changes = {name: value for name, value in asked.items() if name in TUNING}
     for name, value in changes.items():
         if not (least := int(name == "batch_size")) <= value < math.inf:

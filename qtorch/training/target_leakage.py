@@ -8,10 +8,10 @@ from qtorch.training.tables.names import listing
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 2000
 #: Neighbours in such a column differ in their target by this share of what any two rows do.
-_LEFT_OVER = 0.02
+_UNEXPLAINED_SHARE = 0.02
 
 
-def giveaway_notes(codec: TableCodec, rows: Rows) -> list[str]:
+def leakage_notes(codec: TableCodec, rows: Rows) -> list[str]:
     """A note on the columns in whose order neighbouring rows have nearly the same target."""
     if rows.y is None or len(rows) < _FEWEST_ROWS or len(codec.encoders) < 2:
         return []
@@ -21,16 +21,18 @@ def giveaway_notes(codec: TableCodec, rows: Rows) -> list[str]:
     if codec.classes:
         counts = np.bincount(y)
         # Even a perfect column has a change between each class and the next.
-        usual, allowed = (1 - ((counts / len(y)) ** 2).sum()) * len(y), len(set(y)) - 1
+        by_chance, allowed = (1 - ((counts / len(y)) ** 2).sum()) * len(y), len(set(y)) - 1
     else:
-        usual, allowed = 2 * y.var(0) * len(y), 0
+        by_chance, allowed = 2 * y.var(0) * len(y), 0
     found, start = [], 0
     for encoder in codec.encoders:
         stop = start + len(encoder.features)
         ordered, start = y[np.lexsort(x[:, start:stop].T)], stop
         steps = np.diff(ordered, axis=0)
         changes = np.count_nonzero(steps) if codec.classes else np.square(steps).sum(0)
-        if np.any((changes <= allowed + _LEFT_OVER * usual) & (usual > 8 * allowed)):
+        if np.any(
+            (changes <= allowed + _UNEXPLAINED_SHARE * by_chance) & (by_chance > 8 * allowed)
+        ):
             found.append(encoder.name)
     if not found:
         return []

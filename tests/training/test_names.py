@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from qtorch.training import load
-from qtorch.training.command.argument_parsing import given, quick_parser
+from qtorch.training.command.argument_parsing import parse_request, quick_parser
 from tests.training.commands import houses_table, succeed, train
 
 
 def data_options(*args):
-    return given(quick_parser("fit"), args).data
+    return parse_request(quick_parser("fit"), args).data
 
 
 @pytest.mark.parametrize("name", ["#goals", "null", "~", "No", "1.50", "010", "a: b", "12:30"])

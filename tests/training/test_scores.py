@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from qtorch.training import DataOptions, fit, load
 from qtorch.training.command.summary import score_table, verdicts
-from qtorch.training.known_rows import earlier_sides, row_hashes
+from qtorch.training.known_rows import earlier_split_ids, row_hashes
 from qtorch.training.metrics import model_scores
 from qtorch.training.tables import Rows
 from qtorch.training.tables.splitting import UNUSED
@@ -74,7 +74,7 @@ def test_a_column_that_gives_the_target_away_is_named(leak):
     assert [note.split()[0] for note in notes if "gives the target away" in note] == ["'tell'"]
 
 
-def test_a_strong_column_is_no_giveaway(regression):
+def test_a_strong_column_is_not_reported_as_leakage(regression):
     assert "gives the target away" not in regression.out
 
 
@@ -119,9 +119,9 @@ def test_a_checkpoint_of_format_1_knows_its_rows_in_a_sorted_table():
 def test_new_rows_of_a_table_with_few_kinds_are_not_taken_for_old_ones():
     rows = Rows(np.arange(800.0)[:, None] % 4, np.arange(800) // 4 % 2, np.arange(800))
     kinds = torch.tensor(row_hashes(rows)[:8])
-    sides, whole = earlier_sides(rows, {"train": kinds.repeat(20), "test": kinds})
+    split_ids, whole = earlier_split_ids(rows, {"train": kinds.repeat(20), "test": kinds})
     assert not whole
-    assert (sides == UNUSED).all()
+    assert (split_ids == UNUSED).all()
     assert "the 800 that equal" in rows.notes[0]
 
 

@@ -183,7 +183,7 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) ->
     splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     splitter.add_argument("-c", "--config", action="append", default=[])
     for name in dict.fromkeys(_COLUMN_OPTIONS + _TEXT_OPTIONS):
-        reader = _columns if name in _COLUMN_OPTIONS else str
+        reader = _quote_column_names if name in _COLUMN_OPTIONS else str
         splitter.add_argument(f"--{name}", type=reader, default=argparse.SUPPRESS)
     known, options = splitter.parse_known_args(args)
     options = [_NETWORK_ARGUMENT.sub("--model.network_args.", option) for option in options]
@@ -193,16 +193,16 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) ->
     try:
         config = parser.parse_args(first + options, defaults=defaults)
     except argparse.ArgumentError as error:
-        raise UsageError(_explained(str(error), parser, first + options, configs)) from error
+        raise UsageError(_explain_error(str(error), parser, first + options, configs)) from error
     # jsonargparse reads all text as YAML, in which a name such as "#goals" is a comment.
-    for name, text in (_texts_in(configs) | typed).items():
+    for name, text in (_raw_config_values(configs) | typed).items():
         unset = text == "null" and name != "data.target"
         if name in _TEXT_OPTIONS and config.get(name) is None and not unset:
             config[name] = text
     return config
 
 
-def _columns(text: str) -> str:
+def _quote_column_names(text: str) -> str:
     """A list with its names quoted, lest YAML read `No` as false and `010` as 8."""
     try:
         names = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else None
@@ -212,7 +212,7 @@ def _columns(text: str) -> str:
     return json.dumps(names, ensure_ascii=False) if flat else text
 
 
-def _texts_in(configs: list[str]) -> dict[str, Any]:
+def _raw_config_values(configs: list[str]) -> dict[str, Any]:
     """The options of these configs as they are written, under their dotted names."""
     found: dict[str, Any] = {}
     for path in (Path(path).expanduser() for path in configs):
@@ -223,7 +223,7 @@ def _texts_in(configs: list[str]) -> dict[str, Any]:
     return found
 
 
-def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
+def parse_request(parser: ArgumentParser, args: Sequence[str]) -> Request:
     """The options that the arguments and their configs set, leaving out nulls."""
     config = parse(parser, args, defaults=False)
     config.pop("seconds", None)  # It is the formula's alone, and no part of a run.
@@ -240,7 +240,7 @@ def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
     return request
 
 
-def _explained(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
+def _explain_error(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
     known = [name for action in parser._actions for name in action.option_strings]
     known += re.findall(r"--trainer\.\w+", parser.epilog or "")
     # Lightning's options have their own below them, such as --trainer.logger.save_dir.
@@ -261,7 +261,7 @@ def _explained(error: str, parser: ArgumentParser, args: list[str], configs: lis
     where = f" (with --config {', '.join(configs)})" if configs else ""
     wrong = re.match(r'Parser key "([\w.]+)"', error)
     hints = (getattr(a, "_typehint", None) for a in parser._actions if wrong and a.dest == wrong[1])
-    if wrong and None not in (kinds := _in_words(next(hints, None))):
+    if wrong and None not in (kinds := _describe_type(next(hints, None))):
         value = error.rpartition("value: ")[2][:80]
         return f"--{wrong[1]} cannot be {value}{where}. Give {' or '.join(map(str, kinds))}."
     return textwrap.shorten(error, 400, placeholder=" ...") + where
@@ -271,14 +271,16 @@ def _is_for_training(flag: str) -> bool:
     return flag.startswith("--trainer.") or flag in quick_parser("fit")._option_string_actions
 
 
-def _in_words(hint: Any) -> list[str | None]:
+def _describe_type(hint: Any) -> list[str | None]:
     """What a type accepts. None stands for a class, which jsonargparse explains better."""
     if get_origin(hint) is Literal:
         return [str(choice) for choice in get_args(hint)]
     if get_origin(hint) is list:
-        return ['a list such as "[2,5,1]"' if None not in _in_words(get_args(hint)[0]) else None]
+        return [
+            'a list such as "[2,5,1]"' if None not in _describe_type(get_args(hint)[0]) else None
+        ]
     if members := [member for member in get_args(hint) if member is not type(None)]:
-        return [words for member in members for words in _in_words(member)]
+        return [words for member in members for words in _describe_type(member)]
     return [
         {int: "a whole number", float: "a number", bool: "true or false", str: "text"}.get(hint)
     ]

@@ -13,8 +13,8 @@ from typing import Any
 from qtorch.checks import check_choice
 from qtorch.training.command.argument_parsing import (
     COMMANDS,
-    given,
     parse,
+    parse_request,
     quick_parser,
     with_flags,
 )
@@ -88,8 +88,8 @@ def _run(command: str, args: list[str]) -> None:
         return
     if command == "formula":
         parser = quick_parser(command)
-        request, seconds = given(parser, args), parse(parser, args).seconds
-        with _importing():
+        request, seconds = parse_request(parser, args), parse(parser, args).seconds
+        with _gc_paused():
             from qtorch.training.command.formula import formula
         formula(request, seconds)
         return
@@ -97,9 +97,9 @@ def _run(command: str, args: list[str]) -> None:
         sys.path.append("")  # As under python -m, a network or callback may be in this folder.
     if not any(arg.startswith(("--trainer", "--config", "-c", "--print_config")) for arg in args):
         # A mistake is reported before the slow imports, and predict does without Lightning.
-        request = given(quick_parser(command), args)
+        request = parse_request(quick_parser(command), args)
         if command == "predict":
-            with _importing():
+            with _gc_paused():
                 from qtorch.training.command.evaluate import predict
             predict(request)
             return
@@ -109,17 +109,17 @@ def _run(command: str, args: list[str]) -> None:
             list_devices(request)
             return
         if command == "export":
-            with _importing():
+            with _gc_paused():
                 from qtorch.training.command.export import export
             export(request)
             return
-    with _importing():
+    with _gc_paused():
         from qtorch.training.command.lightning_cli import Command
     Command(command, args).run()
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Pause garbage collection, which would scan the objects of these imports many times over."""
     first = "torch" not in sys.modules
     if first:

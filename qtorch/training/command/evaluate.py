@@ -11,10 +11,10 @@ from torch import Tensor
 import qtorch
 from qtorch.backends.base import Backend
 from qtorch.messages import counted
-from qtorch.training.command.spending import announce, billed, make_backend
+from qtorch.training.command.spending import billed, make_backend, print_estimate
 from qtorch.training.command.summary import say, say_notes, score_table, verdicts
 from qtorch.training.errors import UsageError
-from qtorch.training.known_rows import SIDES, earlier_sides
+from qtorch.training.known_rows import SPLIT_IDS, earlier_split_ids
 from qtorch.training.options import FILE_OPTIONS, Request
 from qtorch.training.provenance import Provenance, select_rows
 from qtorch.training.reconciling import refuse_changes, refuse_new_layout, table_options
@@ -91,7 +91,9 @@ def _run(
     qtorch.set_backend(model.network, backend)
     x, *y = model.tensors(rows)
     say_notes(rows.notes)
-    announce(request, backend, lambda: (qtorch.estimate_cost(model.network, x, backend), work))
+    print_estimate(
+        request, backend, lambda: (qtorch.estimate_cost(model.network, x, backend), work)
+    )
     if request.estimate_only:
         return
     torch.manual_seed(request.seed_everything or 0)
@@ -150,20 +152,20 @@ def rows_to_score(
     options = table_options(request, model, path)
     rows = model.codec.encode(path, options, targets=True, dtype=model.dtype)
     known = source.known_hashes(rows, model.codec)
-    sides, training_table = np.full(len(rows), UNUSED), unchanged
+    split_ids, training_table = np.full(len(rows), UNUSED), unchanged
     if known and not unchanged:
-        sides, training_table = earlier_sides(rows, known)
+        split_ids, training_table = earlier_split_ids(rows, known)
     if training_table and option != "path":
         own = request.data.get(option)  # This part's rows are in a file of their own.
         return rows_to_score(replace(request, data={}), model, part, None if own == path else own)
     if training_table:
         _check_kept(source, part)
-        held_out = torch.from_numpy(rows.positions[sides == SIDES[part]])
+        held_out = torch.from_numpy(rows.positions[split_ids == SPLIT_IDS[part]])
         rows = select_rows(rows, source.split[part] if unchanged else held_out)
         if not len(rows):
             raise UsageError(f"{path} has the run's training rows, but none of its {part} rows.")
         return rows, f"the {len(rows):,} {part} rows of {path}"
-    used = sides < SIDES[part]
+    used = split_ids < SPLIT_IDS[part]
     if not used.any() and str(Path(path).expanduser().resolve()) == source.options.path:
         rows.notes.append(f"{path} has changed since training, and may still hold training rows.")
     if used.all():

@@ -9,7 +9,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import distributed
 
-from qtorch.training.command.argument_parsing import add_options, given, parse, parser_settings
+from qtorch.training.command.argument_parsing import (
+    add_options,
+    parse,
+    parse_request,
+    parser_settings,
+)
 from qtorch.training.command.device_comparison import compare_devices
 from qtorch.training.command.evaluate import evaluate, predict
 from qtorch.training.command.export import export
@@ -44,7 +49,7 @@ class Command(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parse(parser, self.args)
-        self.request = given(parser, self.args)
+        self.request = parse_request(parser, self.args)
         self.config.seed_everything = self.request.seed_everything or 0
         if self.command != "fit" and self.request.ckpt_path is None and self.config.config:
             beside = Path(self.config.config[-1].absolute).with_name("best.ckpt")

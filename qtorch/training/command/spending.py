@@ -74,7 +74,9 @@ def make_backend(request: Request) -> Backend:
     return qtorch.backends.PennyLane(name, shots)
 
 
-def announce(request: Request, backend: Backend, price: Callable[[], tuple[Cost, str]]) -> None:
+def print_estimate(
+    request: Request, backend: Backend, price: Callable[[], tuple[Cost, str]]
+) -> None:
     """On a billed backend, print the cost and the words for the work that `price` gives."""
     if not backend.billed:
         return
@@ -97,7 +99,7 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
     if not backend.billed:
         yield
         return
-    elsewhere = Cost()
+    other_processes = Cost()
     try:
         refusal = None
         with backend.call():
@@ -112,13 +114,13 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
         if request.backend_name not in PAID and distributed.is_initialized():
             bills: list[Any] = [None] * distributed.get_world_size()
             distributed.all_gather_object(bills, backend.spent)
-            elsewhere = sum(bills, Cost()) - backend.spent
+            other_processes = sum(bills, Cost()) - backend.spent
     finally:
         if request.backend_name in PAID:
             say(f"Spent on {_device(backend)}: {backend.spent}.")
         else:
-            would = backend.spent + elsewhere
-            say(f"Spent nothing. On {_device(backend)} this would have cost {would}.")
+            total = backend.spent + other_processes
+            say(f"Spent nothing. On {_device(backend)} this would have cost {total}.")
 
 
 def _device(backend: Backend) -> str:

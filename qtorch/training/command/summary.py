@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # Slow imports, which predict is spared.
     from qtorch.training.run_folder import RunFolder
 
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "auc": "AUC"}
-_SHARES = ("r2", "auc", "accuracy", "balanced_accuracy")
+_UNITLESS_SCORES = ("r2", "auc", "accuracy", "balanced_accuracy")
 _RECALL = "recall_"
 #: A baseline has to be this far ahead in R² or AUC to have won.
 _MARGIN = 0.001
@@ -39,7 +39,7 @@ def say_notes(notes: Iterable[str]) -> None:
         say(f"Note: {with_flags(note)}")
 
 
-def introduce(run: "TrainingRun") -> None:
+def print_run_header(run: "TrainingRun") -> None:
     """Say what is about to be trained, on what."""
     model = run.model
     sizes = ", ".join(f"{len(tensors[0]):,} {part}" for part, tensors in run.parts.items())
@@ -77,7 +77,7 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
     """
 
     def shown(name: str, score: str) -> str:
-        form = ".4f" if score in _SHARES or score.startswith(_RECALL) else ".5g"
+        form = ".4f" if score in _UNITLESS_SCORES or score.startswith(_RECALL) else ".5g"
         spread = f" ± {spreads[name][score]:{form.replace('5', '2')}}" if spreads else ""
         return f"{scores[name][score]:{form}}{spread}"
 
@@ -108,8 +108,8 @@ def verdicts(scores: "Scores") -> Iterator[str]:
         if not name.startswith("model"):
             continue
         score, target = "auc" if "auc" in ours else "r2", name.partition(":")[2]
-        rivals = [other for other in scores if other.partition(":")[2] == target]
-        best = max(rivals, key=lambda other: scores[other][score])
+        candidates = [other for other in scores if other.partition(":")[2] == target]
+        best = max(candidates, key=lambda other: scores[other][score])
         if scores[best][score] > ours[score] + _MARGIN:
             figures = f"{_HEADINGS[score]} {ours[score]:.4f} against {scores[best][score]:.4f}"
             yield f"The model has lost to the {best.replace(': ', ' on ', 1)}, with {figures}."
@@ -121,7 +121,7 @@ def verdicts(scores: "Scores") -> Iterator[str]:
             )
 
 
-def conclude(run: "TrainingRun", scores: "Scores") -> None:
+def print_run_summary(run: "TrainingRun", scores: "Scores") -> None:
     """Print the scores of a finished run, its notes, and where its files are."""
     model, state, folder = run.model, run.state, run.folder
     if folder is None:
@@ -152,7 +152,7 @@ def report_fit(run: "TrainingRun", scores: "Scores", number: int, fits: int) -> 
     say(f"Fit {number} of {fits}: {_HEADINGS[name]} {value:.4f} on {rows}")
 
 
-def conclude_fits(
+def print_fits_summary(
     request: "Request", last: "TrainingRun", results: "list[Scores]", folder: "RunFolder"
 ) -> None:
     """Print the mean and spread of several fits."""

@@ -11,8 +11,13 @@ from typing import Any
 from qtorch.backends.base import Backend
 from qtorch.backends.cost import BudgetExceeded, Cost
 from qtorch.messages import counted
-from qtorch.training.command.spending import FREE, announce, billed, make_backend
-from qtorch.training.command.summary import conclude, conclude_fits, introduce, report_fit
+from qtorch.training.command.spending import FREE, billed, make_backend, print_estimate
+from qtorch.training.command.summary import (
+    print_fits_summary,
+    print_run_header,
+    print_run_summary,
+    report_fit,
+)
 from qtorch.training.errors import Diverged, OutOfBudget, UsageError
 from qtorch.training.fitting import FitJob
 from qtorch.training.folds import each_fit
@@ -22,7 +27,7 @@ from qtorch.training.run import TrainingRun
 from qtorch.training.run_folder import RunFolder
 from qtorch.training.starting import new_run, run_from_checkpoint
 
-_MACHINE = ("default_root_dir", "accelerator", "devices", "num_nodes", "strategy")
+_HARDWARE_OPTIONS = ("default_root_dir", "accelerator", "devices", "num_nodes", "strategy")
 # By then the top-hat is learnt as well as shots allow, and further epochs only cost money.
 _BILLED_TOP_HAT_EPOCHS = 80
 
@@ -30,30 +35,34 @@ _BILLED_TOP_HAT_EPOCHS = 80
 def fit(request: Request) -> None:
     """Train, keep the best weights, test them, and print the summary."""
     backend, requests = make_backend(request), each_fit(request)
-    job = _job(requests[0], backend)
-    introduce(job.run)
-    announce(
-        request, backend, lambda: _price(chain([job], (_job(r, backend) for r in requests[1:])))
+    job = _prepare_job(requests[0], backend)
+    print_run_header(job.run)
+    print_estimate(
+        request,
+        backend,
+        lambda: _price(chain([job], (_prepare_job(r, backend) for r in requests[1:]))),
     )
     if request.estimate_only:
         return
     root, parent, results = job.trainer.default_root_dir, None, []
     if len(requests) > 1 and job.trainer.is_global_zero:
         parent = RunFolder(root)
-        parent.write_config(_saved_config(request, job.run) | _error_bars(request), job.run.model)
+        parent.write_config(
+            _saved_config(request, job.run) | _fold_and_repeat_options(request), job.run.model
+        )
         root = str(parent.path)
     try:
         with billed(request, backend):
-            for number, one in enumerate(requests):
-                job = _job(one, backend) if number else job
+            for number, fit_request in enumerate(requests):
+                job = _prepare_job(fit_request, backend) if number else job
                 results.append(_train(job, root))
                 if parent is not None:
                     report_fit(job.run, results[-1], len(results), len(requests))
             if parent is None:
-                conclude(job.run, results[0])
+                print_run_summary(job.run, results[0])
             else:
                 parent.write_scores(*mean_and_spread(results))
-                conclude_fits(request, job.run, results, parent)
+                print_fits_summary(request, job.run, results, parent)
     except BaseException as stop:
         run = job.run
         if not job.trainer.is_global_zero and isinstance(stop, BudgetExceeded | Diverged):
@@ -61,11 +70,11 @@ def fit(request: Request) -> None:
         if run.folder is not None and run.folder.checkpoints and not run.state.closed:
             with suppress(UsageError):  # The first failure is the one to report.
                 run.save(last=False)
-                stop.add_note(_how_to_go_on(request, run, run.folder.path, stop))
+                stop.add_note(_resume_instructions(request, run, run.folder.path, stop))
         raise
 
 
-def _job(request: Request, backend: Backend) -> FitJob:
+def _prepare_job(request: Request, backend: Backend) -> FitJob:
     """One fit, checked and ready. Nothing is written or spent yet."""
     measured = backend.billed or _is_noisy(request)
     if request.ckpt_path is not None:
@@ -124,27 +133,31 @@ def _check_solvable(request: Request, processes: int) -> None:
 def _price(jobs: Iterable[FitJob]) -> tuple[Cost, str]:
     total, steps = Cost(), 0
     for job in jobs:
-        cost, batches = job.budget.fit_cost(job.trainer, job.owes_validation)
+        cost, batches = job.budget.fit_cost(job.trainer, job.validation_pending)
         total, steps = total + cost + job.budget.evaluation_cost("test"), steps + batches
     return total, f"{counted(steps, 'training step')} with validation and the closing test"
 
 
-def _how_to_go_on(request: Request, run: TrainingRun, folder: Path, stop: BaseException) -> str:
+def _resume_instructions(
+    request: Request, run: TrainingRun, folder: Path, stop: BaseException
+) -> str:
     """Where the weights are, and a command with the options that a checkpoint does not keep."""
-    again: dict[str, Any] = {"ckpt_path": folder / "last.ckpt"}
+    options: dict[str, Any] = {"ckpt_path": folder / "last.ckpt"}
     if run.model.is_own:
-        again["model.network"] = request.own_network
-    again |= {f"backend.{name}": value for name, value in request.backend.items()}
-    again |= {f"trainer.{k}": request.trainer[k] for k in _MACHINE if k in request.trainer}
+        options["model.network"] = request.own_network
+    options |= {f"backend.{name}": value for name, value in request.backend.items()}
+    options |= {
+        f"trainer.{k}": request.trainer[k] for k in _HARDWARE_OPTIONS if k in request.trainer
+    }
     if isinstance(stop, Diverged):
-        again["model.learning_rate"] = f"{run.model.recipe.learning_rate / 10:g}"
+        options["model.learning_rate"] = f"{run.model.recipe.learning_rate / 10:g}"
     condition = ""
     if isinstance(stop, OutOfBudget):
         condition = ", with a new budget"
         if stop.dollars > request.backend["max_cost"]:
-            again["backend.max_cost"] = "USD"
+            options["backend.max_cost"] = "USD"
             condition = f", raise the cap to at least ${stop.dollars:,.2f}"
-    values = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in again.items()}
+    values = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()}
     words = [word for name, value in values.items() for word in (f"--{name}", value)]
     return (
         f"The best weights, from epoch {run.state.best_epoch:,}, are in "
@@ -165,6 +178,6 @@ def _saved_config(request: Request, run: TrainingRun) -> dict[str, Any]:
     return {section: options for section, options in config.items() if options != {}}
 
 
-def _error_bars(request: Request) -> dict[str, int]:
+def _fold_and_repeat_options(request: Request) -> dict[str, int]:
     given = {"folds": request.folds, "repeats": request.repeats}
     return {name: count for name, count in given.items() if count is not None}

@@ -15,9 +15,9 @@ from torch import Tensor
 _ROWS = 256
 _STEPS, _RATE = 30, 0.2
 #: Logarithms of the first sizes of the lines, the curves, the core, its inputs and the noise.
-_FIRST_SIZES = (-1.0, -1.0, -0.3, -0.5, -0.7)
+_INITIAL_LOG_SCALES = (-1.0, -1.0, -0.3, -0.5, -0.7)
 #: The standard deviations of those logarithms, and of each column's departure from them.
-_SIZE_SPREAD, _COLUMN_SPREAD = 3.0, 0.4
+_LOG_SCALE_STD, _COLUMN_STD = 3.0, 0.4
 #: The least noise variance that a standardised target is assumed to have.
 _NOISE_FLOOR = 1e-3
 
@@ -25,15 +25,15 @@ _NOISE_FLOOR = 1e-3
 class Priors(NamedTuple):
     """Standard deviations of a network's parts, the scales of the core's inputs, and the noise."""
 
-    lines: Tensor
+    linear: Tensor
     curves: Tensor
     core: Tensor
     scales: Tensor
     noise_variance: Tensor
 
-    def additive(self, straight: Tensor, basis: Tensor) -> Tensor:
+    def additive(self, skip_inputs: Tensor, basis: Tensor) -> Tensor:
         """The columns and their `(rows, curved, degree)` polynomials, scaled for unit priors."""
-        return torch.cat([straight * self.lines, (basis * self.curves).flatten(1)], 1)
+        return torch.cat([skip_inputs * self.linear, (basis * self.curves).flatten(1)], 1)
 
 
 def matern(points: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def matern(points: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def tune_priors(
-    inputs: tuple[Tensor, Tensor, Tensor], curved: Tensor, targets: Tensor, roots: Tensor
+    inputs: tuple[Tensor, Tensor, Tensor], curved: Tensor, targets: Tensor, sqrt_weights: Tensor
 ) -> Priors:
     """Climb the marginal likelihood, on a new sample of the rows at each step.
 
@@ -55,36 +55,43 @@ def tune_priors(
             reads.
         curved: The positions of the curved columns.
         targets: `(rows, targets)`, centred and of unit variance.
-        roots: `(rows, 1)`, the square root of each row's weight.
+        sqrt_weights: `(rows, 1)`, the square root of each row's weight.
     """
     rows, features = inputs[0].shape
-    first = torch.tensor(_FIRST_SIZES)
-    variety = _variety(inputs[2])
-    sizes, columns = first.clone().requires_grad_(), torch.zeros(3, features, requires_grad=True)
+    initial = torch.tensor(_INITIAL_LOG_SCALES)
+    rank_spread = _log_rank_spread(inputs[2])
+    log_scales, columns = (
+        initial.clone().requires_grad_(),
+        torch.zeros(3, features, requires_grad=True),
+    )
     orders = torch.zeros(inputs[1].shape[2], requires_grad=True)
-    optimizer = torch.optim.Adam([sizes, columns, orders], _RATE, betas=(0.8, 0.95))
+    optimizer = torch.optim.Adam([log_scales, columns, orders], _RATE, betas=(0.8, 0.95))
     for step in range(_STEPS):
         chosen = torch.randperm(rows)[:_ROWS]
-        straight, basis, blends, wanted, root = (t[chosen] for t in (*inputs, targets, roots))
-        priors = _priors(sizes, columns, orders, variety, curved)
-        additive = priors.additive(straight, basis)
-        kernel = additive @ additive.T + priors.core**2 * matern(blends * priors.scales) + 0.1
-        covariance = kernel * (root * root.T) + priors.noise_variance * torch.eye(len(chosen))
-        misfit = (_slope(covariance.detach(), wanted * root) * covariance).sum()
-        penalty = ((sizes - first) / _SIZE_SPREAD).square().sum()
+        skip_inputs, basis, core_inputs, batch_targets, sqrt_weight = (
+            t[chosen] for t in (*inputs, targets, sqrt_weights)
+        )
+        priors = _priors(log_scales, columns, orders, rank_spread, curved)
+        additive = priors.additive(skip_inputs, basis)
+        kernel = additive @ additive.T + priors.core**2 * matern(core_inputs * priors.scales) + 0.1
+        covariance = kernel * (sqrt_weight * sqrt_weight.T) + priors.noise_variance * torch.eye(
+            len(chosen)
+        )
+        surrogate_loss = (
+            _likelihood_gradient(covariance.detach(), batch_targets * sqrt_weight) * covariance
+        ).sum()
+        penalty = ((log_scales - initial) / _LOG_SCALE_STD).square().sum()
         penalty = (
-            penalty
-            + (columns / _COLUMN_SPREAD).square().sum()
-            + (orders / _COLUMN_SPREAD).square().sum()
+            penalty + (columns / _COLUMN_STD).square().sum() + (orders / _COLUMN_STD).square().sum()
         )
         optimizer.zero_grad()
-        (misfit * (rows / len(chosen)) + penalty).backward()
+        (surrogate_loss * (rows / len(chosen)) + penalty).backward()
         optimizer.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / _STEPS))
         optimizer.step()
-    return _priors(sizes.detach(), columns.detach(), orders.detach(), variety, curved)
+    return _priors(log_scales.detach(), columns.detach(), orders.detach(), rank_spread, curved)
 
 
-def _variety(x: Tensor) -> Tensor:
+def _log_rank_spread(x: Tensor) -> Tensor:
     """The logarithm of each column's spread of ranks, beside that of the typical column.
 
     Standardising magnifies a column that is nearly constant, such as a rare flag. Its ranks hardly
@@ -97,19 +104,19 @@ def _variety(x: Tensor) -> Tensor:
 
 
 def _priors(
-    sizes: Tensor, columns: Tensor, orders: Tensor, variety: Tensor, curved: Tensor
+    log_scales: Tensor, columns: Tensor, orders: Tensor, rank_spread: Tensor, curved: Tensor
 ) -> Priors:
     """A column has one relevance for all parts, from which its line and its curve may depart."""
-    lines, curves, core, scales, noise = sizes.exp()
-    relevance, share = columns[0] + variety, len(variety) ** -0.5
+    linear, curves, core, scales, noise = log_scales.exp()
+    relevance, share = columns[0] + rank_spread, len(rank_spread) ** -0.5
     own = (1.5 * relevance + columns[1:]).exp() * share
     scales = scales * share * relevance.exp()
     # Higher orders start smaller, and the columns learn together which orders they need.
     curves = curves * own[1, curved, None] * orders.exp() / torch.arange(1, len(orders) + 1)
-    return Priors(lines * own[0], curves, core, scales, noise**2 + _NOISE_FLOOR)
+    return Priors(linear * own[0], curves, core, scales, noise**2 + _NOISE_FLOOR)
 
 
-def _slope(covariance: Tensor, targets: Tensor) -> Tensor:
+def _likelihood_gradient(covariance: Tensor, targets: Tensor) -> Tensor:
     """The gradient in the covariance of twice the negative log marginal likelihood."""
     # The jitter outweighs the rounding of single precision, however large the variances grow.
     jittered = covariance.double() + torch.diag(1e-4 * covariance.diagonal())

@@ -37,13 +37,13 @@ def training_loss(
     loss = errors.mean()
     if not isinstance(network, HybridNetwork):
         return loss
-    misfit, cost = loss, network.divergence() * recipe.complexity_cost
+    negative_log_likelihood, cost = loss, network.divergence() * recipe.complexity_cost
     if y.is_floating_point():
-        misfit = (errors + _NOISE_FLOOR).log().sum() / 2
+        negative_log_likelihood = (errors + _NOISE_FLOOR).log().sum() / 2
         cost = cost * (1 + _NOISE_SURCHARGE * loss.detach())
     # At full cost from the start, weights would be switched off before they had found a use.
     ramp = (network.steps.add_(1) / recipe.complexity_steps).clamp_max(1)
-    objective = misfit + ramp * cost
+    objective = negative_log_likelihood + ramp * cost
     return loss.detach() + (objective - objective.detach())
 
 

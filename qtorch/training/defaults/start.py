@@ -23,41 +23,48 @@ def solve_start(network: WideNetwork, x: Tensor, y: Tensor, weights: Tensor) -> 
     sizes = [x.shape[1], len(curved) * degree, network.readout.in_features, 1]
     chosen = torch.randperm(len(x))
     chosen = chosen[weights[chosen] > 0][: _affordable_rows(sum(sizes))]
-    x, y, given = x[chosen], y[chosen], weights[chosen].float()
+    x, y, sample_weights = x[chosen], y[chosen], weights[chosen].float()
     # A weight on a whole class only changes its odds, which the calibration sees to. In the
     # regression it would pass for precision, and each row of a rare class would be fitted exactly.
-    weights = given * (y.bincount() / y.bincount(given))[y] if network.classifies else given
-    straight, ranks, blends = (part.float() for part in network.columns(x))
+    weights = (
+        sample_weights * (y.bincount() / y.bincount(sample_weights))[y]
+        if network.classifies
+        else sample_weights
+    )
+    skip_inputs, ranks, core_inputs = (part.float() for part in network.columns(x))
     basis = chebyshev.basis(ranks[:, curved], degree + 1)[:, 1:].mT
 
     wanted = (functional.one_hot(y, outputs) if network.classifies else y).float()
     mean = weights @ wanted / weights.sum()
     spread = (weights @ (wanted - mean).square() / weights.sum()).mean().sqrt().clamp_min(1e-6)
-    targets, roots = (wanted - mean) / spread, weights.sqrt()[:, None]
+    targets, sqrt_weights = (wanted - mean) / spread, weights.sqrt()[:, None]
     # With two classes, the second column only repeats the first.
-    judged = targets[:, :1] if network.classifies and outputs == 2 else targets
-    priors = tune_priors((straight, basis, blends), curved, judged, roots)
+    tuning_targets = targets[:, :1] if network.classifies and outputs == 2 else targets
+    priors = tune_priors((skip_inputs, basis, core_inputs), curved, tuning_targets, sqrt_weights)
 
     network.scales.copy_(priors.scales)
-    hidden = network.hidden(blends.to(x.dtype)).float()
-    centre, gain = hidden.mean(0), _core_gain(hidden, blends, priors)
-    parts = [priors.additive(straight, basis), (hidden - centre) * gain, torch.ones(len(x), 1)]
-    design, targets = (torch.cat(parts, 1) * roots).double(), (targets * roots).double()
-    solution, left_out = ridge(design, targets, priors.noise_variance)
+    hidden = network.hidden(core_inputs.to(x.dtype)).float()
+    centre, gain = hidden.mean(0), _core_gain(hidden, core_inputs, priors)
+    parts = [priors.additive(skip_inputs, basis), (hidden - centre) * gain, torch.ones(len(x), 1)]
+    design, targets = (
+        (torch.cat(parts, 1) * sqrt_weights).double(),
+        (targets * sqrt_weights).double(),
+    )
+    solution, leave_one_out = ridge(design, targets, priors.noise_variance)
     if network.classifies:
-        spread, mean = _calibrate(left_out.float() / roots, y, given)
+        spread, mean = _calibrate(leave_one_out.float() / sqrt_weights, y, sample_weights)
     solution = solution.float() * spread
 
-    lines, curves, core, constant = solution.split(sizes)
+    linear, curves, core, constant = solution.split(sizes)
     network.readout.weight.copy_(gain * core.T)
     network.readout.bias.copy_(mean + constant[0] - gain * centre @ core)
-    lines = lines * priors.lines[:, None]
+    linear = linear * priors.linear[:, None]
     if network.curves is not None:
         series = curves.view(-1, degree, outputs) * priors.curves[..., None]
-        angles, heights = as_curves(series, len(network.curved) // len(curved))
+        angles, curve_weights = as_curves(series, len(network.curved) // len(curved))
         network.curves.angles.copy_(angles)
-        lines = torch.cat([lines, heights])
-    network.shortcut.weight.copy_(lines.T)
+        linear = torch.cat([linear, curve_weights])
+    network.shortcut.weight.copy_(linear.T)
 
 
 def ridge(design: Tensor, targets: Tensor, penalty: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,28 +87,31 @@ def _affordable_rows(columns: int) -> int:
     return int(min(max(rows, _FEWEST_ROWS), _MOST_ROWS))
 
 
-def _core_gain(hidden: Tensor, blends: Tensor, priors: Priors) -> Tensor:
+def _core_gain(hidden: Tensor, core_inputs: Tensor, priors: Priors) -> Tensor:
     """The factor that gives the core's outputs the variance of the kernel that stood for them."""
-    variance = 1 - matern(blends[:256] * priors.scales).mean()
+    variance = 1 - matern(core_inputs[:256] * priors.scales).mean()
     return priors.core * (variance / (hidden.var(0, correction=0).sum() + 1e-4)).sqrt()
 
 
 def _calibrate(scores: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """The factor and the biases that make the likeliest logits of these scores."""
     counts = torch.bincount(y, weights, scores.shape[1]).log1p()
-    size, biases = torch.zeros((), requires_grad=True), (counts - counts.mean()).requires_grad_()
-    optimizer = torch.optim.LBFGS([size, biases], max_iter=15, line_search_fn="strong_wolfe")
+    log_factor, biases = (
+        torch.zeros((), requires_grad=True),
+        (counts - counts.mean()).requires_grad_(),
+    )
+    optimizer = torch.optim.LBFGS([log_factor, biases], max_iter=15, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        each = functional.cross_entropy(scores * size.exp() + biases, y, reduction="none")
+        each = functional.cross_entropy(scores * log_factor.exp() + biases, y, reduction="none")
         # Weak priors keep both finite where the scores separate the classes, or a class is absent.
-        total = (weights @ each + size.square() + biases.square().sum() / 20) / len(y)
+        total = (weights @ each + log_factor.square() + biases.square().sum() / 20) / len(y)
         total.backward()
         return total
 
     optimizer.step(loss)
-    return size.detach().exp(), biases.detach()
+    return log_factor.detach().exp(), biases.detach()
 
 
 def as_curves(series: Tensor, each: int) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ _KNOTS = 65
 #: A larger table is described by its extremes and an evenly spaced sample of about this many rows.
 _SAMPLE_ROWS = 50_000
 #: Values are squeezed smoothly into this many standard deviations.
-_REACH = 4.0
+_SQUASH_LIMIT = 4.0
 #: A rare category is not blown up to unit variance.
 _SMALLEST_DEVIATION = 0.3
 #: The share of the rank in the blend. Ranks even out skewed columns, but bend straight lines.
@@ -63,5 +63,5 @@ class Warp(nn.Module):
         between = ((columns - low) / (high - low).clamp_min(1e-12)).clamp(0, 1)
         ranks = torch.lerp(self.levels.gather(1, below), self.levels.gather(1, above), between)
         ranks = ranks.T.reshape(x.shape)
-        squeezed = _REACH * torch.tanh((x - self.centre) / (_REACH * self.spread))
+        squeezed = _SQUASH_LIMIT * torch.tanh((x - self.centre) / (_SQUASH_LIMIT * self.spread))
         return ranks, torch.lerp(squeezed, 3**0.5 * ranks, _RANK_SHARE)

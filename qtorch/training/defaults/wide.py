@@ -82,12 +82,12 @@ class WideNetwork(nn.Module):
         x = self.warp.bounded(x)
         ranks, values = self.warp(x)
         # A trend in numbers goes on into the tails, whereas an outlier says little about a class.
-        straight = values if self.classifies else (x - self.warp.centre) / self.warp.spread
-        return straight, ranks, torch.lerp(values, 3**0.5 * ranks, _RANK_SHARE)
+        skip_inputs = values if self.classifies else (x - self.warp.centre) / self.warp.spread
+        return skip_inputs, ranks, torch.lerp(values, 3**0.5 * ranks, _RANK_SHARE)
 
-    def hidden(self, blends: Tensor) -> Tensor:
+    def hidden(self, core_inputs: Tensor) -> Tensor:
         """The core's outputs for all views, side by side."""
-        inputs = self.projection(blends * self.scales).unflatten(-1, (self.views, -1))
+        inputs = self.projection(core_inputs * self.scales).unflatten(-1, (self.views, -1))
         if not isinstance(self.core, qtorch.QSPKAN):  # Naming FourierQNN would import PennyLane.
             # Within half a period, no two values give the same encoding.
             inputs = (inputs / 2).tanh() * (math.pi / 2)
@@ -95,11 +95,13 @@ class WideNetwork(nn.Module):
 
     @priced_first
     def forward(self, x: Tensor) -> Tensor:
-        straight, ranks, blends = self.columns(x)
+        skip_inputs, ranks, core_inputs = self.columns(x)
         if self.curves is not None:
-            straight = torch.cat([straight, self.curves(ranks.index_select(-1, self.curved))], -1)
-        hidden = nn.functional.dropout(self.hidden(blends), self.dropout, self.training)
-        return self.readout(hidden) + self.shortcut(straight)
+            skip_inputs = torch.cat(
+                [skip_inputs, self.curves(ranks.index_select(-1, self.curved))], -1
+            )
+        hidden = nn.functional.dropout(self.hidden(core_inputs), self.dropout, self.training)
+        return self.readout(hidden) + self.shortcut(skip_inputs)
 
 
 def wide_kan(hidden: Sequence[int], degree: int, mixing: str, **settings: Any) -> WideNetwork:

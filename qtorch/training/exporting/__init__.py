@@ -40,17 +40,19 @@ def export(
         raise UsageError(f"`output={file}` does not end in .onnx. Give a name such as model.onnx.")
     check_output(file, [*inputs, *model.source.files])
     codec, dtype = model.codec, model.dtype
-    front = (
+    graph_inputs = (
         ArrayInputs(codec, dtype) if isinstance(codec, ArrayCodec) else TableInputs(codec, dtype)
     )
-    graph = OnnxGraph(front.names)
+    graph = OnnxGraph(graph_inputs.names)
     # Naming the simulator converts PennyLane's own layers, which torch cannot export.
     warn_of_unused_noise(model.network, "The exported file holds")
     with exact_evaluation(model.network), use_backend(model.network, "simulator"):
-        trial = ExportCheck(model, front.examples)
-        add_predictions(graph, codec, add_network(graph, model, front.add_inputs(graph), trial.x))
+        check = ExportCheck(model, graph_inputs.examples)
+        add_predictions(
+            graph, codec, add_network(graph, model, graph_inputs.add_inputs(graph), check.x)
+        )
     contents = graph.serialised()
-    verdict = trial.check(contents)
+    verdict = check.run(contents)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(file) as temporary:

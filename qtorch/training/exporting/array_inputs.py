@@ -19,9 +19,9 @@ class ArrayInputs:
     names = ("x",)
 
     def add_inputs(self, graph: OnnxGraph) -> str:
-        """Declare the input, and return the network's. This is `ArrayCodec.filled`."""
+        """Declare the input, and return the network's. This is `ArrayCodec.with_inputs`."""
         codec, op = self.codec, graph.op
-        x = graph.input("x", self._given, "The examples, as in training.", codec.shape)
+        x = graph.input("x", self._input_dtype, "The examples, as in training.", codec.shape)
         if codec.center:
             x = op("Div", op("Sub", op("Flatten", x), codec.center), codec.scale)
         return x if codec.integers else graph.finite(x, self.dtype)
@@ -35,9 +35,13 @@ class ArrayInputs:
             if codec.center
             else random.random(shape)
         )
-        x = (x.round() if codec.integers else x).reshape(rows, *codec.shape).astype(self._given)
+        x = (
+            (x.round() if codec.integers else x)
+            .reshape(rows, *codec.shape)
+            .astype(self._input_dtype)
+        )
         return x, {"x": x}
 
     @property
-    def _given(self) -> str:
+    def _input_dtype(self) -> str:
         return "int64" if self.codec.integers else "float64" if self.codec.center else self.dtype

@@ -38,10 +38,12 @@ class ExportCheck:
             self._model, self._expected = model, model.predict(table)
         self.x = model.codec.encode(table[:3], dtype=model.dtype).x
 
-    def check(self, contents: bytes) -> str:
+    def run(self, contents: bytes) -> str:
         """Refuse a file that predicts otherwise, or else say how close it is."""
         model, expected = self._model, self._expected
-        worst = np.max([_difference(model, expected[: len(f)], f) for f in self._run(contents)])
+        worst = np.max(
+            [_difference(model, expected[: len(f)], f) for f in self._onnx_predictions(contents)]
+        )
         unit = "in a probability" if model.codec.classes else "standard deviations of the target"
         if not worst <= _TOLERANCES[model.dtype]:
             raise UsageError(
@@ -54,7 +56,7 @@ class ExportCheck:
             f"{worst:.1e} {unit}."
         )
 
-    def _run(self, contents: bytes) -> list[pd.DataFrame]:
+    def _onnx_predictions(self, contents: bytes) -> list[pd.DataFrame]:
         """The file's predictions for all the rows, and for the first alone."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4

@@ -9,7 +9,7 @@ import unicodedata
 import numpy as np
 
 from qtorch.training.tables.cells import MISSING_TEXT, category_key
-from qtorch.training.tables.encoders import TRUTHS
+from qtorch.training.tables.encoders import BOOLEAN_SPELLINGS
 from qtorch.training.tables.numbers import as_number
 
 _BLANK = r"[\s\pZ]"
@@ -29,7 +29,7 @@ def spellings(labels: list[str], marks: list[str]) -> dict[str, str]:
     found += [(w, c) for w, c, k in zip(words, labels, folded, strict=True) if folded.count(k) > 1]
     found += [(f"(?i:{word})", label) for word, label in zip(words, labels, strict=True)]
     found += [(_number(n), c) for n, c in zip(numbers, labels, strict=True) if n is not None]
-    for truth, others in TRUTHS.items():
+    for truth, others in BOOLEAN_SPELLINGS.items():
         rest = [word for word in (truth, *others) if word not in folded]
         if 0 < len(rest) <= len(others):
             found.append((f"(?i:{'|'.join(_word(word, word) for word in rest)})", rest[0]))

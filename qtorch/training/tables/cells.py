@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 # "None", "-" and "Na" are missing numbers but are real categories.
 MISSING_TEXT = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"]
 MISSING_TEXT += ["NULL", "null"]
-MISSING_FIGURES = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a"]
+MISSING_NUMERIC_TEXT = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a"]
 # Among figures, any run of these is a gap too: ***, .., : or a dash.
 FILLERS = " \t*.:-–—…"
 # What loggers and surveys write for a missing number: 99, -999, 999.9 and so on, and fill values.
@@ -27,10 +27,10 @@ def is_numeric(cells: pa.ChunkedArray) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
-def as_figures(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> pa.ChunkedArray:
+def as_numeric_text(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> pa.ChunkedArray:
     """Trimmed text of numbers or dates, with nulls for missing values and for these `marks`."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    missing = pc.is_in(pc.utf8_trim(pc.ascii_lower(text), FILLERS), pa.array(MISSING_FIGURES))
+    missing = pc.is_in(pc.utf8_trim(pc.ascii_lower(text), FILLERS), pa.array(MISSING_NUMERIC_TEXT))
     if marks:
         missing = pc.or_(missing, pc.is_in(text, pa.array(marks)))
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
@@ -54,13 +54,13 @@ def missing_codes(values: np.ndarray) -> list[float]:
     prices = sum(f"{value:g}".endswith("9") for value in others[:20]) > len(others[:20]) / 2
 
     def is_far(code: float) -> bool:
-        count, reach = (
+        count, farthest_other = (
             np.isin(values[coded], with_float32([code])).sum(),
             (others * np.sign(code)).max(),
         )
         return (
             count
-            and abs(code) > (2.5 if count > 1 or abs(code) > 999 else 10) * reach
+            and abs(code) > (2.5 if count > 1 or abs(code) > 999 else 10) * farthest_other
             and (code < 0 or not prices)
         )
 

@@ -44,8 +44,8 @@ def read_delimited(
     names = fit_header(heading[0], rows, grid.width, source) if named else range(grid.width)
     if named and first and grid.is_comment(heading[0].cells):
         notes.append(f"{source}: the names come from line {heading[0].line}: {listing(names, 4)}.")
-    if said := filled([cell for row in heading[1:] for cell in row.cells]):
-        notes.append(f"{source}: skipped {listing(said)} below the header (`unit_rows`).")
+    if unit_cells := filled([cell for row in heading[1:] for cell in row.cells]):
+        notes.append(f"{source}: skipped {listing(unit_cells)} below the header (`unit_rows`).")
     skipped = heading[-1].last_line if named else rows[0].line - 1
     start = sum(map(len, islice(io.BytesIO(text), skipped)))
     if options.skip_footer is None:
@@ -62,17 +62,17 @@ def read_delimited(
 
     numeric, columns = _plain_columns(rows, grid, options), None
     # Arrow knows nothing of comments, repeated headers, or spaces before a quotation mark.
-    signs = [head.split(b"\n")[row.line - 1] for row in heading]
-    signs += [b"\n" + mark for mark in (b"#", b"%", b"=") if mark in text]
+    irregular_markers = [head.split(b"\n")[row.line - 1] for row in heading]
+    irregular_markers += [b"\n" + mark for mark in (b"#", b"%", b"=") if mark in text]
     irregular = grid.separator in (" ", ONE_COLUMN) or f'{grid.separator} "'.encode() in head
-    if not irregular and all(text.find(sign, start, end) < 0 for sign in signs):
+    if not irregular and all(text.find(marker, start, end) < 0 for marker in irregular_markers):
         with suppress(pa.ArrowInvalid):
             columns = _parse(pa.py_buffer(text)[start:end], grid, numeric, _BLOCK)
     if columns is None:
-        mended = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
-        writer = csv.writer(mended, delimiter=grid.separator)
+        normalised = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
+        writer = csv.writer(normalised, delimiter=grid.separator)
         writer.writerows(row.cells[: grid.width] for row in body(text, notes))
-        columns = _parse(pa.py_buffer(mended.detach().getbuffer()), grid, numeric, 2**30)
+        columns = _parse(pa.py_buffer(normalised.detach().getbuffer()), grid, numeric, 2**30)
 
     def locate(row: int) -> str:
         # Found by reading again, since only messages need it.

@@ -44,7 +44,7 @@ def mean_and_std(values: np.ndarray) -> tuple[float, float]:
     return float(np.ldexp(scaled.mean(), exponent)), float(deviation)
 
 
-def _often(missing: np.ndarray) -> bool:
+def _needs_missing_indicator(missing: np.ndarray) -> bool:
     """Whether enough values are missing for their absence to be worth a feature."""
     return bool(missing.sum() >= max(5, 0.05 * len(missing)))
 
@@ -73,7 +73,7 @@ class NumberEncoder:
         if not len(present):
             return "empty"
         low, high = float(present.min()), float(present.max())
-        if low == high and not _often(missing):
+        if low == high and not _needs_missing_indicator(missing):
             return "constant"
         cycles = []
         if column.kind == "date":
@@ -85,7 +85,7 @@ class NumberEncoder:
                 and abs(np.exp(2j * np.pi * (present % days) / days).mean()) < 0.99
             ]
         fill = float(np.quantile(present, 0.5, method="lower")) + 0.0
-        statistics = *mean_and_std(present), fill, low, high, _often(missing)
+        statistics = *mean_and_std(present), fill, low, high, _needs_missing_indicator(missing)
         return cls(column.name, column.kind, *statistics, column.unit, column.dayfirst, cycles)
 
     @property
@@ -133,7 +133,7 @@ class CategoryEncoder:
         counts = categories.counts(rows)
         kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
         kept = kept[counts[kept] > 0]
-        marks_missing = _often(categories.codes[rows] < 0)
+        marks_missing = _needs_missing_indicator(categories.codes[rows] < 0)
         if len(kept) + marks_missing < 2:
             return "constant"
         labels = categories.labels.take(kept).to_pylist()
@@ -181,10 +181,12 @@ class CategoryEncoder:
 
 Encoder = NumberEncoder | CategoryEncoder
 MISSING, UNSEEN = -1, -2
-TRUTHS = {"true": ("yes", "y", "t", "1"), "false": ("no", "n", "f", "0")}
-_TRUTH_OF = {word: truth for truth, others in TRUTHS.items() for word in (truth, *others)}
+BOOLEAN_SPELLINGS = {"true": ("yes", "y", "t", "1"), "false": ("no", "n", "f", "0")}
+_BOOLEAN_OF = {
+    word: truth for truth, others in BOOLEAN_SPELLINGS.items() for word in (truth, *others)
+}
 # pandas and spreadsheets turn 007 into 7 or 7.0, and yes into TRUE.
-_FORMS = (str, str.lower, as_number, lambda key: _TRUTH_OF.get(key.lower()))
+_FORMS = (str, str.lower, as_number, lambda key: _BOOLEAN_OF.get(key.lower()))
 
 
 def recode(categories: Categories, labels: list[str]) -> np.ndarray:

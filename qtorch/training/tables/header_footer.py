@@ -9,7 +9,7 @@ from qtorch.training.errors import UsageError
 
 from .names import listing, match_names
 from .options import TableOptions
-from .sniffing import CellGrid, Record, filled, is_figure, is_word, records
+from .sniffing import CellGrid, Record, filled, is_word, looks_numeric, records
 
 _MOST_UNIT_ROWS = 3
 _PERIOD = re.compile(r" *((18|19|20)\d\d(\.0|[-/].*)?|2100|\d\d?[-/.]\d\d?[-/.]\d+) *")
@@ -58,11 +58,11 @@ def find_start(
         asked = known(i) > 0 and width in (len(names), len(cells[i]))
         return grid.is_text(names) and (asked or (wanted and last and len(names) == width))
 
-    def merit(i: int) -> tuple[int, ...]:
+    def header_rank(i: int) -> tuple[int, ...]:
         # Group names and units repeat and export details are few, so names are the most distinct.
         names = {cells[i][p] for p in used if p < len(cells[i]) and is_word(cells[i][p])}
         between = [row for row in cells[i + 1 : data] if not is_title(row)]
-        is_next = all(grid.fits(row) and not any(map(is_figure, row)) for row in between)
+        is_next = all(grid.fits(row) and not any(map(looks_numeric, row)) for row in between)
         plain = not grid.is_comment(cells[i])
         order = -i if plain else i
         return has_names(i), known(i), plain, grid.fits(cells[i]), len(names), is_next, order
@@ -73,32 +73,34 @@ def find_start(
     top = max((i + 1 for i in prose if i < data - _MOST_UNIT_ROWS), default=0)
     # Just above the rows, a line of another width may be a damaged row or its header.
     above = cells[data - 1]
-    if grid.separator != " " and not (grid.words(above) and any(map(is_figure, above))):
+    if grid.separator != " " and not (grid.words(above) and any(map(looks_numeric, above))):
         prose = [i for i in prose if i < data - 1]
     first = next((i for i in range(top, len(rows)) if not is_title(cells[i]) and i not in prose), 0)
     leading = range(top, max(first, data) + 1)
     if options.skip_rows is not None:
         first = next(i for i, row in enumerate(cells) if filled(row))
         leading = range(first, first + 1)
-    best = max((i for i in leading if i >= first or has_names(i)), key=merit)
+    best = max((i for i in leading if i >= first or has_names(i)), key=header_rank)
     if options.header is False:
         return first, False
     complete = expected.header and known(best) == len(expected.names) > 0
     if has_names(best) or (complete and (known(best) > 1 or is_word(expected.names[0]))):
         return best, True
     for i in range(first, leading.stop)[:10]:
-        if _is_series(cells[i], grid) or (expected.header and _periods(cells[i], grid) > 1):
+        if _is_numbered_header(cells[i], grid) or (
+            expected.header and _count_period_names(cells[i], grid) > 1
+        ):
             return i, True
     row = cells[first]
-    if options.header or (complete and _periods(cells[best], grid)):
+    if options.header or (complete and _count_period_names(cells[best], grid)):
         return best, True
     if not grid.numeric:
         below = [other for other in cells[first + 1 :] if len(other) == width]
         repeats = sum(any(other[p] == row[p] for other in below) for p in range(len(row[:width])))
         return first, expected.header and (known(first) > 0 or 2 * repeats < width)
     numbered = known(first) == len(expected.names) > 1 or row == ["0", "1"]
-    doubtful = grid.words(row) or (expected.header and _periods(row, grid))
-    if (numbered and grid.has_fractions) or (doubtful and len(row) == width):
+    ambiguous = grid.words(row) or (expected.header and _count_period_names(row, grid))
+    if (numbered and grid.has_fractions) or (ambiguous and len(row) == width):
         raise UsageError(
             f"{source}, line {rows[first].line}: {listing(filled(row))} may be a header or a row "
             "of data. Pass `header=true` or false, or `skip_rows` if it is a title."
@@ -106,23 +108,23 @@ def find_start(
     return first, False
 
 
-def _periods(cells: list[str], grid: CellGrid) -> int:
+def _count_period_names(cells: list[str], grid: CellGrid) -> int:
     """How many years or dates a row has above columns of other figures, if it has nothing else."""
-    places = [p for p in grid.numeric if p < len(cells) and is_figure(cells[p])]
+    places = [p for p in grid.numeric if p < len(cells) and looks_numeric(cells[p])]
     if 2 * len(places) < len(grid.numeric) or not all(_PERIOD.fullmatch(cells[p]) for p in places):
         return 0
     alike = sum(bool(_PERIOD.fullmatch(row[p])) for row in grid.typical for p in places)
     return len(places) * (5 * alike <= (len(places) - 1) * len(grid.typical))
 
 
-def _is_series(cells: list[str], grid: CellGrid) -> bool:
+def _is_numbered_header(cells: list[str], grid: CellGrid) -> bool:
     """Whether a row's figures rise as those below do not: pandas' 0, 1, 2, or wavelengths."""
 
     def run(cells: list[str]) -> list[float]:
         values = [float(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", cell)]
         steps = {after - before for before, after in pairwise(values)}
         orderly = (len(steps) == 1 or len(values) >= 10) and min(steps) > 0
-        return values if orderly and len(values) == sum(map(is_figure, cells)) else []
+        return values if orderly and len(values) == sum(map(looks_numeric, cells)) else []
 
     values, below = run(cells), [len(run(row)) for row in grid.typical]
     if not values or below.count(len(values)) > len(below) / 2:
@@ -139,8 +141,8 @@ def count_unit_rows(below: list[Record], grid: CellGrid) -> int:
         words = [(p, cell) for p, cell in enumerate(row.cells) if is_word(cell)]
         later = [other.cells for other in below[_MOST_UNIT_ROWS:] if not grid.is_text(other.cells)]
         repeated = any(cells[p : p + 1] == [word] for cells in later for p, word in words)
-        slip = any(re.match(r" *[-<>~]? *[\d.]+[^\d./]", c) for p, c in words if p in grid.numeric)
-        if repeated or slip or not (grid.is_text(row.cells) or grid.is_comment(row.cells)):
+        typo = any(re.match(r" *[-<>~]? *[\d.]+[^\d./]", c) for p, c in words if p in grid.numeric)
+        if repeated or typo or not (grid.is_text(row.cells) or grid.is_comment(row.cells)):
             return count
     return 0
 

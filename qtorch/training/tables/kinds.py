@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from qtorch.training.errors import UsageError
 
-from .cells import Categories, as_figures, is_numeric, matches, sample
+from .cells import Categories, as_numeric_text, is_numeric, matches, sample
 from .dates import look_like_dates
 from .names import listing, quote, select, words
 from .numbers import readings, shared_unit, without_unit
@@ -92,7 +92,7 @@ def _read_feature(table: Table, position: int, forced: str | None) -> Column | s
         else:
             if (np.floor(values) < values).any():
                 return Column(name, "number", values, unit)
-            if _numbers_the_rows(name, values[~np.isnan(values)], position):
+            if _is_row_index(name, values[~np.isnan(values)], position):
                 return ROW_NUMBER
             if not is_identifier:
                 return Column(name, "number", values, unit)
@@ -115,7 +115,7 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
     """
     if is_numeric(cells):
         return "number", ""
-    text = sample(as_figures(cells, marks).drop_null())
+    text = sample(as_numeric_text(cells, marks).drop_null())
     if not len(text) or pa.types.is_dictionary(cells.type) or _are_codes(text):
         return "text", ""
     unit = shared_unit(text)
@@ -147,7 +147,7 @@ def _are_codes(text: pa.ChunkedArray) -> bool:
     return bool(padded.mean() >= 0.2 or (same_width and padded.sum() >= 3))
 
 
-def _numbers_the_rows(name: str, values: np.ndarray, position: int) -> bool:
+def _is_row_index(name: str, values: np.ndarray, position: int) -> bool:
     """Whether whole numbers are an index: unnamed and all different, or counting the rows."""
     if len(values) < 2:
         return False

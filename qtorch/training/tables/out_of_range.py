@@ -13,11 +13,11 @@ _MOST_COLUMNS = 5
 def range_notes(encoders: list[Encoder], columns: list[np.ndarray]) -> list[str]:
     """One note on values outside the training ranges and one on missing values, if any."""
     outside = np.zeros(len(columns[0]), dtype=bool)
-    examples, gaps = [], {}
+    examples, missing_counts = [], {}
     for encoder, values in zip(encoders, columns, strict=True):
         is_number = isinstance(encoder, NumberEncoder)
         if count := np.count_nonzero(np.isnan(values) if is_number else values == MISSING):
-            gaps[encoder.name] = int(count)
+            missing_counts[encoder.name] = int(count)
         if isinstance(encoder, NumberEncoder):
             beyond = (values < encoder.low) | (values > encoder.high)
             if np.count_nonzero(beyond):
@@ -32,8 +32,9 @@ def range_notes(encoders: list[Encoder], columns: list[np.ndarray]) -> list[str]
             f"{counted(int(outside.sum()), 'row')} outside the training range, where "
             f"predictions are less sure: {'; '.join(worst)}."
         )
-    if gaps:
-        notes.append(f"Imputed {counted(sum(gaps.values()), 'missing value')} in {listing(gaps)}.")
+    if missing_counts:
+        imputed = counted(sum(missing_counts.values()), "missing value")
+        notes.append(f"Imputed {imputed} in {listing(missing_counts)}.")
     return notes
 
 

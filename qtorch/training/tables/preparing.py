@@ -49,7 +49,7 @@ def prepare(
     seed: int = 0,
     dtype: str = "float32",
     codec: TableCodec | None = None,
-    earlier_sides: Callable[[Rows], np.ndarray] | None = None,
+    earlier_split_ids: Callable[[Rows], np.ndarray] | None = None,
 ) -> Splits:
     """Read a table, choose the task, split the rows and encode them.
 
@@ -69,7 +69,8 @@ def prepare(
         seed: Decides the split.
         dtype: `float32` or `float64`.
         codec: A stored codec to use, instead of fitting one. The split is the same as before.
-        earlier_sides: With `codec`, gives the side that each row had in an earlier run.
+        earlier_split_ids: With `codec`, gives TRAIN, VALIDATION, TEST or UNUSED for each row,
+            as it was used in an earlier run.
 
     Examples:
         >>> import pandas as pd
@@ -81,11 +82,11 @@ def prepare(
     if codec is None:
         table, positions = read_training_table(source, target, options)
         targets = choose_targets(table, positions)
-        answers = targets.read(table, positions)
+        target_values = targets.read(table, positions)
     else:
-        table, values, stored_answers = codec.read(source, options, targets=True)
+        table, values, stored_target_values = codec.read(source, options, targets=True)
         positions = select(codec.target_names, table.names, "target")
-        answers = np.asarray(stored_answers)
+        target_values = np.asarray(stored_target_values)
     if group is not None:
         ignored = select([*as_list(options.ignore), group], table.names, "group")
         table.options = replace(table.options, ignore=list(dict.fromkeys(ignored)))
@@ -96,22 +97,24 @@ def prepare(
     notes = table.notes
     if codec is not None:
         notes.clear()  # They describe choices that the codec has overruled.
-    rows = labelled_rows(table, answers)
-    groups, timed = choose_groups(table, columns, positions, rows, answers[rows], split, group)
-    test_share = 1 / fold[1] if fold else test_fraction * (test_source is None)
-    shares = SplitFractions(val_fraction * (val_source is None), test_share, fold)
+    rows = labelled_rows(table, target_values)
+    groups, timed = choose_groups(
+        table, columns, positions, rows, target_values[rows], split, group
+    )
+    test_size = 1 / fold[1] if fold else test_fraction * (test_source is None)
+    fractions = SplitFractions(val_fraction * (val_source is None), test_size, fold)
     known = None
-    if codec is not None and earlier_sides is not None:
-        known = earlier_sides(codec.rows(values, answers, rows, dtype))
-    sides = split_rows(groups, answers[rows], shares, None if timed else seed, known)
-    parts = [rows[sides == side] for side in (TRAIN, VALIDATION, TEST)]
+    if codec is not None and earlier_split_ids is not None:
+        known = earlier_split_ids(codec.rows(values, target_values, rows, dtype))
+    split_ids = split_rows(groups, target_values[rows], fractions, None if timed else seed, known)
+    parts = [rows[split_ids == split_id] for split_id in (TRAIN, VALIDATION, TEST)]
     if codec is None:
         encoders, values = _fit_encoders(columns, parts[0], left_out, notes)
         layout = table.names, table.named, table.separator, table.decimal
-        fitted = targets.fitted(answers[parts[0]])
+        fitted = targets.fitted(target_values[parts[0]])
         codec = TableCodec(encoders, fitted, *layout, marks=table.marks, codes=table.codes)
     del table, columns
-    train, val, test = (codec.rows(values, answers, part, dtype) for part in parts)
+    train, val, test = (codec.rows(values, target_values, part, dtype) for part in parts)
     del values
     pa.default_memory_pool().release_unused()
     if val_source is not None:
@@ -142,7 +145,7 @@ def _fit_encoders(
 ) -> tuple[list[Encoder], list[np.ndarray]]:
     """An encoder for each column that varies over the training rows, and the column's values."""
     encoders: list[Encoder] = []
-    values, gaps = [], []
+    values, imputed = [], []
     for column in columns:
         encoder: Encoder | str
         if isinstance(column.values, Categories):
@@ -165,7 +168,7 @@ def _fit_encoders(
             continue
         encoders.append(encoder)
         if missing[train].any():
-            gaps.append(column.name)
+            imputed.append(column.name)
     reasons = ", ".join(f"{quote(name)} ({why})" for name, why in list(left_out.items())[:30])
     reasons += f" and {len(left_out) - 30} more" if len(left_out) > 30 else ""
     remark = f"Left out: {reasons}."
@@ -177,8 +180,8 @@ def _fit_encoders(
     for kind, title in (("category", "Categories"), ("date", "Dates")):
         if names := [encoder.name for encoder in encoders if encoder.kind == kind]:
             notes.append(f"{title}: {listing(names)}.")
-    if gaps:
-        notes.append(f"Missing values are imputed from the training rows in {listing(gaps)}.")
+    if imputed:
+        notes.append(f"Missing values are imputed from the training rows in {listing(imputed)}.")
     if left_out:
         notes.append(remark)
     return encoders, values

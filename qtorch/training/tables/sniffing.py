@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from qtorch.training.errors import UsageError
 
-from .cells import FILLERS, MISSING_FIGURES
+from .cells import FILLERS, MISSING_NUMERIC_TEXT
 from .files import check_width
 from .names import as_list, name_key
 from .options import TableOptions
@@ -20,7 +20,7 @@ from .options import TableOptions
 _SEPARATORS = "\t;|,"
 ONE_COLUMN = "\x1f"
 _SAMPLE_ROWS = 300
-_FIGURE = re.compile(r"[-+−($€£¥₹]*[.,]?\d[-+\d\s.,:/'’eETZ%)$€£¥₹*#]*")
+_NUMBER_OR_DATE = re.compile(r"[-+−($€£¥₹]*[.,]?\d[-+\d\s.,:/'’eETZ%)$€£¥₹*#]*")
 # A spreadsheet's errors, such as #DIV/0!, are no comments.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?])|%( |$)|```|\x1a|---|===")
 
@@ -53,12 +53,12 @@ def filled(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-def is_figure(cell: str) -> bool:
-    return _FIGURE.fullmatch(cell.strip()) is not None
+def looks_numeric(cell: str) -> bool:
+    return _NUMBER_OR_DATE.fullmatch(cell.strip()) is not None
 
 
 def is_word(cell: str) -> bool:
-    return not is_figure(cell) and cell.lower().strip(FILLERS) not in MISSING_FIGURES
+    return not looks_numeric(cell) and cell.lower().strip(FILLERS) not in MISSING_NUMERIC_TEXT
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class CellGrid:
 
     def is_text(self, cells: list[str]) -> bool:
         """Whether words outnumber figures where figures belong."""
-        return self.words(cells) > sum(map(is_figure, self.at_numeric(cells)))
+        return self.words(cells) > sum(map(looks_numeric, self.at_numeric(cells)))
 
     def is_comment(self, cells: list[str]) -> bool:
         """Whether a row is a comment or a ruled line. Data too may begin with #, as in `#12`."""
@@ -110,21 +110,25 @@ def sample_rows(
         skipped, separator = max(skipped, 1), separator or declared[1].decode()
     tried = [separator] if separator else [s for s in (*_SEPARATORS, " ") if s.encode() in head]
     most = _SAMPLE_ROWS + head.count(b"\n#")
-    cuts = {s: list(islice(records(head, s, skipped), most)) for s in (*tried, ONE_COLUMN)}
-    separator = separator or _choose_separator(cuts, head, names)
-    rows, width = cuts[separator], _usual_width(cuts[separator])[0]
+    rows_by_separator = {
+        s: list(islice(records(head, s, skipped), most)) for s in (*tried, ONE_COLUMN)
+    }
+    separator = separator or _choose_separator(rows_by_separator, head, names)
+    rows, width = rows_by_separator[separator], _usual_width(rows_by_separator[separator])[0]
     if not any(filled(row.cells) for row in rows):
         raise UsageError(f"{source} is empty{f' after `skip_rows={skipped}`' if skipped else ''}.")
     check_width(width, source)
     if width == 1:
-        separator, rows = ONE_COLUMN, cuts[ONE_COLUMN]
+        separator, rows = ONE_COLUMN, rows_by_separator[ONE_COLUMN]
     even = [row.cells for row in rows if len(row.cells) == width and filled(row.cells)]
     even = [cells for cells in even if not _COMMENT.match(cells[0])] or even
     typical, marks = even[len(even) // 2 :][:20], as_list(options.missing)
     columns = enumerate(
         [c for c in cells if c not in marks] for cells in zip(*typical, strict=True)
     )
-    numeric = [p for p, cells in columns if sum(map(is_figure, cells)) > sum(map(is_word, cells))]
+    numeric = [
+        p for p, cells in columns if sum(map(looks_numeric, cells)) > sum(map(is_word, cells))
+    ]
     return CellGrid(separator, width, typical, numeric, marks), rows
 
 
@@ -132,17 +136,19 @@ def _usual_width(rows: list[Record]) -> tuple[int, float]:
     """The commonest number of cells, and its share. Rows with figures count for more than prose."""
     votes: Counter[int] = Counter()
     for row in reversed([row for row in rows if not _COMMENT.match(row.cells[0])] or rows):
-        votes[len(row.cells)] += 1 + (len(row.cells) > 1) * sum(map(is_figure, row.cells[-3:]))
+        votes[len(row.cells)] += 1 + (len(row.cells) > 1) * sum(map(looks_numeric, row.cells[-3:]))
     width, count = votes.most_common(1)[0] if votes else (1, 0)
     return width, (width > 1) * count / max(1, votes.total())
 
 
-def _choose_separator(cuts: dict[str, list[Record]], head: bytes, names: Sequence[str]) -> str:
+def _choose_separator(
+    rows_by_separator: dict[str, list[Record]], head: bytes, names: Sequence[str]
+) -> str:
     """The separator that cuts the rows most evenly, unless the first line is the one name."""
-    first, *rest = [name_key(row.cells[0]) for row in cuts[ONE_COLUMN][:4]] or [""]
+    first, *rest = [name_key(row.cells[0]) for row in rows_by_separator[ONE_COLUMN][:4]] or [""]
     if [first] == list(map(name_key, names)) and not any(first in line for line in rest):
         return ONE_COLUMN
-    shares = {s: _usual_width(cuts.get(s, []))[1] for s in (*_SEPARATORS, " ")}
+    shares = {s: _usual_width(rows_by_separator.get(s, []))[1] for s in (*_SEPARATORS, " ")}
     best = max(_SEPARATORS, key=shares.__getitem__)
     padded = shares[" "] > shares[best] or re.search(rb"\d  +[-\d]", head[-200:])
     if (best == "\t" and shares[" "] > 0.95 and padded) or (not shares[best] and shares[" "] > 0.5):

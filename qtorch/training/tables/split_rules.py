@@ -10,7 +10,7 @@ from qtorch.training.errors import UsageError
 from .cells import Categories
 from .kinds import Column, kind_of
 from .names import quote, select, words
-from .splitting import copies
+from .splitting import duplicate_groups
 from .table import Table
 
 _YEAR_WORDS = {"year", "yr", "date", "time"}
@@ -22,7 +22,7 @@ def choose_groups(
     columns: list[Column],
     targets: list[int],
     rows: np.ndarray,
-    answers: np.ndarray,
+    target_values: np.ndarray,
     split: str,
     group: str | int | None,
 ) -> tuple[np.ndarray, bool]:
@@ -44,7 +44,9 @@ def choose_groups(
         table.notes.append(f"The latest rows {by} are held out (`split=random` shuffles them).")
         return (rows if name is None else np.nan_to_num(times[name][rows], nan=-np.inf)), True
     cells = [c.values.codes if isinstance(c.values, Categories) else c.values for c in columns]
-    return copies([cell[rows] for cell in cells] or [rows], answers, table.notes), False
+    return duplicate_groups(
+        [cell[rows] for cell in cells] or [rows], target_values, table.notes
+    ), False
 
 
 def _times(

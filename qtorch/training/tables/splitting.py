@@ -37,7 +37,7 @@ class SplitFractions:
 def split_rows(
     groups: np.ndarray,
     targets: np.ndarray,
-    shares: SplitFractions,
+    fractions: SplitFractions,
     seed: int | None,
     known: np.ndarray | None = None,
 ) -> np.ndarray:
@@ -46,63 +46,70 @@ def split_rows(
     Args:
         groups: Rows with equal values stay together. The values' order is the groups'.
         targets: Class indices of shape `(rows,)`, or amounts of shape `(rows, targets)`.
-        shares: How much to hold out.
+        fractions: How much to hold out.
         seed: Shuffles and stratifies the groups. Without one, the highest are tested.
         known: The side that each row had in an earlier run, or UNUSED.
     """
-    wanted = [TRAIN, *[VALIDATION] * (shares.validation > 0), *[TEST] * (shares.test > 0)]
+    wanted = [TRAIN, *[VALIDATION] * (fractions.validation > 0), *[TEST] * (fractions.test > 0)]
     if len(targets) < (needed := _MIN_TRAINING_ROWS + len(wanted) - 1):
         found = counted(len(targets), "row")
         raise UsageError(f"The table has {found} with a target; {needed} are needed.")
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     earlier = np.full(len(sizes), UNUSED)
     np.minimum.at(earlier, groups, UNUSED if known is None else known)
-    line = np.arange(len(sizes))
+    sequence = np.arange(len(sizes))
     if seed is not None:
         # A group of mixed classes falls between their strata.
         strata = np.bincount(groups, targets if targets.ndim == 1 else _deciles(targets[:, 0]))
-        line = _interleaved(np.rint(4 * strata / sizes).astype(int), sizes, seed)
+        sequence = _stratified_order(np.rint(4 * strata / sizes).astype(int), sizes, seed)
         # A group that would fill much of a held-out part goes first, and so is trained on.
-        usual = sizes <= max(2 * _COMMON * len(groups), 3 * np.median(sizes))
-        line = line[np.argsort(usual[line], kind="stable")]
-        line = line[earlier[line] == UNUSED]
-    test = shares.test
-    if shares.fold is not None:
-        line, test = _fold_last(line, sizes, *shares.fold, timed=seed is None)
-    sides = earlier.copy()
-    cut = np.searchsorted([1 - test - shares.validation, 1 - test], _places(sizes[line]), "right")
-    sides[line] = np.minimum(cut, earlier[line])
+        is_small = sizes <= max(2 * _COMMON * len(groups), 3 * np.median(sizes))
+        sequence = sequence[np.argsort(is_small[sequence], kind="stable")]
+        sequence = sequence[earlier[sequence] == UNUSED]
+    test = fractions.test
+    if fractions.fold is not None:
+        sequence, test = _fold_last(sequence, sizes, *fractions.fold, timed=seed is None)
+    split_ids = earlier.copy()
+    cut = np.searchsorted(
+        [1 - test - fractions.validation, 1 - test], _midpoints(sizes[sequence]), "right"
+    )
+    split_ids[sequence] = np.minimum(cut, earlier[sequence])
     if seed is not None and targets.ndim == 1:  # Every class is trained on.
-        for label in np.setdiff1d(targets, targets[sides[groups] == TRAIN]):
-            sides[groups[targets == label].min()] = TRAIN
-    for side in reversed(wanted):
-        spare = line[(sides[line] == TRAIN) & (earlier[line] >= side)]
-        if side not in sides and side != TRAIN and len(spare) and (sides == TRAIN).sum() > 1:
-            sides[spare[-1]] = side
-        if side not in sides and (known is None or side == TRAIN):
+        for label in np.setdiff1d(targets, targets[split_ids[groups] == TRAIN]):
+            split_ids[groups[targets == label].min()] = TRAIN
+    for split_id in reversed(wanted):
+        spare = sequence[(split_ids[sequence] == TRAIN) & (earlier[sequence] >= split_id)]
+        if (
+            split_id not in split_ids
+            and split_id != TRAIN
+            and len(spare)
+            and (split_ids == TRAIN).sum() > 1
+        ):
+            split_ids[spare[-1]] = split_id
+        if split_id not in split_ids and (known is None or split_id == TRAIN):
             raise _too_few(len(sizes))
-    return sides[groups]
+    return split_ids[groups]
 
 
-def _places(sizes: np.ndarray) -> np.ndarray:
+def _midpoints(sizes: np.ndarray) -> np.ndarray:
     """The middle of each group in a line of them, from 0 to 1."""
     return (np.cumsum(sizes) - sizes / 2) / sizes.sum()
 
 
 def _fold_last(
-    line: np.ndarray, sizes: np.ndarray, k: int, folds: int, timed: bool
+    sequence: np.ndarray, sizes: np.ndarray, k: int, folds: int, timed: bool
 ) -> tuple[np.ndarray, float]:
     """The line of groups with fold `k` at its end, and that fold's share of the line's rows."""
     # In time, a first stretch is only trained on, and what follows the fold is not used.
-    k, count, steps = k + timed, folds + timed, np.arange(len(line))
-    if len(line) < count:
-        raise _too_few(len(line))
-    stretch = (_places(sizes[line]) * count).astype(int)
+    k, count, steps = k + timed, folds + timed, np.arange(len(sequence))
+    if len(sequence) < count:
+        raise _too_few(len(sequence))
+    block = (_midpoints(sizes[sequence]) * count).astype(int)
     # However uneven the groups, no stretch is skipped, at the start, between two or at the end.
-    stretch = steps + np.minimum.accumulate(np.minimum(stretch - steps, 0))
-    stretch = np.maximum(stretch, steps - (len(line) - count))
-    turned = np.concatenate([line[(stretch > k) & (not timed)], line[stretch <= k]])
-    return turned, sizes[line[stretch == k]].sum() / sizes[turned].sum()
+    block = steps + np.minimum.accumulate(np.minimum(block - steps, 0))
+    block = np.maximum(block, steps - (len(sequence) - count))
+    reordered = np.concatenate([sequence[(block > k) & (not timed)], sequence[block <= k]])
+    return reordered, sizes[sequence[block == k]].sum() / sizes[reordered].sum()
 
 
 def _too_few(groups: int) -> UsageError:
@@ -112,26 +119,29 @@ def _too_few(groups: int) -> UsageError:
     )
 
 
-def copies(features: Sequence[np.ndarray], targets: np.ndarray, notes: list[str]) -> np.ndarray:
+def duplicate_groups(
+    features: Sequence[np.ndarray], targets: np.ndarray, notes: list[str]
+) -> np.ndarray:
     """A group for each row, which rows with equal features share unless their kind is common.
 
     The target plays no part: grouping by it would train on one outcome and test on the other.
     """
     groups, outcomes = _hashes(features), _hashes(targets.reshape(len(targets), -1).T)
-    kinds, sizes = np.unique(groups, return_counts=True)
-    if len(kinds) == len(groups):
+    patterns, sizes = np.unique(groups, return_counts=True)
+    if len(patterns) == len(groups):
         return np.arange(len(groups))
-    note = f"Features are repeated in {counted(len(groups) - len(kinds), 'row')} of {len(groups):,}"
-    spread, step = 0, max(1, len(groups) // 2000)
-    for kind in kinds[sizes > max(_COMMON * len(groups), 2)]:
-        rows = np.flatnonzero(groups == kind)
+    repeated = counted(len(groups) - len(patterns), "row")
+    note = f"Features are repeated in {repeated} of {len(groups):,}"
+    ungrouped, step = 0, max(1, len(groups) // 2000)
+    for pattern in patterns[sizes > max(_COMMON * len(groups), 2)]:
+        rows = np.flatnonzero(groups == pattern)
         # Copies agree in their target, and are far more than chance would make of their values.
         alike = (pd.Index(f[::step]).isin(f[rows[:1]]).mean() for f in (*features, outcomes))
         chance = np.prod(list(alike))
         if len(np.unique(outcomes[rows])) > 1 or 4 * chance * len(groups) > len(rows):
             groups[rows] += np.arange(len(rows), dtype=np.uint64)
-            spread += len(rows)
-    common = f", except {counted(spread, 'row')} of common kinds" * bool(spread)
+            ungrouped += len(rows)
+    common = f", except {counted(ungrouped, 'row')} of common kinds" * bool(ungrouped)
     notes.append(f"{note}; repeats stay on one side of the split{common}.")
     return pd.factorize(groups)[0]  # By place, so that editing a cell does not move other rows.
 
@@ -144,7 +154,7 @@ def _hashes(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     return hashes
 
 
-def _interleaved(strata: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+def _stratified_order(strata: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
     """A random order of the groups in which every stretch has its share of each stratum."""
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(sizes))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
-from .cells import as_figures, is_numeric, matches, missing_codes, sample, with_float32
+from .cells import as_numeric_text, is_numeric, matches, missing_codes, sample, with_float32
 from .dates import parse_dates
 from .names import as_list, quote
 from .numbers import as_number, decimal_mark, parse_numbers, stray_marks, without_unit
@@ -56,7 +56,7 @@ class Table:
         width = len(self.names)
         while width > 1 and (not self.named or self.names[width - 1].startswith("Unnamed: ")):
             cells = self.columns[width - 1]
-            if any(as_figures(part).null_count < len(part) for part in (cells[:10], cells)):
+            if any(as_numeric_text(part).null_count < len(part) for part in (cells[:10], cells)):
                 break
             width -= 1
         return width
@@ -69,7 +69,7 @@ class Table:
         # Numbers from a text file are stored as such only when written with decimal points.
         heads = [c[:100] for c in self.columns if self.separator or not is_numeric(c)]
         chunks = [chunk for head in heads for chunk in head.cast("large_string").chunks]
-        return decimal_mark(as_figures(pa.chunked_array(chunks, "large_string")), agreed=True)
+        return decimal_mark(as_numeric_text(pa.chunked_array(chunks, "large_string")), agreed=True)
 
     def cell_error(self, position: int, bad: np.ndarray, problem: str, advice: str) -> UsageError:
         """The error for the first of a column's `bad` cells, with its place and value."""
@@ -87,7 +87,7 @@ class Table:
         if is_numeric(cells):
             values = cells.to_numpy().astype(np.float64, copy=False)
         else:
-            text = without_unit(as_figures(cells, self.marks), unit)
+            text = without_unit(as_numeric_text(cells, self.marks), unit)
             mark = self._mark(position, text)
             values, bad = parse_numbers(text, mark)
             if bad.any():
@@ -121,9 +121,9 @@ class Table:
         if mark:
             return mark
         # Files with semicolons come from countries where 1.234 may well be a thousand.
-        doubtful = matches(text, r"\d[.,]\d{3}\b" if self.separator == ";" else r"\d,\d{3}\b")
-        if doubtful.any():
-            raise self._ambiguous_number(position, doubtful)
+        ambiguous = matches(text, r"\d[.,]\d{3}\b" if self.separator == ";" else r"\d,\d{3}\b")
+        if ambiguous.any():
+            raise self._ambiguous_number(position, ambiguous)
         return "."
 
     def _ambiguous_number(self, position: int, cells: np.ndarray) -> UsageError:
@@ -138,7 +138,7 @@ class Table:
         self, position: int, usual_dayfirst: bool | None = None, advice: str = ""
     ) -> tuple[np.ndarray, bool | None]:
         """A column as days since 1970, and whether its days come first (None if immaterial)."""
-        text = as_figures(self.columns[position], self.marks)
+        text = as_numeric_text(self.columns[position], self.marks)
         days = parse_dates(text)
         bad = {order: np.isnan(days[order]) & np.asarray(text.is_valid()) for order in days}
         differ = ~np.isclose(days[True], days[False], rtol=0, atol=0, equal_nan=True)

@@ -87,7 +87,7 @@ def choose_targets(table: Table, positions: list[int]) -> Targets:
     """Decide the task from the target columns, and say why. Amounts are not yet scaled."""
     names, task = [table.names[position] for position in positions], table.options.task
     kinds, units = zip(*(kind_of(table.columns[p], table.marks) for p in positions), strict=True)
-    amounts = Targets(names, [], [], [], list(units))
+    regression_targets = Targets(names, [], [], [], list(units))
     if len(positions) > 1:
         if task == "classification" or set(kinds) != {"number"}:
             raise UsageError(
@@ -95,7 +95,7 @@ def choose_targets(table: Table, positions: list[int]) -> Targets:
                 "fitted together by regression only: train one model for each column of classes."
             )
         table.notes.append(f"Task: regression of {listing(names)}.")
-        return amounts
+        return regression_targets
     name, position, kind = names[0], positions[0], kinds[0]
     if kind == "date" and task != "classification":
         raise UsageError(
@@ -119,7 +119,7 @@ def choose_targets(table: Table, positions: list[int]) -> Targets:
                 reason += f" (`task={other}` changes that)"
             if not are_classes:
                 table.notes.append(f"Task: regression of {quote(name)}, as {reason}.")
-                return amounts
+                return regression_targets
             _check_count(name, len(levels), int(counts.sum()))
             classes = [int(x) for x in levels] if (levels % 1 == 0).all() else levels.tolist()
             table.notes.append(f"Task: classification of {quote(name)}, as {reason}.")

@@ -84,7 +84,7 @@ def test_impossible_fractions(fraction):
         prepare(clean_frame(), test_fraction=fraction)
 
 
-def sides(frame, *args, **options):
+def split_frames(frame, *args, **options):
     splits = prepare(frame, *args, **options)
     return [frame.iloc[part.positions] for part in (splits.train, splits.val, splits.test)]
 
@@ -100,7 +100,7 @@ def test_a_common_kind_of_row_is_in_every_part_with_its_outcomes(seed, common, r
     kind = np.arange(1200) < common * 1200
     frame.loc[kind, ["deck", "age"]] = "b", np.nan
     frame.loc[kind, "y"] = random.random(kind.sum()) < rate
-    test = sides(frame, seed=seed)[2]
+    test = split_frames(frame, seed=seed)[2]
     assert len(test) / 1200 == pytest.approx(0.15, abs=0.01)
     assert test.y.mean() == pytest.approx(frame.y.mean(), abs=0.05)
     assert test.age.isna().mean() == pytest.approx(common, abs=0.12)
@@ -114,7 +114,7 @@ def test_copied_rows_never_leak_or_move_the_shares(seed, rows, copies, extra):
     frame = frame.iloc[
         random.permutation([*range(rows)] * copies + [0] * int(extra * rows * copies))
     ]
-    train, val, test = sides(frame, seed=seed)
+    train, val, test = split_frames(frame, seed=seed)
     assert sum(part.a.nunique() for part in (train, val, test)) == rows
     assert len(test) / len(frame) == pytest.approx(0.15, abs=0.05)
 
@@ -138,12 +138,15 @@ def series(rows=200):
     ],
 )
 def test_dated_rows_are_tested_on_the_latest(change, options):
-    parts = [sorted(part.index) for part in sides(change(series()), **options)]
+    parts = [sorted(part.index) for part in split_frames(change(series()), **options)]
     assert parts == [list(range(140)), list(range(140, 170)), list(range(170, 200))]
 
 
 def test_dates_in_no_order_and_a_random_split_are_shuffled():
-    for parts in sides(series(), split="random"), sides(series().sample(frac=1, random_state=0)):
+    for parts in (
+        split_frames(series(), split="random"),
+        split_frames(series().sample(frac=1, random_state=0)),
+    ):
         assert parts[2].day.min() < parts[0].day.median()
 
 
@@ -151,7 +154,7 @@ def test_dates_in_no_order_and_a_random_split_are_shuffled():
 @settings(max_examples=15)
 def test_a_group_stays_on_one_side_and_is_no_feature(seed, groups):
     frame = labelled([60, 60]).assign(site=np.random.default_rng(seed).integers(0, groups, 120))
-    parts = sides(frame, "y", group="SITE", seed=seed)
+    parts = split_frames(frame, "y", group="SITE", seed=seed)
     assert all(len(part) for part in parts)
     assert sum(part.site.nunique() for part in parts) == frame.site.nunique()
     assert prepare(frame, "y", group="site").codec.n_features == 1
@@ -161,7 +164,7 @@ def test_a_group_stays_on_one_side_and_is_no_feature(seed, groups):
 @settings(max_examples=15)
 def test_folds_test_each_row_once(seed, folds):
     frame = pd.concat([labelled([40, 20])] * 2, ignore_index=True)
-    tested = [sides(frame, seed=seed, fold=(k, folds))[2] for k in range(folds)]
+    tested = [split_frames(frame, seed=seed, fold=(k, folds))[2] for k in range(folds)]
     assert sorted(pd.concat(tested).index) == list(range(120))
     assert sum(part.a.nunique() for part in tested) == 60
 
@@ -181,7 +184,7 @@ def test_folds_test_each_group_once_however_uneven_they_are(sizes, seed, spare):
 
 def test_folds_in_time_train_only_on_the_past():
     for k in range(3):
-        train, val, test = sides(series(), fold=(k, 3))
+        train, val, test = split_frames(series(), fold=(k, 3))
         assert train.day.max() < val.day.min() <= val.day.max() < test.day.min()
         assert list(test.index) == list(range(50 * (k + 1), 50 * (k + 2)))
 
