@@ -33,10 +33,10 @@ class ArrayCodec(TableCodec):
     """Treats y as a table's targets, and gives x to the network as it is or as standardised rows.
 
     Attributes:
-        shape: That of one example.
+        shape: The shape of one example.
         integers: Whether x stays whole numbers, as an embedding needs.
         center: The mean of each flattened feature, or nothing if x is left as it is.
-        scale: Likewise the standard deviations.
+        scale: The standard deviation of each flattened feature, likewise.
     """
 
     shape: list[int] = field(default_factory=list)
@@ -74,11 +74,11 @@ class ArrayCodec(TableCodec):
 
     @property
     def target_codec(self) -> TableCodec:
-        """The codec of the table that stands in for the arrays."""
+        """The codec of the placeholder table, which holds y and one hash for each example."""
         return TableCodec(self.encoders, self.targets, self.columns, True, None, None)
 
     def with_inputs(self, rows: Rows, x: np.ndarray, dtype: str) -> Rows:
-        """The rows with their examples from `x` as inputs."""
+        """The placeholder table's rows, with their inputs replaced by the examples of `x`."""
         if list(x.shape[1:]) != self.shape:
             raise UsageError(
                 f"x has the shape {x.shape}, but the model was trained on examples of the shape "
@@ -121,7 +121,7 @@ def prepare_arrays(
         )
     x, table = read_arrays(source, targets=True)
     names = list(table.columns)
-    # One number stands for each example, so that copies stay on one side of the split.
+    # Each example is represented by its hash, so that duplicates fall in the same split.
     table["x"] = [zlib.crc32(example.tobytes()) for example in x]
     splits = prepare(
         table,

@@ -1,4 +1,4 @@
-"""The simple models that a network has to beat. They see the same encoded columns."""
+"""Linear and constant baselines, fitted to the same encoded features as the network."""
 
 import warnings
 
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# A linear model stops improving long before these, and scikit-learn copies its rows in float64.
+# Subsample beyond these sizes: a linear model gains little, and scikit-learn copies to float64.
 _MOST_ROWS, _MOST_CELLS = 50_000, 1 << 23
 _CHUNK_ROWS = 16_384
 _FOLDS = 5
-#: This many rows are enough to choose a penalty on, so a large table needs fewer folds.
+#: This many held-out rows suffice to choose the penalty, so a large table uses fewer folds.
 _VALIDATION_ROWS = 2000
 
 
@@ -32,7 +32,7 @@ def baseline_outputs(
     chosen = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))
     chosen = chosen[weights[chosen] > 0][: min(_MOST_ROWS, max(_MOST_CELLS // x.shape[1], 500))]
     sample = x[chosen].double().numpy(), y[chosen].numpy(), weights[chosen].numpy()
-    with warnings.catch_warnings(action="ignore"):  # Near convergence is near enough.
+    with warnings.catch_warnings(action="ignore"):  # A ConvergenceWarning is harmless here.
         if y.is_floating_point():
             name, constant = "mean", weights @ y.double() / weights.sum()
             slopes, biases = _ridge(*sample)
@@ -48,7 +48,7 @@ def baseline_outputs(
 
 
 def _ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Tensor, Tensor]:
-    """With the penalty that best predicts each row from the others."""
+    """Ridge regression's weights and biases, with the penalty chosen by leave-one-out error."""
     from sklearn.linear_model import Ridge, RidgeCV
 
     model = RidgeCV(len(x) * np.logspace(-8, 3, 23)) if len(x) > 1 else Ridge()
@@ -59,7 +59,7 @@ def _ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Tensor, T
 def _logistic(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, log_shares: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A class without rows keeps its share as a constant."""
+    """Logistic regression's weights and biases. An absent class gets its log prior as its logit."""
     from sklearn.linear_model import LogisticRegression
 
     seen, y = np.unique(y, return_inverse=True)
@@ -67,7 +67,7 @@ def _logistic(
     if len(seen) > 1:
         model = LogisticRegression(C=_best_inverse_penalty(x, y, weights), tol=1e-6, max_iter=300)
         model.fit(x, y, weights)
-        # Two classes get one logit, which is the difference of two opposite halves.
+        # scikit-learn gives two classes a single logit z, which becomes the pair (-z/2, z/2).
         halves = torch.tensor([-0.5, 0.5] if len(seen) == 2 else [1.0])
         slopes[seen] = torch.tensor(model.coef_) * halves[:, None]
         biases[seen] = torch.tensor(model.intercept_) * halves

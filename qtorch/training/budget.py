@@ -39,8 +39,8 @@ class Budget(Callback):
         """The cost of the rest of a fit if nothing stops it early, and its number of batches.
 
         Args:
-            trainer: Placed where the fit starts.
-            open_epoch: Whether the epoch before that has yet to be validated.
+            trainer: A Trainer whose epoch and step counters are where the fit starts.
+            open_epoch: Whether the previous epoch has yet to be validated.
         """
         last_epoch = math.inf if trainer.max_epochs == -1 else trainer.max_epochs or 0
         last_step = math.inf if trainer.max_steps == -1 else trainer.max_steps
@@ -97,8 +97,8 @@ class Budget(Callback):
         x = next(iter(self.data.parts.values()))[0]
         batch, weight = x[torch.arange(rows) % len(x)], next(self.network.parameters())
         batch = batch.to(weight if batch.is_floating_point() else weight.device)
-        # Pricing needs autograd, which Lightning turns off to evaluate. It also runs dropout, which
-        # must not use up the run's random numbers.
+        # Pricing needs autograd, which Lightning turns off to evaluate. Pricing also runs dropout,
+        # which must not advance the run's random generator.
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             return qtorch.estimate_cost(self.network, batch, self.backend, backward=backward)
 

@@ -25,14 +25,14 @@ _SHARE_OF_TIME = 0.03
 class RunCheckpoint(Checkpoint):
     """Tracks the lowest validation loss, stops early or on a non-finite loss, and saves.
 
-    Lightning's own checkpoints hold neither the random state nor the place within an epoch's rows,
-    so a run that resumed from them would differ from the unbroken one. Here the generators are
-    seeded afresh wherever a run can resume, which serves any number of processes and devices.
+    Lightning's own checkpoints hold neither the random state nor the position within an epoch, so
+    a resumed run would differ from an uninterrupted one. This callback reseeds the generators at
+    every point where a run can resume, which works for any number of processes and devices.
 
     Args:
-        run: Where the fit starts; kept up to date.
-        module: The module that trains it.
-        data: The module that serves its rows.
+        run: The run to start from, which this callback keeps up to date.
+        module: The run's LightningModule.
+        data: The run's LightningDataModule.
         every_step: Save after each step, because steps cost money.
     """
 
@@ -127,7 +127,7 @@ class RunCheckpoint(Checkpoint):
         checkpoint.update(ours | checkpoint)
 
     def _epoch(self, trainer: Trainer) -> int:
-        """The epoch that is ending, from 1. Outside a fit, it is the one that was left open."""
+        """The epoch that is ending, from 1. Outside `Trainer.fit`, the one not yet validated."""
         return trainer.current_epoch + (trainer.state.fn == "fit")
 
     def _seed(self, trainer: Trainer, epoch: int, batch: int) -> None:

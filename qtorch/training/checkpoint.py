@@ -1,4 +1,4 @@
-"""Checkpoint files: tensors, numbers and text, and nothing that can run."""
+"""Checkpoint files: tensors, numbers and text only, so that loading one runs no code."""
 
 import io
 import os
@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 def write_checkpoint(contents: dict[str, Any], path: Path) -> None:
     """Replace the file at `path` in one step, so that a killed run leaves a whole file."""
     stored = io.BytesIO()
-    torch.save(contents, stored)  # Writing to a file, it would hide why a write failed.
+    torch.save(contents, stored)  # Given a file, torch.save would hide the OSError.
     stored.seek(0)
     if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(stored):
         raise UsageError(

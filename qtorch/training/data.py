@@ -1,4 +1,4 @@
-"""Batches cut straight from tensors. A DataLoader would spend longer on rows than the model."""
+"""Batches sliced from tensors. A DataLoader's row-by-row collation would outlast the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -26,7 +26,7 @@ class Batches:
         size: The rows in a batch, over all processes.
         seed: Shuffle the rows, in an order that depends on this and the epoch alone.
         rank: The number of this process.
-        processes: How many processes share each batch. Those of a higher rank get no rows.
+        processes: How many processes share each batch. A rank beyond that gets no rows.
         skip: Leave out this many batches, which an interrupted epoch has trained on.
 
     Examples:

@@ -25,5 +25,5 @@ class Diverged(UsageError):
 class OutOfBudget(BudgetExceeded):
     """A whole step or evaluation was refused before it began, so nothing is left in the queue."""
 
-    #: What it would have cost.
+    #: What the refused step or evaluation would have cost.
     dollars = 0.0

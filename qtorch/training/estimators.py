@@ -24,7 +24,7 @@ from qtorch.training.own_network import NetworkLike
 from qtorch.training.tables.names import unique_names
 from qtorch.training.trained import TrainedModel, load
 
-#: Whole-number weights stand for repeats of their rows, unless they average more than this.
+#: Integer sample weights are applied by repeating rows, unless their mean is above this.
 _MOST_REPEATS = 5
 #: A table with fewer rows has none to spare for validation.
 _FEWEST_TO_VALIDATE = 30
@@ -110,14 +110,15 @@ class QuantumEstimator(BaseEstimator):
         table = features.set_axis(names[:width], axis=1).reset_index(drop=True)
         table[names[width:]] = targets.to_numpy()
         bare = not named and data == DataOptions() and all(map(is_numeric_dtype, features.dtypes))
-        # Repeated, a raw frame's identifiers would pass for categories.
+        # If a raw frame's rows were repeated, its identifiers would be mistaken for categories.
         few = weights.mean() <= _MOST_REPEATS if bare else weights.max(initial=0) <= 1
         repeats = few and not (weights % 1).any()
         rows = np.repeat(np.arange(len(table)), weights.astype(int) if repeats else weights > 0)
         if len(rows) < 4:
             raise UsageError(f"There are {len(rows)} sample(s) with a weight, and 4 are needed.")
         if bare:
-            # Bare numbers hold neither identifiers nor dates, so their order means nothing.
+            # A numeric array has neither identifiers nor dates. Sorting its rows by hash makes
+            # the fit independent of their order.
             data = replace(data, numeric=list(names[:width]))
             rows = rows[pd.util.hash_pandas_object(table, index=False).to_numpy()[rows].argsort()]
         if len(rows) < _FEWEST_TO_VALIDATE:

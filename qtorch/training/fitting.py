@@ -15,7 +15,7 @@ from qtorch.training.solving import solve_run
 
 
 class FitJob(ModelRunner):
-    """A run on a backend, ready to be priced, trained and tested. Making it spends nothing."""
+    """A run on a backend, ready to be priced, trained and tested. Creating a job is free."""
 
     def __init__(self, request: Request, run: TrainingRun, backend: Backend) -> None:
         model = run.model
@@ -43,7 +43,7 @@ class FitJob(ModelRunner):
 
     @property
     def _seconds(self) -> float | None:
-        """The Trainer's `max_time`, which it keeps in a callback."""
+        """The seconds left of `Trainer(max_time=...)`, which Lightning keeps in a `Timer`."""
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         return next((c.time_remaining() for c in callbacks if isinstance(c, Timer)), None)
 
@@ -56,7 +56,7 @@ class FitJob(ModelRunner):
             return
         state = self.run.state
         if state.fine_tunes and not state.step and self._validates and not self.backend.billed:
-            self.evaluate(self.trainer, "validation")  # The epochs have this loss to beat.
+            self.evaluate(self.trainer, "validation")  # Sets the best loss before any step.
             state.waited = 0
         if self.validation_pending:
             self.evaluate(self.trainer, "validation")

@@ -104,7 +104,7 @@ def _to_builtin(value: Any) -> Any:
 
 
 def _require_budget(job: FitJob) -> None:
-    """No checkpoint is written, so a fit that ran out of money would lose all that it bought."""
+    """Refuse a fit that exceeds the budget: with no checkpoint, its paid steps would be lost."""
     cost, steps = job.budget.fit_cost(job.trainer, open_epoch=False)
     try:
         job.backend.check_budget(cost)
@@ -117,7 +117,7 @@ def _require_budget(job: FitJob) -> None:
 
 
 def _train(job: FitJob) -> None:
-    """After Ctrl-C, Lightning ignores that key for good and exits, even from a notebook."""
+    """Train, and undo Lightning's response to Ctrl-C: ignoring SIGINT and raising SystemExit."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         job.train()

@@ -10,17 +10,17 @@ from torch import Tensor
 from qtorch.training.tables import Rows
 from qtorch.training.tables.splitting import TEST, TRAIN, UNUSED, VALIDATION
 
-#: "earlier" is what the runs that this one fine-tunes were trained on.
+#: The split id of each part. "earlier" holds the training rows of runs that this one fine-tunes.
 SPLIT_IDS = {"train": TRAIN, "earlier": TRAIN, "validation": VALIDATION, "test": TEST}
-#: A table with fewer different rows than this could recur, whole, by chance.
+#: With fewer distinct rows than this, another table could contain all of them by chance.
 _MIN_DISTINCT_ROWS = 50
-#: A row that chance would put in fewer than this share of tables was copied from the run's.
+#: A match that is less probable than this is taken for a copy of the run's row.
 _CHANCE_THRESHOLD = 1e-4
 _BLOCK_CELLS = 2**18
 
 
 def row_hashes(rows: Rows) -> np.ndarray:
-    """32 bits for each row's encoded features and targets. Checkpoints store these."""
+    """A 32-bit hash of each row's encoded features and targets. Checkpoints store these."""
     arrays = [values.reshape(len(rows), -1) for values in (rows.x, rows.y) if values is not None]
     width = sum(values.shape[1] for values in arrays)
     factors = np.frombuffer(hashlib.shake_128(b"qtorch").digest(8 * width), "<u8")
@@ -33,10 +33,10 @@ def row_hashes(rows: Rows) -> np.ndarray:
 
 
 def earlier_split_ids(rows: Rows, stored: Mapping[str, Tensor]) -> tuple[np.ndarray, bool]:
-    """The side that each row had in a run, or UNUSED, and whether all training rows are there.
+    """Each row's split id in a run, or UNUSED, and whether all its training rows are present.
 
     Args:
-        rows: Those of a table, with their targets. Matches that are ignored join its notes.
+        rows: A table's rows, with their targets. A note is added if matches are put down to chance.
         stored: The hashes of each part of the run.
     """
     hashes, parts = row_hashes(rows), [part for part in SPLIT_IDS if part in stored]
@@ -54,7 +54,7 @@ def earlier_split_ids(rows: Rows, stored: Mapping[str, Tensor]) -> tuple[np.ndar
     )
     if not has_all_training_rows:
         found = pd.Index(known[first]).get_indexer(pd.Index(hashes))
-        # Where rows repeat by nature, so do new ones, about as often as the run's own did.
+        # With few possible rows, new ones match by chance about as often as the run's own did.
         as_often_as_before = (found >= 0).mean() < 2 * pd.Index(known).duplicated(keep=False).mean()
         if (
             as_often_as_before
@@ -71,7 +71,7 @@ def earlier_split_ids(rows: Rows, stored: Mapping[str, Tensor]) -> tuple[np.ndar
 
 
 def _probability_if_independent(rows: Rows) -> float:
-    """How likely a typical row would be if each column were drawn by itself."""
+    """The median probability of a row, if the columns were independent."""
     step = max(1, len(rows) // 500)
     cells = np.hstack([v.reshape(len(rows), -1)[::step] for v in (rows.x, rows.y) if v is not None])
     table = pd.DataFrame(cells)
@@ -80,6 +80,6 @@ def _probability_if_independent(rows: Rows) -> float:
 
 
 def _with_occurrence_numbers(hashes: np.ndarray) -> pd.Index:
-    """Equal rows are told apart by how many came before, so that each is matched only once."""
+    """The hashes, with duplicates numbered in the high bits so that each matches only once."""
     before = pd.Series(hashes).groupby(hashes).cumcount().to_numpy()
     return pd.Index(hashes + (before.astype(np.int64) << 32))

@@ -1,4 +1,4 @@
-"""How good a network's outputs are."""
+"""Regression and classification metrics of a network's outputs."""
 
 import math
 import statistics
@@ -34,7 +34,7 @@ def scores(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[st
         }
     y = y.double().reshape(outputs.shape)
     errors, variances = shares @ (outputs - y).square(), shares @ (y - shares @ y).square()
-    r2 = (1 - errors / variances)[(y != y[0]).any(0)].mean()  # A constant target has none.
+    r2 = (1 - errors / variances)[(y != y[0]).any(0)].mean()  # R² is undefined for a constant.
     return {"loss": errors.mean().item(), "r2": r2.item()}
 
 
@@ -69,7 +69,7 @@ def _errors(predicted: Tensor, true: Tensor) -> dict[str, float]:
 
 
 def _class_scores(logits: Tensor, y: Tensor, classes: list[object]) -> dict[str, float]:
-    """AUC is the mean over the classes of each against the rest. Absent classes are not counted."""
+    """Classification metrics. AUC is the one-vs-rest macro average over the classes present."""
     counts = torch.bincount(y, minlength=len(classes))
     recalls = torch.bincount(y[logits.argmax(-1) == y], minlength=len(classes)) / counts.double()
     probabilities = logits.softmax(-1)

@@ -30,7 +30,7 @@ TRAINER_DEFAULTS: dict[str, Any] = {
 
 
 class ModelRunner:
-    """Runs a model on some rows. On a billed backend, it starts nothing that it cannot pay for."""
+    """Runs a model on some rows. On a billed backend, each batch is checked against the budget."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class ModelRunner:
             joined.append(EpochBar())
             arguments["enable_progress_bar"] = False
         trainer = Trainer(callbacks=joined, **arguments)
-        # In a notebook Lightning forks unasked, and only a forking launcher can run there.
+        # In a notebook even "auto" forks. Only forking launchers are `is_interactive_compatible`.
         strategy, launcher = self.request.trainer.get("strategy", "auto"), trainer.strategy.launcher
         forks = launcher is not None and launcher.is_interactive_compatible
         if forks or re.search("spawn|fork", str(strategy)):

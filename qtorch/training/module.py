@@ -56,8 +56,8 @@ class TableModule(LightningModule):
         self._factor = 1.0
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning notes the name of the running hook on the module some 45 times a step. Text is
-        # no parameter or buffer, and nn.Module's search for those is much of a step's overhead.
+        # Lightning stores the running hook's name on the module some 45 times a step. A string is
+        # no parameter or buffer, so skip nn.Module's checks, which are much of a step's overhead.
         if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
         else:
@@ -72,7 +72,7 @@ class TableModule(LightningModule):
         optimizer = make_optimizer(self.network, self.recipe, fused)
         names = enumerate(self._parameter_names(optimizer))
         state = {k: self.optimizer_state[name] for k, name in names if name in self.optimizer_state}
-        # The groups stay as the recipe made them, so a rate given on resuming takes effect.
+        # `param_groups` is not restored, so that a learning rate given on resuming takes effect.
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         self._peaks = [(group, group["lr"]) for group in optimizer.param_groups]
         return optimizer
@@ -162,5 +162,5 @@ class TableModule(LightningModule):
         if self.trainer.loggers:
             self.log_dict(figures)
         else:
-            # Callbacks read the figures here; `log` would cost more than a small epoch's steps.
+            # Callbacks read the metrics here; `log` would cost more than a small epoch's steps.
             self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in figures.items()})

@@ -7,14 +7,14 @@ from qtorch.training.tables.options import TableOptions
 
 #: The option that names each part's file. Parts without a file are split from `path`.
 FILE_OPTIONS = {"train": "path", "validation": "val_path", "test": "test_path"}
-#: The data options that describe one file and not its columns.
+#: The data options that describe a file's format, and so may differ between files.
 LAYOUT = (
     *("separator", "decimal", "encoding", "header", "skip_rows", "dayfirst"),
     *("missing", "sheet", "unit_rows", "skip_footer"),
 )
 #: The data options that decide the split.
 SPLITTING = ("val_fraction", "test_fraction", "split", "group", "split_seed")
-#: The model options that shape the training and not the network.
+#: The optimisation hyperparameters, which may change on resuming as they leave the network alone.
 TUNING = ("learning_rate", "weight_decay", "batch_size", "patience")
 
 

@@ -19,9 +19,9 @@ from qtorch.training.errors import UsageError
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import TUNING
 
-#: A module, what builds one, or the dotted name of that.
+#: A module, a class or function that builds one, or the dotted name of such a builder.
 NetworkLike = nn.Module | Callable[..., nn.Module] | str
-#: What a recipe's "form" is for these networks.
+#: The value of `recipe.network["form"]` for a user's network.
 OWN = "own"
 PLAIN_RECIPE = Recipe(
     network={"form": OWN},
@@ -36,7 +36,7 @@ PLAIN_RECIPE = Recipe(
 )
 _STEPS = 2000
 _LEAST_PROBABILITY = 1e-30
-#: Last operations that leave the values as they are.
+#: Prefixes of the `grad_fn` names of operations that only reshape, index or cast.
 _RESHAPING = ("Squeeze", "Unsqueeze", "View", "Reshape", "Select", "Slice", "ToCopy")
 
 
@@ -93,7 +93,7 @@ def build_own(network: NetworkLike | None, spec: dict[str, Any]) -> nn.Module:
             f"{name}{inspect.signature(builder)} cannot be built: {error}. Give each argument "
             "as `model.network.NAME`."
         ) from None
-    # What a constructor draws and keeps outside its state dict must be the same after loading.
+    # Seed the constructor, so that random values outside the state dict are the same on loading.
     with keeping_random_state():
         for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             start(spec["seed"])

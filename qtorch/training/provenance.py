@@ -21,7 +21,7 @@ from qtorch.training.options import FILE_OPTIONS, SPLITTING, DataOptions
 from qtorch.training.tables import Rows, TableCodec, prepare
 from qtorch.training.tables.splitting import TRAIN, UNUSED
 
-#: Stands for the path of a table that was never a file.
+#: The placeholder for the path of a table that was given in memory.
 IN_MEMORY = "a data frame"
 
 
@@ -32,7 +32,7 @@ def top_hat() -> pd.DataFrame:
 
 
 def digest(path: str) -> str:
-    """A fingerprint of a file's bytes, by which it is known again after being moved."""
+    """The SHA-256 of a file, which identifies it even after it is moved."""
     with Path(path).expanduser().open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -45,7 +45,7 @@ class Provenance:
         options: The data options, with absolute paths.
         digests: The fingerprint of each file, under the name of its option.
         split: For "train", "validation" and "test", row numbers from 0 in that part's file.
-        hashes: One for each row of each part. See `known_rows`.
+        hashes: The hash of each row of each part. See `known_rows`.
         training_rows: In format 1, which has no hashes, one fingerprint of all training rows.
     """
 
@@ -147,7 +147,7 @@ class Provenance:
         """The hashes of the run's parts. For format 1 they come from its table, if that is found.
 
         Args:
-            rows: Those of a table that may be the run's, in another format or with more rows.
+            rows: The rows of a table that may be the run's, in another format or with more rows.
             codec: The run's codec.
         """
         if self.hashes:
@@ -160,7 +160,7 @@ class Provenance:
         return {part: torch.from_numpy(row_hashes(own)) for part, own in found.items()}
 
     def why_unavailable(self, option: str) -> str | None:
-        """What has become of the file that `option` named, or None if it is as it was."""
+        """A message if the file that `option` named has changed or is gone, and otherwise None."""
         path = getattr(self.options, option)
         if path is None or self.holds(option, path):
             return None
@@ -180,7 +180,7 @@ class Provenance:
         return replace(self, options=replace(self.options, **_absolute(paths)))
 
     def reread(self, parts: Sequence[str], codec: TableCodec, dtype: str) -> dict[str, Rows]:
-        """The very rows that these parts had in training."""
+        """Read the files again, and return exactly the rows that these parts had in training."""
         options = {self.file_option(part) for part in parts}
         tables = {name: self._encode(name, codec, dtype) for name in sorted(options)}
         return {p: select_rows(tables[self.file_option(p)], self.split[p]) for p in parts}
@@ -200,7 +200,7 @@ class Provenance:
             raise UsageError(f"{reason} Name the file to use with `{option}`.")
         table = getattr(self.options, option) or top_hat()
         rows = codec.encode(table, self.options.table, targets=True, dtype=dtype)
-        # Format 1 has only numbers for its rows, and they count the file as it was read then.
+        # Format 1 stores only row numbers, which hold only if the file is still parsed alike.
         stored = [numbers for p, numbers in self.split.items() if self.file_option(p) == option]
         if not self.hashes and not np.array_equal(torch.cat(stored).unique(), rows.positions):
             raise UsageError(
@@ -222,7 +222,7 @@ def _fingerprint(rows: Rows) -> str:
 
 
 def select_rows(rows: Rows, positions: Tensor) -> Rows:
-    """Those of the rows that have these numbers in their table."""
+    """The rows whose positions in their table are among `positions`."""
     chosen = np.isin(rows.positions, positions.numpy())
     y = None if rows.y is None else rows.y[chosen]
     return replace(rows, x=rows.x[chosen], y=y, positions=rows.positions[chosen], notes=[])

@@ -18,7 +18,7 @@ _CHATTY_LOGGERS = (
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Drop its reports on the machine and its advice on DataLoaders, within a `with` block."""
+    """Silence Lightning's hardware reports and DataLoader warnings within a `with` block."""
 
     def important(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING

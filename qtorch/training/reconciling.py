@@ -14,7 +14,7 @@ from qtorch.training.trained import TrainedModel
 def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] = ()) -> None:
     """Refuse options that contradict the checkpoint's network or the reading of its columns."""
     chosen = {k: v for k, v in asdict(model.options).items() if v is not None}
-    # The class may have moved, and its weights show whether it is the same.
+    # `network` may differ, as a user's class may have moved. Loading the weights checks the class.
     _refuse(
         "model", request.model, model.recipe.network | chosen, [*TUNING, "network", "network_args"]
     )
@@ -29,7 +29,7 @@ def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] 
 
 
 def refuse_new_layout(request: Request, model: TrainedModel) -> None:
-    """The run's own files are read as they were, or they would give other rows."""
+    """Refuse new format options for the run's own files, which would then give other rows."""
     given = asdict(DataOptions(**request.data))
     layout = {name: given[name] for name in request.data if name in LAYOUT}
     _refuse("data", layout, asdict(model.source.options), ())

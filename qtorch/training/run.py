@@ -28,11 +28,11 @@ class RunState:
         batch: Finished batches of the next epoch.
         step: Optimiser steps so far.
         waited: Epochs since the validation loss last fell.
-        fine_tunes: Whether the first weights are trained ones, which an epoch has to beat.
-        closed: Whether the run reached its summary.
+        fine_tunes: Whether the run starts from trained weights, which count as the first best.
+        closed: Whether the run finished, its final test included.
         scaler: The state of the loss scaling that 16-bit mixed precision uses.
-        random_state: Only in format 1. It serves for the first step after resuming, whose tasks
-            may have been paid for.
+        random_state: Torch's generator state, in format 1 only. Restoring it makes the first step
+            after resuming ask for the same tasks, which may have been paid for.
     """
 
     seed: int
@@ -59,7 +59,7 @@ class TrainingRun:
         model: The model in training. Its history grows here.
         parts: `(x, y)` for those of "train", "validation" and "test" that have rows, and
             the rows' weights after them if there are any.
-        origin: Words for the checkpoint that the run started from, if any.
+        origin: A description of the checkpoint that the run started from, if any.
         optimizer: The optimiser's state dict as last saved, by parameter name.
         folder: Where the files go, if anywhere. Only the first process of a run has one.
     """
@@ -77,12 +77,12 @@ class TrainingRun:
 
     @property
     def scored_part(self) -> str:
-        """The part that the closing test uses: without test rows, the next best."""
+        """The part that the final test scores: the test rows, else validation, else training."""
         return next(part for part in ("test", "validation", "train") if part in self.parts)
 
     @property
     def max_epochs(self) -> int:
-        """The Trainer's `max_epochs`: as given, none beside `max_steps`, or else the recipe's."""
+        """The Trainer's `max_epochs`: as given, else -1 with `max_steps`, else the recipe's."""
         given = self.state.trainer
         by_steps = given.get("max_steps", -1) != -1
         return int(given.get("max_epochs", -1 if by_steps else self.model.recipe.max_epochs))

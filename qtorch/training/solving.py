@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-8
 def solve_run(run: "TrainingRun", bar: "tqdm", seconds: float | None) -> None:
     """Solve in place. Each of the solver's stages counts as an epoch of the history.
 
-    The network follows the best fit, so it is saved every few seconds and however the search ends.
+    `solve` keeps its best fit in the network, which is saved every few seconds and on any exit.
     """
     saved = time.monotonic()
 

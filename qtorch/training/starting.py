@@ -33,7 +33,7 @@ _INHERITED = (
     *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
     *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch"),
 )
-#: How many rows show what fine-tuning has left to learn.
+#: The size of the sample on which `_excess_loss` is measured.
 _EXCESS_LOSS_ROWS = 1000
 
 
@@ -46,7 +46,7 @@ def new_run(
         request: The options.
         measured: Whether the backend's results will carry shot noise.
         frame: A data frame or a dictionary of arrays.
-        weights: One for each of its rows.
+        weights: A sample weight for each row of `frame`.
     """
     state, options = _new_state(request, measured), ModelOptions(**request.model)
     own = request.own_network
@@ -69,7 +69,7 @@ def new_run(
     else:
         recipe = plan_own(own, options, x, codec.n_outputs, bool(codec.classes), state.seed)
         network = build_own(own, recipe.network)
-    network = network.double() if precise else network.float()  # `to` makes complex numbers real.
+    network = network.double() if precise else network.float()  # `to` would cast complex to real.
     notes += leakage_notes(codec, rows["train"])
     model = TrainedModel(network.train(), codec, options, recipe, source, notes=notes)
     if own is not None:
@@ -83,12 +83,12 @@ def new_run(
 
 
 def _dry_run_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
-    """Run two rows for free. That builds lazy layers, and shows a mistake before any spending."""
+    """Simulate two rows, to initialise lazy modules and find mistakes before any spending."""
     network, codec, x = model.network, model.codec, parts["train"][0]
     try:
         with use_backend(network, Simulator()):
             outputs = network.eval()(x[:2].clone())
-    except ValueError:  # Past the simulator's limits. Training meets any other cause again.
+    except ValueError:  # Past the simulator's limits. Any other cause will recur in training.
         return
     except RuntimeError:
         embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in network.modules())

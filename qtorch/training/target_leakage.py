@@ -1,4 +1,4 @@
-"""Finding a column that alone all but decides the target, as one recorded after the event would."""
+"""Detecting target leakage: a single column that almost determines the target."""
 
 import numpy as np
 from scipy.stats import rankdata
@@ -7,15 +7,16 @@ from qtorch.training.tables import Rows, TableCodec
 from qtorch.training.tables.names import listing
 
 _FEWEST_ROWS, _MOST_ROWS = 30, 2000
-#: Neighbours in such a column differ in their target by this share of what any two rows do.
+#: A column leaks if, sorted by it, adjacent rows' targets differ by at most this share of the
+#: difference between random rows.
 _UNEXPLAINED_SHARE = 0.02
 
 
 def leakage_notes(codec: TableCodec, rows: Rows) -> list[str]:
-    """A note on the columns in whose order neighbouring rows have nearly the same target."""
+    """A note naming the columns that, when sorted by, give adjacent rows nearly the same target."""
     if rows.y is None or len(rows) < _FEWEST_ROWS or len(codec.encoders) < 2:
         return []
-    # Shuffled, so that rows which tie in a column are not left in an order of their own.
+    # Shuffle, so that ties in a column do not keep the file's order, which may follow the target.
     chosen = np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]
     x, y = rows.x[chosen], rows.y[chosen] if codec.classes else rankdata(rows.y[chosen], axis=0)
     if codec.classes:

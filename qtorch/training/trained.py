@@ -31,7 +31,7 @@ from qtorch.training.tables.reading import TableLike
 
 #: The rows in a call without gradients, unless the network needs fewer.
 EVALUATION_ROWS = 4096
-#: Larger tensors leave the processor's cache, and come as fresh pages at every call.
+#: Tensors with more elements overflow the CPU's cache, and cause page faults at every call.
 _CACHED_VALUES = 2**18
 _PREFIX = "network."
 
@@ -248,7 +248,7 @@ class TrainedModel:
                     network.float()  # As in training, whatever its constructor made.
                 network.load_state_dict(weights)
             if own is not None:
-                set_backend(network, Simulator())  # Its constructor may have chosen one that bills.
+                set_backend(network, Simulator())  # The constructor may have set a paid backend.
             codec = ArrayCodec.from_dict(stored["codec"])
             options = ModelOptions(**stored["options"])
             source = Provenance.from_dict(stored["source"])

@@ -79,7 +79,7 @@ class BackendOptions:
 
 
 _SECTIONS = {"data": DataOptions, "model": ModelOptions, "backend": BackendOptions}
-#: The flag of each option's bare name. Where sections share a name, the first has it.
+#: The flag of each option's bare name. A name in several sections maps to the first.
 _FLAGS = {f.name: f"{s}.{f.name}" for s in reversed(_SECTIONS) for f in fields(_SECTIONS[s])}
 
 
@@ -218,7 +218,7 @@ def _raw_config_values(configs: list[str]) -> dict[str, Any]:
     for path in (Path(path).expanduser() for path in configs):
         options = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
         found |= options
-        if isinstance(options.get("data"), dict):  # It may be the name of another config.
+        if isinstance(options.get("data"), dict):  # The section may be a config's path instead.
             found |= {f"data.{name}": value for name, value in options["data"].items()}
     return found
 
@@ -226,9 +226,9 @@ def _raw_config_values(configs: list[str]) -> dict[str, Any]:
 def parse_request(parser: ArgumentParser, args: Sequence[str]) -> Request:
     """The options that the arguments and their configs set, leaving out nulls."""
     config = parse(parser, args, defaults=False)
-    config.pop("seconds", None)  # It is the formula's alone, and no part of a run.
+    config.pop("seconds", None)  # Only `qtorch formula` has this option; `Request` does not.
     request = Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
-    if isinstance(network := request.model.get("network"), dict):  # As Lightning names a class.
+    if isinstance(network := request.model.get("network"), dict):  # LightningCLI's class_path.
         if "class_path" not in network or set(network) - {"class_path", "init_args"}:
             raise UsageError("`model.network` must be a name, or a class_path with its init_args.")
         arguments = (network.get("init_args") or {}) | request.model.get("network_args", {})
@@ -243,7 +243,7 @@ def parse_request(parser: ArgumentParser, args: Sequence[str]) -> Request:
 def _explain_error(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
     known = [name for action in parser._actions for name in action.option_strings]
     known += re.findall(r"--trainer\.\w+", parser.epilog or "")
-    # Lightning's options have their own below them, such as --trainer.logger.save_dir.
+    # Match two levels only: Lightning's options nest further, as in --trainer.logger.save_dir.
     typed = [match[0] for arg in args if (match := re.match(r"--[\w-]+(\.[\w-]+)?", arg))]
     for name in typed:
         if name not in known:
@@ -272,7 +272,7 @@ def _is_for_training(flag: str) -> bool:
 
 
 def _describe_type(hint: Any) -> list[str | None]:
-    """What a type accepts. None stands for a class, which jsonargparse explains better."""
+    """The values that a type accepts, in words. None marks a class, left to jsonargparse."""
     if get_origin(hint) is Literal:
         return [str(choice) for choice in get_args(hint)]
     if get_origin(hint) is list:

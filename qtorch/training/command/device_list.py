@@ -1,4 +1,4 @@
-"""`qtorch devices`: the machines and their prices. The list imports no torch, so it is quick."""
+"""`qtorch devices`: the machines and their prices. Imports no torch, so that it is quick."""
 
 from collections.abc import Sequence
 

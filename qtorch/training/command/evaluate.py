@@ -25,7 +25,7 @@ from qtorch.training.trained import TrainedModel, load
 
 def evaluate(request: Request, command: str) -> None:
     """Score a checkpoint on its own held-out rows, or on every row of another table."""
-    from qtorch.training.metrics import model_scores  # A slow import, which predict is spared.
+    from qtorch.training.metrics import model_scores  # Slow to import; predict needs none.
 
     part = "validation" if command == "validate" else "test"
     model, backend = open_model(request, command), make_backend(request)
@@ -98,7 +98,7 @@ def _run(
         return
     torch.manual_seed(request.seed_everything or 0)
     with billed(request, backend):
-        if request.trainer_arguments is None:  # A plain prediction is spared Lightning's import.
+        if request.trainer_arguments is None:  # Predict without importing Lightning.
             report(model.outputs(x), torch.empty(0))
             return
         from qtorch.training.model_runner import ModelRunner
@@ -138,7 +138,7 @@ def _report_stored(request: Request, model: TrainedModel, part: str, reason: str
 def rows_to_score(
     request: Request, model: TrainedModel, part: str, path: str | None
 ) -> tuple[Rows, str]:
-    """The rows to score, and words for them. The training table gives only its held-out rows."""
+    """The rows to score and their description. Of the training table, only the held-out rows."""
     source, option = model.source, model.source.file_option(part)
     if path is None:
         refuse_new_layout(request, model)

@@ -83,7 +83,7 @@ def _inputs(table: Table, targets: list[int]) -> pd.DataFrame:
     numbers = {}
     for name, why in list(left_out.items()):
         is_label = name.startswith("Unnamed: ") or IDENTIFIER.fullmatch(" ".join(words(name)))
-        # A law's variable may well count 1, 2, 3 down the rows.
+        # A column that counts 1, 2, 3 may be a variable of the formula rather than an index.
         if why == ROW_NUMBER and not is_label:
             numbers[name] = table.numbers(table.names.index(name))
             del left_out[name]
@@ -110,7 +110,7 @@ def _inputs(table: Table, targets: list[int]) -> pd.DataFrame:
 def _complete_rows(
     x: pd.DataFrame, y: pd.Series, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows without gaps. A filled-in value would break an exact law."""
+    """The rows without missing values. An imputed value would break an exact formula."""
     gaps = pd.concat([x, y], axis=1).isna()
     kept = ~gaps.any(axis=1)
     where = listing(gaps.sum()[gaps.any()].sort_values(ascending=False, kind="stable").index)

@@ -21,7 +21,7 @@ PAID = ("braket", "ionq")
 
 
 def make_backend(request: Request) -> Backend:
-    """The backend that was asked for. Making it submits nothing."""
+    """The backend that was asked for. Creating a backend submits no task."""
     settings: dict[str, Any] = dict(request.backend)
     name = settings.pop("name", "simulator")
     noise_model = settings.pop("noise_model", None)
@@ -61,7 +61,7 @@ def make_backend(request: Request) -> Backend:
             )
         installed = [device for device in LOCAL if device in qml.plugin_devices]
         check_choice("--backend.name", name, [*FREE, *PAID, *installed])
-    settings.pop("max_cost", None)  # Any cap holds on a local simulator.
+    settings.pop("max_cost", None)  # A local simulator is free, so no cap can be exceeded.
     shots = settings.pop("shots", None)
     if settings or request.estimate_only:
         misplaced = f"--backend.{next(iter(settings))}" if settings else "--estimate_only"
@@ -77,7 +77,7 @@ def make_backend(request: Request) -> Backend:
 def print_estimate(
     request: Request, backend: Backend, price: Callable[[], tuple[Cost, str]]
 ) -> None:
-    """On a billed backend, print the cost and the words for the work that `price` gives."""
+    """On a billed backend, print the cost and the description of the work from `price`."""
     if not backend.billed:
         return
     cost, work = price()
@@ -92,9 +92,9 @@ def print_estimate(
 
 @contextmanager
 def billed(request: Request, backend: Backend) -> Iterator[None]:
-    """Enclose a command's work, and end, however it ends, with what was spent.
+    """Wrap a command's work, and print what was spent on exit, even after an error.
 
-    The calls inside count as one, so a killed command that is run again pays for none twice.
+    The block is one `backend.call()`, so rerunning a killed command reuses its paid tasks.
     """
     if not backend.billed:
         yield

@@ -14,7 +14,7 @@ from qtorch.training.arrays import holds_arrays
 from qtorch.training.command.argument_parsing import with_flags
 from qtorch.training.tables.names import listing
 
-if TYPE_CHECKING:  # Slow imports, which predict is spared.
+if TYPE_CHECKING:  # These imports are slow, and `qtorch predict` does not need them.
     from qtorch.training.metrics import Scores
     from qtorch.training.options import Request
     from qtorch.training.run import TrainingRun
@@ -95,7 +95,7 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
     recalls = [
         f"{s.removeprefix(_RECALL)} {shown(first, s)}"
         for s in scores[first]
-        if s.startswith(_RECALL) and not math.isnan(scores[first][s])  # NaN: it has no rows here.
+        if s.startswith(_RECALL) and not math.isnan(scores[first][s])  # NaN: an absent class.
     ]
     if recalls:
         lines.append(f"  Recall of each class: {', '.join(recalls)}")
@@ -103,7 +103,7 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
 
 
 def verdicts(scores: "Scores") -> Iterator[str]:
-    """What the table shows that a hurried reader could miss."""
+    """Warnings that a baseline beat the model, or that a class has zero recall."""
     for name, ours in scores.items():
         if not name.startswith("model"):
             continue

@@ -28,7 +28,7 @@ from qtorch.training.run_folder import RunFolder
 from qtorch.training.starting import new_run, run_from_checkpoint
 
 _HARDWARE_OPTIONS = ("default_root_dir", "accelerator", "devices", "num_nodes", "strategy")
-# By then the top-hat is learnt as well as shots allow, and further epochs only cost money.
+# After this many epochs the top-hat is learnt as well as shot noise allows; more only cost money.
 _BILLED_TOP_HAT_EPOCHS = 80
 
 
@@ -66,7 +66,7 @@ def fit(request: Request) -> None:
     except BaseException as stop:
         run = job.run
         if not job.trainer.is_global_zero and isinstance(stop, BudgetExceeded | Diverged):
-            return  # Every process stops for these, and the first one says why.
+            return  # Every process raises these errors, and only rank 0 reports them.
         if run.folder is not None and run.folder.checkpoints and not run.state.closed:
             with suppress(UsageError):  # The first failure is the one to report.
                 run.save(last=False)
@@ -98,7 +98,7 @@ def _train(job: FitJob, root: str) -> Scores:
     request, run = job.request, job.run
     if job.trainer.is_global_zero:
         run.folder = RunFolder(root, request.trainer.get("enable_checkpointing", True))
-        if request.fold is None:  # No options repeat one fold alone.
+        if request.fold is None:  # No config could reproduce a single fold.
             run.folder.write_config(_saved_config(request, run), run.model)
         run.folder.write_split(run.model)
     run.save()

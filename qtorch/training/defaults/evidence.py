@@ -1,4 +1,4 @@
-"""How much each column and each part of a `WideNetwork` should matter, judged by the evidence.
+"""The prior scales of a `WideNetwork`'s columns and parts, by maximum marginal likelihood.
 
 With Gaussian priors on its last linear maps, a wide network is nearly a Gaussian process: linear
 terms, a curve for each column and, for the core, a Matérn kernel. The marginal likelihood of that
@@ -11,12 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-#: Each step judges this many rows, at a cost that grows with their cube.
+#: The batch size of the marginal likelihood, whose cost is cubic in the rows.
 _ROWS = 256
 _STEPS, _RATE = 30, 0.2
-#: Logarithms of the first sizes of the lines, the curves, the core, its inputs and the noise.
+#: The initial log scales of the linear terms, the curves, the core, its inputs and the noise.
 _INITIAL_LOG_SCALES = (-1.0, -1.0, -0.3, -0.5, -0.7)
-#: The standard deviations of those logarithms, and of each column's departure from them.
+#: The hyperpriors' standard deviations: of those log scales, and of each column's offset.
 _LOG_SCALE_STD, _COLUMN_STD = 3.0, 0.4
 #: The least noise variance that a standardised target is assumed to have.
 _NOISE_FLOOR = 1e-3
@@ -48,11 +48,11 @@ def matern(points: Tensor) -> Tensor:
 def tune_priors(
     inputs: tuple[Tensor, Tensor, Tensor], curved: Tensor, targets: Tensor, sqrt_weights: Tensor
 ) -> Priors:
-    """Climb the marginal likelihood, on a new sample of the rows at each step.
+    """Maximise the marginal likelihood by Adam, on a new sample of the rows at each step.
 
     Args:
-        inputs: What the shortcut reads, the polynomials of the curved columns, and what the core
-            reads.
+        inputs: The skip connection's inputs, the Chebyshev basis of the curved columns, and the
+            core's inputs.
         curved: The positions of the curved columns.
         targets: `(rows, targets)`, centred and of unit variance.
         sqrt_weights: `(rows, 1)`, the square root of each row's weight.
@@ -92,10 +92,10 @@ def tune_priors(
 
 
 def _log_rank_spread(x: Tensor) -> Tensor:
-    """The logarithm of each column's spread of ranks, beside that of the typical column.
+    """The logarithm of each column's spread of ranks, relative to that of the average column.
 
-    Standardising magnifies a column that is nearly constant, such as a rare flag. Its ranks hardly
-    spread, which takes that back.
+    Standardising magnifies a column that is nearly constant, such as a rare flag. Such a column's
+    ranks hardly vary, so scaling by their spread undoes the magnification.
     """
     ordered = x.T.contiguous().sort().values
     ties = torch.searchsorted(ordered, ordered, right=True) - torch.searchsorted(ordered, ordered)
@@ -106,18 +106,18 @@ def _log_rank_spread(x: Tensor) -> Tensor:
 def _priors(
     log_scales: Tensor, columns: Tensor, orders: Tensor, rank_spread: Tensor, curved: Tensor
 ) -> Priors:
-    """A column has one relevance for all parts, from which its line and its curve may depart."""
+    """The priors. Each column has one relevance, with offsets for its linear term and curve."""
     linear, curves, core, scales, noise = log_scales.exp()
     relevance, share = columns[0] + rank_spread, len(rank_spread) ** -0.5
     own = (1.5 * relevance + columns[1:]).exp() * share
     scales = scales * share * relevance.exp()
-    # Higher orders start smaller, and the columns learn together which orders they need.
+    # Higher orders start smaller, and each order's scale is shared by all columns.
     curves = curves * own[1, curved, None] * orders.exp() / torch.arange(1, len(orders) + 1)
     return Priors(linear * own[0], curves, core, scales, noise**2 + _NOISE_FLOOR)
 
 
 def _likelihood_gradient(covariance: Tensor, targets: Tensor) -> Tensor:
-    """The gradient in the covariance of twice the negative log marginal likelihood."""
+    """The gradient of twice the negative log marginal likelihood with respect to the covariance."""
     # The jitter outweighs the rounding of single precision, however large the variances grow.
     jittered = covariance.double() + torch.diag(1e-4 * covariance.diagonal())
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(jittered)).float()

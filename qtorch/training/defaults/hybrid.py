@@ -19,7 +19,7 @@ from qtorch.training.defaults.warp import Warp
 
 #: Turns a polynomial bounded by 1 into a change of up to this many standard deviations.
 _CURVE_GAIN = 2.0
-#: The noise of 2,500 shots. Training with it keeps the network from relying on finer readings.
+#: The variance of 2,500 shots, added in training so that the network relies on no finer precision.
 _SHOT_VARIANCE = 1 / 2500
 #: Squares enter this weakly, so that a wide table's many squares are not the first thing fitted.
 _SQUARE_GAIN = 0.3
@@ -74,9 +74,9 @@ class HybridNetwork(nn.Module):
         projection: Classical: a linear map onto the core's inputs.
         core: Quantum: a `QSPKAN` or a `FourierQNN`.
         readout: Classical: a linear map of the core's outputs.
-        shortcut: Classical: a linear map of the columns, which carries trends into the tails.
+        shortcut: Classical: a linear skip connection from the columns, which extrapolates trends.
         squares: Classical: a linear map of the squeezed columns' squares.
-        steps: How many batches it has been trained on.
+        steps: The number of training steps so far.
     """
 
     steps: Tensor

@@ -21,7 +21,7 @@ class PlainKAN(nn.Module):
         super().__init__()
         self.warp = Warp(widths[0])
         self.core = qtorch.QSPKAN(widths, degree, mixing=mixing, coherent=coherent)
-        # A coherent network's outputs are means of values in [-1, 1], and it has no map to undo it.
+        # A coherent network averages values in [-1, 1], and has no affine map to rescale the mean.
         gain = 2 * self.core.layers[-1].fan_in ** 0.5 if coherent else 1.0
         self.gain = nn.Parameter(torch.full((widths[-1],), gain))
         self.bias = nn.Parameter(torch.zeros(widths[-1]))
@@ -31,7 +31,7 @@ class PlainKAN(nn.Module):
 
 
 class BareFourier(nn.Module):
-    """Twice a `FourierQNN`, so that targets of ±1 ask ±0.5 of it and leave room to overshoot."""
+    """A `FourierQNN` times 2, so that targets of ±1 need expectation values of only ±0.5."""
 
     def __init__(self, features: int, outputs: int, **circuit: Any) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ def _bare_kan(**settings: Any) -> nn.Module:
     return qtorch.QSPKAN(**settings, dtype=torch.float64)
 
 
-# The keys are stored in checkpoints. "dressed" is a `HybridNetwork`, which only they name.
+# The keys are stored in checkpoints. "dressed", a `HybridNetwork`, occurs only in old ones.
 _BUILDERS: dict[str, dict[str, Callable[..., nn.Module]]] = {
     "qsp-kan": {"wide": wide_kan, "dressed": hybrid_kan, "plain": PlainKAN, "bare": _bare_kan},
     "fourier-qnn": {"wide": wide_fourier, "dressed": hybrid_fourier, "bare": BareFourier},
@@ -68,7 +68,7 @@ def build_network(spec: dict[str, Any]) -> nn.Module:
 
 
 def initialise(network: nn.Module, x: Tensor, y: Tensor, weights: Tensor | None = None) -> None:
-    """Fit to the training rows whatever a new network can have before its first step."""
+    """Data-dependent initialisation: fit the warp, then the closed-form start or class biases."""
     if isinstance(network, WideNetwork | PlainKAN):
         network.warp.fit(x)
     if isinstance(network, WideNetwork):

@@ -22,7 +22,7 @@ def training_loss(
     """The mean squared error or cross-entropy of one batch. Integer targets are class indices.
 
     The value is the plain loss, to be read beside the validation loss. For a `HybridNetwork` the
-    gradient is that of the negative log-likelihood plus the cost of the weights. Each target's
+    gradient is that of the negative log-likelihood plus the weights' KL term. Each target's
     noise variance is its own mean squared error, so noisier targets are regularised more.
     `weights` has one entry for each row, and a mean of 1 over the training rows.
     """
@@ -41,7 +41,7 @@ def training_loss(
     if y.is_floating_point():
         negative_log_likelihood = (errors + _NOISE_FLOOR).log().sum() / 2
         cost = cost * (1 + _NOISE_SURCHARGE * loss.detach())
-    # At full cost from the start, weights would be switched off before they had found a use.
+    # KL warm-up: at full strength from the start, the penalty would zero weights still untrained.
     ramp = (network.steps.add_(1) / recipe.complexity_steps).clamp_max(1)
     objective = negative_log_likelihood + ramp * cost
     return loss.detach() + (objective - objective.detach())
@@ -72,7 +72,7 @@ def lr_factor(recipe: Recipe, progress: float) -> float:
 
 
 def _wide_rate_multiple(name: str, spec: dict[str, Any]) -> float:
-    """Steps in the many weights of one output add up, so each of them is small."""
+    """A parameter's learning-rate factor: small where many weights' updates add up in an output."""
     if name.startswith("projection"):
         return 1.0
     if name == "readout.weight":

@@ -72,7 +72,7 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
     if options.bare:
         batch_size, steps, rate = min(rows, _LARGEST_BATCH), 400, 0.1
     elif network["form"] == "wide":
-        # It starts near its best, from which few rows can only lead it astray.
+        # The closed-form start is nearly optimal, so small tables get few steps and a low rate.
         batch_size, steps, warm_up = _batch_size(rows, 256), _refining_steps(rows), 0.15
         rate = round(min(max(rows / 150_000, 0.01 if classes else 0.003), _FULL_RATE), 4)
     else:
@@ -95,7 +95,7 @@ def plan(options: ModelOptions, x: Tensor, y: Tensor, classes: int | None) -> Re
 
 
 def for_fine_tuning(recipe: Recipe) -> Recipe:
-    """Trained weights need smaller steps than new ones."""
+    """The recipe with a lower learning rate, since the weights are already trained."""
     return replace(recipe, learning_rate=recipe.learning_rate * _FINE_TUNING_SHARE)
 
 
@@ -103,10 +103,10 @@ def for_new_rows(recipe: Recipe, rows: int, excess_loss: float) -> Recipe:
     """The recipe for fine-tuning on other rows, with a rate that suits what is left to learn.
 
     Adam's steps are as large as the rate, however small the errors. The outputs have to move by
-    about the root of `excess_loss`, which is what the loss on these rows has over the earlier one.
+    about the square root of `excess_loss`: the loss on these rows minus the earlier run's loss.
     """
     full_rate, epochs = recipe.learning_rate, recipe.max_epochs
-    if recipe.network["form"] == "wide":  # Its own schedule only refines a solved start.
+    if recipe.network["form"] == "wide":  # This form's schedule only refines a closed-form start.
         steps = max(_refining_steps(rows), _NEW_ROWS_STEPS)
         full_rate, epochs = _NEW_ROWS_RATE, math.ceil(steps / math.ceil(rows / recipe.batch_size))
     needed = full_rate * math.sqrt(min(max(0.0, excess_loss), 1))
@@ -125,7 +125,7 @@ def _refining_steps(rows: int) -> int:
 
 
 def _steps(rows: int) -> int:
-    """Grows with the cube root of the rows, so that a large table takes only a few epochs."""
+    """The number of steps: a cube root of the rows, so that a large table takes few epochs."""
     return round(min(max(170 * rows ** (1 / 3), 800), 6000))
 
 

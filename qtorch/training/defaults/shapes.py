@@ -14,9 +14,9 @@ _OWN_OPTIONS = {
     "fourier-qnn": ("encoding", "repeats", "layout", "depth", "groups", "trainable_scales", "bare"),
 }
 _WIDTH = 64
-#: The curves' degree falls where there are so many that solving for them would be slow.
+#: The range of the curves' degree, and the total of coefficients above which the degree falls.
 _CURVE_DEGREES, _CURVE_TERMS = (3, 10), 1000
-#: The most weights that more views may bring the projection to.
+#: The number of views is reduced to keep the projection within this many weights.
 _PROJECTION_WEIGHTS = 1 << 20
 #: The simulator is fastest up to this many qubits a circuit.
 _CHEAP_QUBITS = 4

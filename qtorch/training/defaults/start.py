@@ -1,4 +1,4 @@
-"""The start of a `WideNetwork`: its last linear maps and its curves, solved in closed form."""
+"""Closed-form initialisation of a `WideNetwork`'s last linear maps and its curves."""
 
 import torch
 from torch import Tensor
@@ -8,10 +8,10 @@ from qtorch.maths import chebyshev, qsp
 from qtorch.training.defaults.evidence import Priors, matern, tune_priors
 from qtorch.training.defaults.wide import WideNetwork
 
-#: The multiplications that the solution may take. A larger table is sampled.
+#: The budget of multiplications for the ridge regression. A larger table is subsampled.
 _WORK = 1e10
 _FEWEST_ROWS, _MOST_ROWS = 1024, 12_000
-#: The sum of a curve's coefficients' sizes. Below 0.86, fixed-point iteration finds its angles.
+#: The L1 norm of a curve's coefficients. Below 0.86, fixed-point iteration finds its angles.
 _CURVE_NORM = 0.8
 
 
@@ -24,8 +24,8 @@ def solve_start(network: WideNetwork, x: Tensor, y: Tensor, weights: Tensor) -> 
     chosen = torch.randperm(len(x))
     chosen = chosen[weights[chosen] > 0][: _affordable_rows(sum(sizes))]
     x, y, sample_weights = x[chosen], y[chosen], weights[chosen].float()
-    # A weight on a whole class only changes its odds, which the calibration sees to. In the
-    # regression it would pass for precision, and each row of a rare class would be fitted exactly.
+    # Class weights are divided out here and applied in `_calibrate`. The regression would read
+    # them as inverse noise variances, and fit each row of a rare class exactly.
     weights = (
         sample_weights * (y.bincount() / y.bincount(sample_weights))[y]
         if network.classifies
@@ -68,7 +68,7 @@ def solve_start(network: WideNetwork, x: Tensor, y: Tensor, weights: Tensor) -> 
 
 
 def ridge(design: Tensor, targets: Tensor, penalty: Tensor) -> tuple[Tensor, Tensor]:
-    """A ridge regression's weights, and what it predicts for each row when fitted without it."""
+    """A ridge regression's weights, and its leave-one-out prediction for each row."""
     wide = len(design) <= design.shape[1]
     gram = design @ design.T if wide else design.T @ design
     gram.diagonal().add_(penalty)
@@ -88,13 +88,13 @@ def _affordable_rows(columns: int) -> int:
 
 
 def _core_gain(hidden: Tensor, core_inputs: Tensor, priors: Priors) -> Tensor:
-    """The factor that gives the core's outputs the variance of the kernel that stood for them."""
+    """The factor that gives the core's outputs the variance of the prior's Matérn kernel."""
     variance = 1 - matern(core_inputs[:256] * priors.scales).mean()
     return priors.core * (variance / (hidden.var(0, correction=0).sum() + 1e-4)).sqrt()
 
 
 def _calibrate(scores: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The factor and the biases that make the likeliest logits of these scores."""
+    """Temperature scaling: the maximum-likelihood factor and biases from scores to logits."""
     counts = torch.bincount(y, weights, scores.shape[1]).log1p()
     log_factor, biases = (
         torch.zeros((), requires_grad=True),

@@ -1,4 +1,4 @@
-r"""Weights that regularise themselves.
+r"""Variational Gaussian weights, with automatic relevance determination.
 
 In training each weight is a Gaussian with a learned mean $\mu$ and variance $\sigma^2$. A group of
 weights shares a zero-mean Gaussian prior, whose best variance is the group's mean of
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 _FIRST_LOG_VARIANCE = -8.0
 #: Keeps the variances of unused weights from falling without end.
 _SMALLEST_PRIOR = 1e-8
-#: Columns borrow this share of their prior from the rest, or many weak ones would all be dropped.
+#: This share of a column's prior is pooled over all columns, so that weak ones are not all pruned.
 _POOLING = 0.1
 
 
@@ -50,8 +50,8 @@ def perturbed(values: Tensor, variance: Tensor) -> Tensor:
 class VariationalLinear(nn.Linear):
     """`nn.Linear` with Gaussian weights in training.
 
-    The noise is drawn on the outputs, which gives every row its own sample of the weights for one
-    more matrix product.
+    The noise is drawn on the outputs (the local reparameterisation trick), which gives every row
+    its own sample of the weights at the cost of one more matrix product.
 
     Args:
         in_features: The width of the input.

@@ -8,7 +8,7 @@ _KNOTS = 65
 _SAMPLE_ROWS = 50_000
 #: Values are squeezed smoothly into this many standard deviations.
 _SQUASH_LIMIT = 4.0
-#: A rare category is not blown up to unit variance.
+#: A floor on the standard deviation, so that a rare category is not scaled up to unit variance.
 _SMALLEST_DEVIATION = 0.3
 #: The share of the rank in the blend. Ranks even out skewed columns, but bend straight lines.
 _RANK_SHARE = 0.1
@@ -48,7 +48,7 @@ class Warp(nn.Module):
         self.spread.copy_(x.std(0, correction=0).clamp_min(_SMALLEST_DEVIATION))
 
     def bounded(self, x: Tensor) -> Tensor:
-        """`x`, kept within half the training range of that range's ends."""
+        """`x`, clamped to the training range extended by half its width at each end."""
         low, high = self.knots[:, 0], self.knots[:, -1]
         margin = (high - low) / 2
         return x.to(low.dtype).clamp(low - margin, high + margin)

@@ -25,7 +25,7 @@ class WideNetwork(nn.Module):
     """A linear map of the core's outputs for several views, of each column, and of its curves.
 
     A view is one projection of the row onto the core's inputs. All views share the core's circuits,
-    so hardware that measures those at nodes charges nothing for more views.
+    so more views cost nothing on hardware that interpolates the circuits from sample points.
 
     It maps `(*, features)` to `(*, outputs)`.
 
@@ -36,7 +36,7 @@ class WideNetwork(nn.Module):
         core: Quantum: a `QSPKAN` or a `FourierQNN`.
         curves: Quantum, or None: `QSPActivation`s of the ranks of the columns in `curved`.
         readout: Classical: a linear map of the core's outputs.
-        shortcut: Classical: a linear map of the columns and the curves.
+        shortcut: Classical: a linear skip connection from the columns and the curves.
     """
 
     scales: Tensor
@@ -78,10 +78,10 @@ class WideNetwork(nn.Module):
         return dict.fromkeys(self.core.modules(), self.views)
 
     def columns(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What the shortcut, the curves and the core each read. All are shaped like `x`."""
+        """The inputs of the skip connection, the curves and the core, each shaped like `x`."""
         x = self.warp.bounded(x)
         ranks, values = self.warp(x)
-        # A trend in numbers goes on into the tails, whereas an outlier says little about a class.
+        # Regression extrapolates linear trends; classification uses values with outliers squeezed.
         skip_inputs = values if self.classifies else (x - self.warp.centre) / self.warp.spread
         return skip_inputs, ranks, torch.lerp(values, 3**0.5 * ranks, _RANK_SHARE)
 
@@ -112,7 +112,7 @@ def wide_kan(hidden: Sequence[int], degree: int, mixing: str, **settings: Any) -
         core.maps[0].weight.fill_(1)
         for layer, after in zip(core.layers, core.maps[1:], strict=True):
             layer.angles.copy_(layer.angles[:, 1:2].sign() * first)
-            # The mean over slots shrinks values by the root of their number.
+            # Averaging `fan_in` activations shrinks their spread by its square root; undo that.
             after.weight.fill_(layer.fan_in**0.5)
             after.bias.zero_()
     return WideNetwork(core, **settings)

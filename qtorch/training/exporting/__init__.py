@@ -20,7 +20,7 @@ def export(
     """Write `model` to `path` once onnxruntime agrees with `predict`, and describe the file.
 
     Args:
-        model: It is exported as the exact simulator runs it, whatever its backend.
+        model: The model, which is exported as the exact simulator runs it, whatever its backend.
         path: A name that ends in .onnx.
         inputs: Files beside the model's own tables that must not be overwritten.
     """
@@ -44,8 +44,8 @@ def export(
         ArrayInputs(codec, dtype) if isinstance(codec, ArrayCodec) else TableInputs(codec, dtype)
     )
     graph = OnnxGraph(graph_inputs.names)
-    # Naming the simulator converts PennyLane's own layers, which torch cannot export.
     warn_of_unused_noise(model.network, "The exported file holds")
+    # `use_backend` also converts PennyLane's own `TorchLayer`s, which torch cannot export.
     with exact_evaluation(model.network), use_backend(model.network, "simulator"):
         check = ExportCheck(model, graph_inputs.examples)
         add_predictions(

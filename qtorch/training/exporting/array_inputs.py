@@ -1,4 +1,4 @@
-"""The codec of arrays as the front of a graph: one input, `x`."""
+"""An `ArrayCodec`'s preprocessing as ONNX nodes, with one input, `x`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ class ArrayInputs:
     names = ("x",)
 
     def add_inputs(self, graph: OnnxGraph) -> str:
-        """Declare the input, and return the network's. This is `ArrayCodec.with_inputs`."""
+        """Declare `x`, and return the network's input, as `ArrayCodec.with_inputs` computes it."""
         codec, op = self.codec, graph.op
         x = graph.input("x", self._input_dtype, "The examples, as in training.", codec.shape)
         if codec.center:
@@ -27,7 +27,7 @@ class ArrayInputs:
         return x if codec.integers else graph.finite(x, self.dtype)
 
     def examples(self, rows: int) -> tuple[Any, dict[str, np.ndarray]]:
-        """Made-up rows. Without a known spread they lie in [0, 1], which most networks take."""
+        """Random rows: normal if the codec standardises, else in [0, 1], a safe range."""
         codec, random = self.codec, np.random.default_rng(0)
         shape = (rows, codec.n_features)
         x = (

@@ -1,4 +1,4 @@
-"""Holding an exported graph to `predict`, under onnxruntime."""
+"""Checking under onnxruntime that an exported graph agrees with `predict`."""
 
 import warnings
 from collections.abc import Callable
@@ -19,11 +19,11 @@ _TOLERANCES = {"float32": 1e-3, "float64": 1e-5}
 
 
 class ExportCheck:
-    """Made-up rows, with the model's predictions for them.
+    """Synthetic rows with the model's predictions, which the exported file must reproduce.
 
     Args:
         model: The model as it is exported.
-        examples: Gives so many rows, as `predict` takes them and as the graph does.
+        examples: Given a count, returns that many rows for `predict` and as an onnxruntime feed.
 
     Attributes:
         x: A few of the rows, encoded.
@@ -39,7 +39,7 @@ class ExportCheck:
         self.x = model.codec.encode(table[:3], dtype=model.dtype).x
 
     def run(self, contents: bytes) -> str:
-        """Refuse a file that predicts otherwise, or else say how close it is."""
+        """Raise if the file's predictions differ, and otherwise describe how close they are."""
         model, expected = self._model, self._expected
         worst = np.max(
             [_difference(model, expected[: len(f)], f) for f in self._onnx_predictions(contents)]
@@ -64,7 +64,7 @@ class ExportCheck:
         try:
             session = onnxruntime.InferenceSession(contents, options, ["CPUExecutionProvider"])
             results = [session.run(None, feed) for feed in (self._feed, first)]
-        except Exception as error:  # Its errors share no base class.
+        except Exception as error:  # onnxruntime's errors share no base class.
             raise UsageError(
                 f"onnxruntime cannot run the exported model, so nothing was written: {error}"
             ) from error

@@ -1,4 +1,4 @@
-"""The middle of a graph: the network, by way of `torch.export`."""
+"""Converting the network itself to ONNX, by way of `torch.export`."""
 
 import logging
 import warnings
@@ -40,7 +40,7 @@ def add_network(graph: OnnxGraph, model: ExportableModel, x: str, examples: np.n
 
 
 def to_onnx(network: nn.Module, example: Tensor) -> onnx.GraphProto:
-    """A network of any number of rows like these, without a word of where its code lies."""
+    """The network's graph with a dynamic batch size, and with source paths stripped."""
     try:
         with _quiet(), torch.no_grad():
             shapes = ({0: torch.export.Dim.DYNAMIC},)
@@ -53,7 +53,7 @@ def to_onnx(network: nn.Module, example: Tensor) -> onnx.GraphProto:
                 verbose=False,
             )
             assert program is not None
-            # Of the optimiser only the folding, which is exact. Its rewrites take 1e-12 for zero.
+            # Only fold constants, which is exact. The optimiser's rewrite rules treat 1e-12 as 0.
             optimizer.fold_constants(program.model)
             optimizer.remove_unused_nodes(program.model)
     except Exception as error:  # Tracing runs the user's code, which may raise anything.

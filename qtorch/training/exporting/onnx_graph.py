@@ -1,4 +1,4 @@
-"""An ONNX graph under construction. A value is its name."""
+"""A builder of ONNX graphs. Each value (tensor) is referred to by its name."""
 
 import itertools
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class OnnxGraph:
         return name
 
     def output(self, name: str, value: str, dtype: Any, shape: Sequence[int] = ()) -> None:
-        """Give out `value`. If an input has that name, this one gains an underscore."""
+        """Declare `value` as an output. If `name` is taken, underscores are appended."""
         while name in [*self._reserved, *(output.name for output in self._proto.output)]:
             name += "_"
         self._proto.node.append(helper.make_node("Identity", [value], [name]))
@@ -51,7 +51,7 @@ class OnnxGraph:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def finite(self, value: str, dtype: str) -> str:
-        """`cast`, with an error where `predict` gives one. A network would clamp an infinity.
+        """`cast`, failing on NaN or infinity as `predict` does. The network would clamp them.
 
         ONNX has no assertion, but an index out of range fails, with the name of its node.
         """

@@ -1,4 +1,4 @@
-"""The back of a graph: from the network's outputs to the columns that `predict` gives."""
+"""Postprocessing as ONNX nodes: from the network's outputs to the columns that `predict` gives."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """The ways to write a column's categories, as regular expressions.
 
 ONNX cannot rewrite text, so it cannot reduce a cell to its key as `Categories` and `recode` do.
-It can match text, and the encoder is asked what each expression stands for.
+ONNX can match text, so each expression comes with a sample cell, which is encoded in its stead.
 """
 
 import unicodedata

@@ -1,4 +1,4 @@
-"""A table's codec as the front of a graph: one input for each column that the model uses."""
+"""A `TableCodec`'s preprocessing as ONNX nodes, with an input for each column that is used."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +48,7 @@ class TableInputs:
         return graph.finite(graph.op("Concat", *features, axis=1), self.dtype)
 
     def examples(self, rows: int) -> tuple[Any, dict[str, np.ndarray]]:
-        """Made-up rows of every kind, as `predict` takes them and as the graph does."""
+        """Synthetic rows that cover each encoder's cases, as a frame and an onnxruntime feed."""
         random, table, feed = np.random.default_rng(0), {}, {}
         for encoder in self.codec.encoders:
             if isinstance(encoder, CategoryEncoder):
@@ -65,7 +65,7 @@ class TableInputs:
         return pd.DataFrame(table), feed
 
     def _codes(self, encoder: NumberEncoder) -> list[float]:
-        """The numbers that mean a missing value in this column. A count of days is never one."""
+        """The numbers that mean a missing value in this column. A date column has none."""
         marks = [code for code in map(as_number, self.codec.marks) if code is not None]
         codes = with_float32(marks + self.codec.codes.get(encoder.name, []))
         return codes if encoder.kind == "number" else []
@@ -101,7 +101,7 @@ def _categories(graph: OnnxGraph, encoder: CategoryEncoder, column: str, marks: 
 def _some_numbers(
     encoder: NumberEncoder, codes: list[float], rows: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Typical values, whole ones, the ends of the range, gaps and, but for dates, outliers."""
+    """Typical values, integers, the range's ends, missing values and (except in dates) outliers."""
     typical = random.normal(encoder.center, encoder.scale, rows).clip(encoder.low, encoder.high)
     beyond = encoder.scale * (encoder.kind != "date")
     rare = [np.nan, encoder.low, encoder.high, encoder.low - beyond, encoder.high + beyond]

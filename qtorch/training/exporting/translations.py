@@ -8,7 +8,7 @@ import torch
 from onnx import helper
 from onnxscript import ir, opset20
 
-# Its annotations describe tensors, but while torch translates, the operands are nodes or numbers.
+# `opset20` is annotated for tensors, but during export its operands are graph values or numbers.
 op: Any = opset20
 
 #: onnxruntime has these in float32 alone. A circuit's angles are worked out in float64.
@@ -26,7 +26,7 @@ def narrow_precision(graph: onnx.GraphProto) -> None:
             continue
         first, (result,) = node.input[0], node.output
         for place, name in enumerate(node.input):
-            if name:  # An optional input that is left out has none.
+            if name:  # An omitted optional input has an empty name.
                 node.input[place] = narrow = f"{result}/{place}"
                 nodes.append(helper.make_node("Cast", [name], [narrow], to=onnx.TensorProto.FLOAT))
         node.output[0] = f"{result}/float32"
@@ -55,7 +55,7 @@ def _searchsorted(
 
 
 def _index_add(self: Any, dim: int, index: Any, source: Any, alpha: float = 1.0) -> Any:
-    """Torch would use ScatterND, whose threads in onnxruntime lose terms that share a place."""
+    """`index_add` without ScatterND, whose threads in onnxruntime race on duplicate indices."""
     rank = len(self.shape)
     places = op.Reshape(index, [-1 if axis == dim % rank else 1 for axis in range(rank)])
     terms = op.Mul(source, op.CastLike(op.Constant(value=ir.tensor(np.float64(alpha))), source))

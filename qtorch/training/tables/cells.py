@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 MISSING_TEXT = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"]
 MISSING_TEXT += ["NULL", "null"]
 MISSING_NUMERIC_TEXT = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a"]
-# Among figures, any run of these is a gap too: ***, .., : or a dash.
+# Among numbers or dates, any run of these is missing too: ***, .., : or a dash.
 FILLERS = " \t*.:-–—…"
 # What loggers and surveys write for a missing number: 99, -999, 999.9 and so on, and fill values.
 _NINES = [float("9" * n + "." + "9" * places) for n in range(2, 8) for places in range(8 - n)]
@@ -28,7 +28,7 @@ def is_numeric(cells: pa.ChunkedArray) -> bool:
 
 
 def as_numeric_text(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> pa.ChunkedArray:
-    """Trimmed text of numbers or dates, with nulls for missing values and for these `marks`."""
+    """Trimmed text of numbers or dates, with nulls for missing values and `marks` (na_values)."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
     missing = pc.is_in(pc.utf8_trim(pc.ascii_lower(text), FILLERS), pa.array(MISSING_NUMERIC_TEXT))
     if marks:
@@ -50,7 +50,7 @@ def missing_codes(values: np.ndarray) -> list[float]:
         return []
     coded = np.isin(values, list(_ANY_CODE))
     others = np.unique(values[~coded & ~np.isnan(values)])
-    # Among prices such as 19.99 and 249, a row of nines is one more.
+    # Among prices such as 19.99 and 249, a value such as 999 is a price, not a missing-value code.
     prices = sum(f"{value:g}".endswith("9") for value in others[:20]) > len(others[:20]) / 2
 
     def is_far(code: float) -> bool:
@@ -86,7 +86,7 @@ def distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 def spellings(cells: pa.ChunkedArray, marks: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Each cell's index (or -1) in a list of trimmed spellings, where a missing one is empty."""
     text = cells if cells.type in TEXT_TYPES else cells.cast(pa.large_string())
-    # Looking for repeats costs more than it saves in a few cells.
+    # For a few cells, deduplicating costs more than it saves.
     codes, values = distinct(text) if len(text) > 50 else (np.arange(len(text)), text)
     labels = ((label or "").strip() for label in values.to_pylist())
     return codes, ["" if label in MISSING_TEXT or label in marks else label for label in labels]

@@ -1,4 +1,4 @@
-"""The fitted map between a user's table and a network's arrays."""
+"""The fitted preprocessor, or codec: tables to a network's inputs, and outputs to predictions."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -57,7 +57,7 @@ class TableCodec:
         named: Whether that table had a header.
         separator: Its separator, if it was a text file.
         decimal: Its decimal mark, if any cell showed it.
-        marks: What the user said that a missing cell holds, in any column.
+        marks: The user's markers of a missing value in any column, like pandas' `na_values`.
         codes: By column, the numbers such as -999 that were found to mean a missing value.
     """
 

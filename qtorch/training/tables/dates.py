@@ -45,7 +45,7 @@ def parse_dates(text: pa.ChunkedArray) -> dict[bool, np.ndarray]:
     for zone in (None, "UTC"):
         try:
             kind = pa.timestamp("us", zone)
-            text[:1].cast(kind)  # A cast that fails is slow, so try it on little first.
+            text[:1].cast(kind)  # A cast that fails is slow, so try one cell first.
             micros = np.asarray(text.cast(kind).cast(pa.int64()), dtype=np.float64)
         except pa.ArrowInvalid:
             continue

@@ -1,4 +1,4 @@
-"""Reading text files. Arrow reads regular ones; Python's csv module first mends the others."""
+"""Reading text files. Arrow reads regular ones; Python's csv module first normalises others."""
 
 import csv
 import io
@@ -75,7 +75,7 @@ def read_delimited(
         columns = _parse(pa.py_buffer(normalised.detach().getbuffer()), grid, numeric, 2**30)
 
     def locate(row: int) -> str:
-        # Found by reading again, since only messages need it.
+        # Reread the file for the line number, since only error messages need one.
         return f"line {next(islice(body(load([]), []), row, None)).line}"
 
     for column in columns:
@@ -135,7 +135,7 @@ def _plain_columns(sample: list[Record], grid: CellGrid, options: TableOptions) 
 def _parse(
     text: pa.Buffer, grid: CellGrid, numeric: list[int], block: int
 ) -> list[pa.ChunkedArray]:
-    """Read the `numeric` columns as numbers, which spares the memory of their text, if they are."""
+    """Parse with the `numeric` columns as float64, to save memory, or failing that as text."""
     types = {str(p): pa.string() for p in range(grid.width)} | {str(p): "float64" for p in numeric}
     try:
         return pyarrow.csv.read_csv(

@@ -51,7 +51,7 @@ def _needs_missing_indicator(missing: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class NumberEncoder:
-    """Standardises numbers or dates, fills gaps with the median, and adds a date's cycles."""
+    """Standardises numbers or dates, imputes the median, and adds a date's cyclical features."""
 
     name: str
     kind: str
@@ -77,7 +77,7 @@ class NumberEncoder:
             return "constant"
         cycles = []
         if column.kind == "date":
-            # A cycle counts if the dates go round it twice and do not all fall on one spot.
+            # Keep a cycle if the dates span two of its periods and their phases vary.
             cycles = [
                 cycle
                 for cycle, days in CYCLES.items()
@@ -119,7 +119,7 @@ class NumberEncoder:
 
 @dataclass(frozen=True)
 class CategoryEncoder:
-    """One feature a category, or one for a pair. An unknown category gets the training shares."""
+    """One-hot encoding, with `drop="if_binary"`. Unseen categories get the training frequencies."""
 
     name: str
     labels: list[str]
@@ -141,7 +141,7 @@ class CategoryEncoder:
 
     @property
     def _indicated(self) -> range:
-        """With two categories or one, the first says nothing that the rest do not."""
+        """The categories that get a feature. With two or fewer, the first is redundant."""
         return range(int(len(self.labels) <= 2), len(self.labels))
 
     @property

@@ -25,7 +25,7 @@ WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 OTHER_FORMATS = {".numbers", ".zip", ".7z", ".tar", ".json", ".jsonl", ".xml", ".pdf", ".feather"}
 OTHER_FORMATS |= {".npy", ".npz", ".pkl", ".pt", ".ckpt", ".h5", ".mat"}
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
-# In order of preference: by its look alone, some UTF-8 would pass for Windows-1252.
+# In order of preference: some UTF-8 text is also valid Windows-1252.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 
 
@@ -61,7 +61,7 @@ def open_stream(path: Path, mode: str, suffix: str) -> Any:
 
 
 def read_text(path: Path, options: TableOptions, notes: list[str]) -> bytes:
-    """A file's text as UTF-8, with plain line ends. Its size is counted before it is kept."""
+    """A file's text as UTF-8, with plain line ends. The unpacked size is checked first."""
     size = path.stat().st_size
     if path.suffix.lower() in _COMPRESSIONS:
         with open_stream(path, "r", path.suffix) as stream:
@@ -97,7 +97,7 @@ def read_sheet(path: Path, options: TableOptions, notes: list[str]) -> bytes:
     sheets = pd.read_excel(
         path, None, header=None, dtype=object, na_filter=False, engine="calamine"
     )
-    # Sheets of remarks have next to no numbers.
+    # Rank the sheets by their non-text cells, since a sheet of notes has almost none.
     cells = [sheet.to_numpy().ravel() for sheet in sheets.values()]
     sizes = [sum(not isinstance(cell, str) for cell in own) + bool(len(own)) for own in cells]
     names = [name for name, size in zip(sheets, sizes, strict=True) if size >= max(sizes) / 10]

@@ -29,7 +29,7 @@ def find_start(
 ) -> tuple[int, bool]:
     """Which row begins the table, and whether it is a header.
 
-    A header has words where the rows below have figures. Anything before it is a title.
+    A header has words where the rows below have numbers. Anything before it is a title.
     """
     cells, width = [row.cells for row in rows], grid.width
     used = [p for p in range(width) if any(row[p].strip() for row in grid.typical)]
@@ -51,7 +51,7 @@ def find_start(
             # pandas and R leave the first column without a name.
             named = 2 * grid.words(cells[i]) + (cells[i][0] == "" and 0 in grid.numeric)
             return abs(len(cells[i]) - width) <= 1 and named > max(1, len(grid.numeric))
-        # NumPy and many stations write the names in the last comment.
+        # NumPy and many data loggers write the names in the last comment.
         names = cells[i][cells[i][0] in ("#", "%") and grid.separator == " " :]
         last = all(len(row) == len(cells[i]) for row in cells[i:data] if any(map(is_word, row[1:])))
         wanted = expected.header and (not expected.names or grid.separator != " ")
@@ -59,7 +59,7 @@ def find_start(
         return grid.is_text(names) and (asked or (wanted and last and len(names) == width))
 
     def header_rank(i: int) -> tuple[int, ...]:
-        # Group names and units repeat and export details are few, so names are the most distinct.
+        # The header has the most distinct words: group names and units repeat, metadata is sparse.
         names = {cells[i][p] for p in used if p < len(cells[i]) and is_word(cells[i][p])}
         between = [row for row in cells[i + 1 : data] if not is_title(row)]
         is_next = all(grid.fits(row) and not any(map(looks_numeric, row)) for row in between)
@@ -109,7 +109,7 @@ def find_start(
 
 
 def _count_period_names(cells: list[str], grid: CellGrid) -> int:
-    """How many years or dates a row has above columns of other figures, if it has nothing else."""
+    """How many years or dates a row has above columns of other numbers; 0 if it has more."""
     places = [p for p in grid.numeric if p < len(cells) and looks_numeric(cells[p])]
     if 2 * len(places) < len(grid.numeric) or not all(_PERIOD.fullmatch(cells[p]) for p in places):
         return 0
@@ -118,7 +118,7 @@ def _count_period_names(cells: list[str], grid: CellGrid) -> int:
 
 
 def _is_numbered_header(cells: list[str], grid: CellGrid) -> bool:
-    """Whether a row's figures rise as those below do not: pandas' 0, 1, 2, or wavelengths."""
+    """Whether a row's numbers increase, unlike the rows below: pandas' 0, 1, 2, or wavelengths."""
 
     def run(cells: list[str]) -> list[float]:
         values = [float(cell) for cell in cells if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", cell)]

@@ -111,7 +111,7 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
     """`number`, `date`, `text` or `mixed`, and the unit that follows the numbers, if any.
 
     A column that is mostly numbers counts as numbers, so that its other cells are reported as
-    typos. It is `mixed` only where those are too regular or too many to be slips.
+    typos. It is `mixed` only where those are too regular or too many to be typos.
     """
     if is_numeric(cells):
         return "number", ""
@@ -120,7 +120,7 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
         return "text", ""
     unit = shared_unit(text)
     is_number = np.logical_or(*readings(without_unit(text, unit)))
-    # Measurements in assorted units are numbers to correct, not text to leave out.
+    # Numbers in mixed units count as numbers, so that they raise an error and are not dropped.
     if (
         matches(text, r"^[-+]?\d+[.,]\d+ ?[\pL°/]{1,5}$").mean() > 0.3
         and len(pc.unique(text)) > _FEW
@@ -139,7 +139,7 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
 
 
 def _are_codes(text: pa.ChunkedArray) -> bool:
-    """Whether digits are padded with zeros, as in 007, too regularly for that to be a slip."""
+    """Whether digits are padded with zeros, as in 007, too regularly for that to be a typo."""
     padded = matches(text, r"^0\d\d+$")
     if not padded.any() or not matches(text, r"^\d+$").all():
         return False

@@ -51,10 +51,10 @@ def readings(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def decimal_mark(text: pa.ChunkedArray, least: int = 1, agreed: bool = False) -> str | None:
-    """The decimal mark that most of the telling cells, and at least `least`, call for.
+    """The decimal mark of most unambiguous cells, if at least `least` of them have it.
 
-    `1,5` and `1.234,5` tell; `1,234` and `12` do not. With `agreed`, a few slips aside, no cell
-    may call for the other mark.
+    `1,5` and `1.234,5` are unambiguous; `1,234` and `12` are not. With `agreed`, at most two cells
+    may have the other mark.
     """
     point, comma = readings(text)
     points, commas = int((point & ~comma).sum()), int((comma & ~point).sum())
@@ -85,7 +85,7 @@ def _cast(text: pa.ChunkedArray, mark: str) -> np.ndarray:
 
 
 def stray_marks(text: pa.ChunkedArray, mark: str) -> np.ndarray:
-    """Cells such as `3,456` among `1.234` and `2.345`: a slip is likelier than a thousand."""
+    """Cells such as `3,456` among `1.234` and `2.345`: likelier typos than thousands."""
     lone = matches(text, rf"^-?\d{{1,3}}[{_OTHER_MARK[mark]}]\d{{3}}$")
     if not lone.any():
         return lone

@@ -64,7 +64,7 @@ def prepare(
         val_fraction: The share of rows for validation.
         test_fraction: The share of rows for the test.
         split: `random`, `time`, `group`, or `auto` to let the table and `group` decide.
-        group: A column whose equal values stay on one side. It is not a feature.
+        group: A column whose equal values stay in one split. It is not a feature.
         fold: `(k, of)` makes that fold, from 0, the test rows, in place of `test_fraction`.
         seed: Decides the split.
         dtype: `float32` or `float64`.
@@ -96,7 +96,7 @@ def prepare(
         left_out[table.names[select(group, table.names, "group")[0]]] = "`group`"
     notes = table.notes
     if codec is not None:
-        notes.clear()  # They describe choices that the codec has overruled.
+        notes.clear()  # The notes describe choices that the stored codec overrules.
     rows = labelled_rows(table, target_values)
     groups, timed = choose_groups(
         table, columns, positions, rows, target_values[rows], split, group

@@ -99,12 +99,12 @@ def _from_parquet(path: Path, options: TableOptions) -> Table:
     files.check_width(meta.num_columns, str(path))
     size = sum(meta.row_group(group).total_byte_size for group in range(meta.num_row_groups))
     files.check_size(size := max(size, 8 * meta.num_rows * meta.num_columns), path)
-    # A text that is stored once may fill every row, so it is counted before it is repeated.
+    # A dictionary-encoded string may fill every row, so check the decoded size before decoding.
     stored = pyarrow.parquet.ParquetFile(path, read_dictionary=meta.schema.names).read()
     for chunk in (c for column in stored for c in column.chunks if pa.types.is_dictionary(c.type)):
         size += pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices), min_count=0).as_py()
     files.check_size(size, path)
-    # pandas stores an index after the columns, where it would pass for the target.
+    # pandas stores an index after the columns, where it would be taken for the target.
     index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     names = sorted(stored.column_names, key=lambda name: name not in index)
     names = [name for name in names if not name.startswith("__index_level_")]
@@ -117,7 +117,7 @@ def _from_frame(frame: pd.DataFrame, source: str, options: TableOptions) -> Tabl
     files.check_width(frame.shape[1], source)
     if named_levels := [name for name in index.names if name is not None and name not in frame]:
         frame = frame.reset_index(named_levels)
-    # pandas hands over one row in a fraction of the time that it takes over each column.
+    # For a single row, one `iloc[0]` is much faster than converting each column.
     row = map(_one_cell, frame.iloc[0].tolist()) if len(frame) == 1 else [None] * frame.shape[1]
     columns = [cell or _in_arrow(frame.iloc[:, position]) for position, cell in enumerate(row)]
     names = unique_names([str(name) for name in frame.columns.tolist()])
@@ -154,5 +154,5 @@ def _as_in_a_file(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         return cells.cast(pa.large_string())
     except pa.ArrowException:
-        # Lists, structures and bytes have no reading; as text they are reported and left out.
+        # Lists, structs and bytes cannot be cast; as their repr they are reported and left out.
         return pa.chunked_array([pa.array(cells.to_pandas().map(repr), pa.large_string())])

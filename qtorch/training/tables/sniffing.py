@@ -1,4 +1,4 @@
-"""A text file's rows: what separates their cells, and how data differs from the text around it."""
+"""Sniffing a text file's dialect: its separator, its width, and which rows look like data."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from .files import check_width
 from .names import as_list, name_key
 from .options import TableOptions
 
-# Commas come last: in a file that reads evenly both ways, they are decimal marks.
+# Commas come last: if another separator also gives rows of equal width, they are decimal marks.
 _SEPARATORS = "\t;|,"
 ONE_COLUMN = "\x1f"
 _SAMPLE_ROWS = 300
@@ -63,7 +63,7 @@ def is_word(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class CellGrid:
-    """The shape of the rows of data: some typical ones, and the columns that hold figures."""
+    """The shape of the rows of data: some typical ones, and the columns of numbers or dates."""
 
     separator: str
     width: int
@@ -83,13 +83,13 @@ class CellGrid:
         return [cells[p] for p in self.numeric if p < len(cells)]
 
     def words(self, cells: list[str]) -> int:
-        """How many words stand where figures belong."""
+        """How many of the row's cells in numeric columns are words."""
         return sum(
             is_word(cell) and cell.strip() not in self.marks for cell in self.at_numeric(cells)
         )
 
     def is_text(self, cells: list[str]) -> bool:
-        """Whether words outnumber figures where figures belong."""
+        """Whether the row has more words than numbers in the numeric columns."""
         return self.words(cells) > sum(map(looks_numeric, self.at_numeric(cells)))
 
     def is_comment(self, cells: list[str]) -> bool:
@@ -133,7 +133,7 @@ def sample_rows(
 
 
 def _usual_width(rows: list[Record]) -> tuple[int, float]:
-    """The commonest number of cells, and its share. Rows with figures count for more than prose."""
+    """The commonest number of cells, and its share. Rows with numbers count for more than prose."""
     votes: Counter[int] = Counter()
     for row in reversed([row for row in rows if not _COMMENT.match(row.cells[0])] or rows):
         votes[len(row.cells)] += 1 + (len(row.cells) > 1) * sum(map(looks_numeric, row.cells[-3:]))
@@ -144,7 +144,7 @@ def _usual_width(rows: list[Record]) -> tuple[int, float]:
 def _choose_separator(
     rows_by_separator: dict[str, list[Record]], head: bytes, names: Sequence[str]
 ) -> str:
-    """The separator that cuts the rows most evenly, unless the first line is the one name."""
+    """The separator that gives the most even widths, unless line 1 is the only expected name."""
     first, *rest = [name_key(row.cells[0]) for row in rows_by_separator[ONE_COLUMN][:4]] or [""]
     if [first] == list(map(name_key, names)) and not any(first in line for line in rest):
         return ONE_COLUMN

@@ -26,7 +26,7 @@ def choose_groups(
     split: str,
     group: str | int | None,
 ) -> tuple[np.ndarray, bool]:
-    """A value for each of `rows`, equal where they stay together, and whether it is their time."""
+    """A group label for each of `rows`, and whether the labels are times to split in order of."""
     if split not in (("auto", "random", "time") if group is None else ("auto", "group")):
         raise UsageError(
             f"`split={split}` cannot be used {'without' if group is None else 'with'} `group`. "

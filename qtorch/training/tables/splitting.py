@@ -12,6 +12,7 @@ import pandas as pd
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
+#: Split ids. The order matters: a row of an earlier run never moves to a higher id.
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 _MIN_TRAINING_ROWS = 4
 #: Rows with equal features are kept together up to this share of the table.
@@ -41,14 +42,16 @@ def split_rows(
     seed: int | None,
     known: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's side.
+    """Each row's split id: TRAIN, VALIDATION, TEST or UNUSED.
+
+    The groups are put in a sequence, which is then cut at the given fractions.
 
     Args:
-        groups: Rows with equal values stay together. The values' order is the groups'.
-        targets: Class indices of shape `(rows,)`, or amounts of shape `(rows, targets)`.
+        groups: Rows with equal values stay together. Without a seed, groups are in value order.
+        targets: Class indices of shape `(rows,)`, or regression targets of shape `(rows, targets)`.
         fractions: How much to hold out.
         seed: Shuffles and stratifies the groups. Without one, the highest are tested.
-        known: The side that each row had in an earlier run, or UNUSED.
+        known: The split id that each row had in an earlier run, or UNUSED.
     """
     wanted = [TRAIN, *[VALIDATION] * (fractions.validation > 0), *[TEST] * (fractions.test > 0)]
     if len(targets) < (needed := _MIN_TRAINING_ROWS + len(wanted) - 1):
@@ -92,20 +95,20 @@ def split_rows(
 
 
 def _midpoints(sizes: np.ndarray) -> np.ndarray:
-    """The middle of each group in a line of them, from 0 to 1."""
+    """The midpoint of each group in a sequence of groups, as a fraction of all rows."""
     return (np.cumsum(sizes) - sizes / 2) / sizes.sum()
 
 
 def _fold_last(
     sequence: np.ndarray, sizes: np.ndarray, k: int, folds: int, timed: bool
 ) -> tuple[np.ndarray, float]:
-    """The line of groups with fold `k` at its end, and that fold's share of the line's rows."""
-    # In time, a first stretch is only trained on, and what follows the fold is not used.
+    """The sequence of groups with fold `k` at its end, and that fold's share of their rows."""
+    # As in `TimeSeriesSplit`, an extra first block is only trained on, and later blocks are unused.
     k, count, steps = k + timed, folds + timed, np.arange(len(sequence))
     if len(sequence) < count:
         raise _too_few(len(sequence))
     block = (_midpoints(sizes[sequence]) * count).astype(int)
-    # However uneven the groups, no stretch is skipped, at the start, between two or at the end.
+    # However uneven the groups, every block gets at least one of them.
     block = steps + np.minimum.accumulate(np.minimum(block - steps, 0))
     block = np.maximum(block, steps - (len(sequence) - count))
     reordered = np.concatenate([sequence[(block > k) & (not timed)], sequence[block <= k]])
@@ -122,7 +125,7 @@ def _too_few(groups: int) -> UsageError:
 def duplicate_groups(
     features: Sequence[np.ndarray], targets: np.ndarray, notes: list[str]
 ) -> np.ndarray:
-    """A group for each row, which rows with equal features share unless their kind is common.
+    """A group label for each row. Rows with equal features share one, unless those are common.
 
     The target plays no part: grouping by it would train on one outcome and test on the other.
     """
@@ -135,7 +138,7 @@ def duplicate_groups(
     ungrouped, step = 0, max(1, len(groups) // 2000)
     for pattern in patterns[sizes > max(_COMMON * len(groups), 2)]:
         rows = np.flatnonzero(groups == pattern)
-        # Copies agree in their target, and are far more than chance would make of their values.
+        # True duplicates agree in their target, and are far more frequent than chance predicts.
         alike = (pd.Index(f[::step]).isin(f[rows[:1]]).mean() for f in (*features, outcomes))
         chance = np.prod(list(alike))
         if len(np.unique(outcomes[rows])) > 1 or 4 * chance * len(groups) > len(rows):
@@ -143,7 +146,7 @@ def duplicate_groups(
             ungrouped += len(rows)
     common = f", except {counted(ungrouped, 'row')} of common kinds" * bool(ungrouped)
     notes.append(f"{note}; repeats stay on one side of the split{common}.")
-    return pd.factorize(groups)[0]  # By place, so that editing a cell does not move other rows.
+    return pd.factorize(groups)[0]  # By position, so that editing a cell moves no other row.
 
 
 def _hashes(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -155,7 +158,7 @@ def _hashes(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 
 
 def _stratified_order(strata: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
-    """A random order of the groups in which every stretch has its share of each stratum."""
+    """A random order of the groups in which every slice has its share of each stratum."""
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(sizes))
     order = order[np.argsort(strata[order], kind="stable")]
@@ -167,6 +170,6 @@ def _stratified_order(strata: np.ndarray, sizes: np.ndarray, seed: int) -> np.nd
 
 
 def _deciles(values: np.ndarray) -> np.ndarray:
-    """Which tenth of the range of ranks each value is in; fewer bins for small tables."""
+    """Each value's decile; fewer bins for small tables."""
     bins = min(10, len(values) // 20 + 1)
     return np.searchsorted(np.quantile(values, np.arange(1, bins) / bins), values)

@@ -1,4 +1,4 @@
-"""A table's cells before they have a meaning, and their reading as numbers or dates."""
+"""A table's raw cells, and parsing its columns as numbers or dates."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Table:
     Attributes:
         source: What to call the table in a message.
         names: The columns' names; `column 0` and so on if `named` is false.
-        columns: Those that the file declares to be categories are dictionaries.
+        columns: The cells. A column that the file declares categorical is dictionary-encoded.
         locate: Turns a row number into the user's terms, such as `line 12`.
         separator: A text file's separator.
         notes: Grows by a remark for each choice that is made for the user.
@@ -45,7 +45,7 @@ class Table:
 
     @cached_property
     def marks(self) -> list[str]:
-        """What the user says that a missing cell holds, in any column."""
+        """The user's markers of a missing value in any column, like pandas' `na_values`."""
         return as_list(self.options.missing)
 
     def __len__(self) -> int:

@@ -32,7 +32,7 @@ class Targets:
     units: list[str]
 
     def read(self, table: Table, positions: list[int]) -> np.ndarray:
-        """Class indices of shape `(rows,)`, or amounts of shape `(rows, targets)`."""
+        """Class indices of shape `(rows,)`, or numbers of shape `(rows, targets)`."""
         if not self.classes:
             pairs = zip(positions, self.units, strict=True)
             return np.stack([table.numbers(position, unit) for position, unit in pairs], axis=1)
@@ -60,13 +60,13 @@ class Targets:
         return Targets(self.names, [], list(center), list(scale), self.units)
 
     def encode(self, values: np.ndarray, dtype: str) -> np.ndarray:
-        """What the network should output: class indices or standardised amounts."""
+        """What the network should output: class indices or standardised targets."""
         if self.classes:
             return values.astype(np.int64)
         return ((values - self.center) / self.scale).astype(dtype)
 
     def decode(self, outputs: np.ndarray) -> pd.DataFrame:
-        """Logits or standardised amounts as predictions in the user's labels or units."""
+        """Logits or standardised targets as predictions in the user's labels or units."""
         if not self.classes:
             names = [f"prediction_{name}" for name in self.names]
             columns = names if len(names) > 1 else ["prediction"]
@@ -84,7 +84,7 @@ def is_labelled(values: np.ndarray) -> np.ndarray:
 
 
 def choose_targets(table: Table, positions: list[int]) -> Targets:
-    """Decide the task from the target columns, and say why. Amounts are not yet scaled."""
+    """Decide the task from the target columns, and note why. Scaling is left to `fitted`."""
     names, task = [table.names[position] for position in positions], table.options.task
     kinds, units = zip(*(kind_of(table.columns[p], table.marks) for p in positions), strict=True)
     regression_targets = Targets(names, [], [], [], list(units))

@@ -1,4 +1,4 @@
-"""Writing predictions: whole or not at all, never over an input, and never as a formula."""
+"""Writing predictions: atomically, never over an input, and safe from CSV injection."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[-=+@＝＋－＠])")
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block ends without error.
 
-    A failure of the system is reported with `path` and the cause.
+    An `OSError` is reported with `path` and the cause.
     """
     final = Path(path).resolve()
     temporary = final.with_name(f".{uuid.uuid4().hex}.tmp")
