@@ -127,8 +127,8 @@ def prepare_arrays(
         table,
         names,
         TableOptions(task=options.task, numeric="x", missing=[]),
-        val_fraction=val_fraction * (val_source is None),
-        test_fraction=test_fraction * (test_source is None),
+        val_fraction=val_fraction if val_source is None else 0.0,
+        test_fraction=test_fraction if test_source is None else 0.0,
         dtype=dtype,
         codec=codec and codec.target_codec,
         earlier_split_ids=lambda rows: earlier_split_ids(
@@ -142,7 +142,8 @@ def prepare_arrays(
         if flat:
             train = x[splits.train.positions].reshape(len(splits.train), -1)
             center, scale = train.mean(0, np.float64), train.std(0, np.float64)
-            codec = replace(codec, center=center.tolist(), scale=(scale + (scale == 0)).tolist())
+            scale = np.where(scale == 0, 1.0, scale)
+            codec = replace(codec, center=center.tolist(), scale=scale.tolist())
     train, val, test = (
         codec.with_inputs(rows, x, dtype)
         if own is None
@@ -181,7 +182,10 @@ def read_arrays(source: Any, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
         raise UsageError(
             f"x, of type {x.dtype}, must hold finite real numbers only. Fill in or drop the rest."
         )
-    y = y.reshape(len(y), -1)[:, : None if targets else 0].astype(y.dtype.newbyteorder("="))
+    y = y.reshape(len(y), -1)
+    if not targets:
+        y = y[:, :0]
+    y = y.astype(y.dtype.newbyteorder("="))  # pandas needs the native byte order.
     names = ["y"] if y.shape[1] == 1 else [f"y{k}" for k in range(y.shape[1])]
     return x.reshape(len(x), *x.shape[1:] or [1]), pd.DataFrame(y, columns=names)
 

@@ -1,5 +1,6 @@
 """Linear and constant baselines, fitted to the same encoded features as the network."""
 
+import math
 import warnings
 
 import numpy as np
@@ -31,15 +32,16 @@ def baseline_outputs(
     weights = torch.ones(len(x)).double() if weights is None else weights.double()
     chosen = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))
     chosen = chosen[weights[chosen] > 0][: min(_MOST_ROWS, max(_MOST_CELLS // x.shape[1], 500))]
-    sample = x[chosen].double().numpy(), y[chosen].numpy(), weights[chosen].numpy()
+    fit_x, fit_y = x[chosen].double().numpy(), y[chosen].numpy()
+    fit_weights = weights[chosen].numpy()
     with warnings.catch_warnings(action="ignore"):  # A ConvergenceWarning is harmless here.
         if y.is_floating_point():
             name, constant = "mean", weights @ y.double() / weights.sum()
-            slopes, biases = _ridge(*sample)
+            slopes, biases = _ridge(fit_x, fit_y, fit_weights)
         else:
             counts = torch.bincount(y, weights, minlength=outputs).clamp(min=0.5)
             name, constant = "most frequent", (counts / counts.sum()).log()
-            slopes, biases = _logistic(*sample, constant)
+            slopes, biases = _logistic(fit_x, fit_y, fit_weights, constant)
     linear = [functional.linear(rows.double(), slopes, biases) for rows in new_x.split(_CHUNK_ROWS)]
     return {
         "linear baseline": torch.cat(linear),
@@ -84,7 +86,7 @@ def _best_inverse_penalty(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> 
     folds = np.arange(len(x)) % _FOLDS
     folds[np.unique(y, return_index=True)[1]] = -1  # Every fold trains on every class.
     held = [folds == k for k in np.unique(folds) if k >= 0]
-    held = held[: -(-_FOLDS * _VALIDATION_ROWS // len(x))]
+    held = held[: math.ceil(_FOLDS * _VALIDATION_ROWS / len(x))]
     models = [LogisticRegression(warm_start=True) for _ in held]
     best, lowest = 1.0, np.inf
     for inverse in np.logspace(-3, 4, 15) if held else ():

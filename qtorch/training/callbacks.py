@@ -128,7 +128,7 @@ class RunCheckpoint(Checkpoint):
 
     def _epoch(self, trainer: Trainer) -> int:
         """The epoch that is ending, from 1. Outside `Trainer.fit`, the one not yet validated."""
-        return trainer.current_epoch + (trainer.state.fn == "fit")
+        return trainer.current_epoch + 1 if trainer.state.fn == "fit" else trainer.current_epoch
 
     def _seed(self, trainer: Trainer, epoch: int, batch: int) -> None:
         place = f"{self.run.state.seed} {epoch} {batch} {trainer.global_rank}"
@@ -162,11 +162,21 @@ class RunCheckpoint(Checkpoint):
             )
 
 
-def progress_bar(description: str, unit: str, shown: bool, **counts: Any) -> tqdm:
+def progress_bar(
+    description: str, unit: str, shown: bool, total: int | None = None, initial: int = 0
+) -> tqdm:
     """A bar on standard error, redrawn seldom when that is a log file."""
     interval = 0.2 if sys.stderr.isatty() else 10.0
-    timing: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
-    return tqdm(desc=description, unit=unit, disable=not shown, **timing, **counts)
+    return tqdm(
+        desc=description,
+        unit=unit,
+        disable=not shown,
+        total=total,
+        initial=initial,
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+    )
 
 
 class EpochBar(Callback):

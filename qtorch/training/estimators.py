@@ -113,7 +113,10 @@ class QuantumEstimator(BaseEstimator):
         # If a raw frame's rows were repeated, its identifiers would be mistaken for categories.
         few = weights.mean() <= _MOST_REPEATS if bare else weights.max(initial=0) <= 1
         repeats = few and not (weights % 1).any()
-        rows = np.repeat(np.arange(len(table)), weights.astype(int) if repeats else weights > 0)
+        if repeats:
+            rows = np.repeat(np.arange(len(table)), weights.astype(int))
+        else:
+            rows = np.flatnonzero(weights > 0)
         if len(rows) < 4:
             raise UsageError(f"There are {len(rows)} sample(s) with a weight, and 4 are needed.")
         if bare:

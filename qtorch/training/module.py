@@ -105,8 +105,8 @@ class TableModule(LightningModule):
     def predict_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         x, *y = batch
         if len(x):
-            found = self._outputs(x, *y[:1]), *y
-            self._evaluated.append((batch_idx, tuple(tensor.cpu() for tensor in found)))
+            outputs = self._outputs(x, y[0] if y else None)
+            self._evaluated.append((batch_idx, tuple(tensor.cpu() for tensor in [outputs, *y])))
 
     validation_step = test_step = predict_step
 

@@ -9,8 +9,16 @@ from qtorch.training.tables.options import TableOptions
 FILE_OPTIONS = {"train": "path", "validation": "val_path", "test": "test_path"}
 #: The data options that describe a file's format, and so may differ between files.
 LAYOUT = (
-    *("separator", "decimal", "encoding", "header", "skip_rows", "dayfirst"),
-    *("missing", "sheet", "unit_rows", "skip_footer"),
+    "separator",
+    "decimal",
+    "encoding",
+    "header",
+    "skip_rows",
+    "dayfirst",
+    "missing",
+    "sheet",
+    "unit_rows",
+    "skip_footer",
 )
 #: The data options that decide the split.
 SPLITTING = ("val_fraction", "test_fraction", "split", "group", "split_seed")

@@ -53,9 +53,8 @@ def plan_own(
 ) -> Recipe:
     """The recipe for a network about which nothing is known but its constructor's arguments."""
     for name, value in asdict(options).items():
-        if name not in (*TUNING, "network", "network_args") and value != getattr(
-            ModelOptions, name
-        ):
+        allowed = name in (*TUNING, "network", "network_args")
+        if not allowed and value != getattr(ModelOptions, name):
             raise UsageError(
                 f"`model.{name}` shapes the built-in networks. Leave it out, or give it to your "
                 f"own as `model.network.{name}`."

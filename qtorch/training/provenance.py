@@ -28,7 +28,8 @@ IN_MEMORY = "a data frame"
 def top_hat() -> pd.DataFrame:
     """100 points on [0, 2π), of which the middle half have height 1 and the rest 0."""
     steps = np.arange(100)
-    return pd.DataFrame({"x": steps * (2 * np.pi / 100), "y": 1.0 * (steps // 25 % 3 > 0)})
+    heights = np.where((steps >= 25) & (steps < 75), 1.0, 0.0)
+    return pd.DataFrame({"x": steps * (2 * np.pi / 100), "y": heights})
 
 
 def digest(path: str) -> str:
@@ -133,8 +134,9 @@ class Provenance:
         for part, name in FILE_OPTIONS.items():
             if part != "train" and name in digests:
                 shared = (earlier_split_ids(parts[part], trained)[0] == TRAIN).sum()
-                flatter = f"`{name}` holds {counted(shared, 'training row')}"
-                notes += [f"{flatter}, so its scores flatter the model."] * bool(shared)
+                if shared:
+                    overlap = f"`{name}` holds {counted(shared, 'training row')}"
+                    notes.append(f"{overlap}, so its scores flatter the model.")
         found = cls(replace(options, **paths), digests, split, hashes)
         return found, splits.codec, parts, notes
 

@@ -29,9 +29,17 @@ from qtorch.training.trained import TrainedModel, as_tensors
 
 #: The Trainer's arguments that a resumed run inherits. Machines and callbacks are not among them.
 _INHERITED = (
-    *("max_epochs", "min_epochs", "max_steps", "min_steps", "precision"),
-    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
-    *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch"),
+    "max_epochs",
+    "min_epochs",
+    "max_steps",
+    "min_steps",
+    "precision",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "limit_train_batches",
+    "limit_val_batches",
+    "check_val_every_n_epoch",
 )
 #: The size of the sample on which `_excess_loss` is measured.
 _EXCESS_LOSS_ROWS = 1000
@@ -62,7 +70,7 @@ def new_run(
         mean = weights[rows["train"].positions].mean()
         for part, found in rows.items():
             parts[part] += (torch.from_numpy((weights[found.positions] / mean).astype(dtype)),)
-    x, y, *weighted = parts["train"]
+    x, y = parts["train"][:2]
     if own is None:
         recipe = plan(options, x, y, len(codec.classes) or None)
         network = build_network(recipe.network)
@@ -78,7 +86,7 @@ def new_run(
         )
         _dry_run_own(model, parts)
     elif options.solver != "lm":
-        initialise(network, x, y, *weighted)
+        initialise(network, x, y, None if weights is None else parts["train"][2])
     return TrainingRun(model, parts, state)
 
 
@@ -238,7 +246,8 @@ def _inherited(options: dict[str, Any]) -> dict[str, Any]:
 def _apply_tuning_options(model: TrainedModel, asked: dict[str, Any]) -> None:
     changes = {name: value for name, value in asked.items() if name in TUNING}
     for name, value in changes.items():
-        if not (least := int(name == "batch_size")) <= value < math.inf:
+        least = 1 if name == "batch_size" else 0
+        if not least <= value < math.inf:
             raise UsageError(f"`{name}={value}` must be {least} or more.")
     model.options = replace(model.options, **changes)
     model.recipe = replace(model.recipe, **changes)

@@ -252,8 +252,16 @@ class TrainedModel:
             codec = ArrayCodec.from_dict(stored["codec"])
             options = ModelOptions(**stored["options"])
             source = Provenance.from_dict(stored["source"])
-            record = stored["epoch"], dict(stored["history"]), dict(stored.get("scores", {}))
-            return cls(network.eval(), codec, options, recipe, source, *record)
+            return cls(
+                network.eval(),
+                codec,
+                options,
+                recipe,
+                source,
+                epochs=stored["epoch"],
+                figures=dict(stored["history"]),
+                scores=dict(stored.get("scores", {})),
+            )
         except UsageError:
             raise
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -35,8 +35,16 @@ _COLUMN_OPTIONS = tuple(
     f"data.{name}" for name in ("target", "categorical", "numeric", "ignore", "missing")
 )
 _TEXT_OPTIONS = (
-    *("data.target", "data.separator", "data.path", "data.val_path", "data.test_path"),
-    *("data.group", "data.missing", "data.sheet", "ckpt_path", "output"),
+    "data.target",
+    "data.separator",
+    "data.path",
+    "data.val_path",
+    "data.test_path",
+    "data.group",
+    "data.missing",
+    "data.sheet",
+    "ckpt_path",
+    "output",
 )
 
 _NETWORK_ARGUMENT = re.compile(r"^--model\.network\.(init_args\.)?")
@@ -103,8 +111,10 @@ class _Formatter(DefaultHelpFormatter):
     """Leaves out the types, and lists the files and the target before the ways to read them."""
 
     def _get_help_string(self, action: argparse.Action) -> str:
-        shown = action.default not in (None, False, (), argparse.SUPPRESS)
-        return f"{action.help or ''}{' Default: %(default)s.' * shown}"
+        text = action.help or ""
+        if action.default not in (None, False, (), argparse.SUPPRESS):
+            text += " Default: %(default)s."
+        return text
 
     def add_arguments(self, actions: Iterable[argparse.Action]) -> None:
         first = [f"data.{name}" for name in DataOptions.__annotations__]

@@ -16,8 +16,18 @@ def list_devices(request: Request) -> None:
             "Without --ckpt_path, qtorch devices only lists the devices, and takes no options. "
             "Give a checkpoint to see what it would cost and score on each."
         )
-    heading = ("device", "vendor", "region", "coupling", "qubits", "shots", "$ a shot")
-    print(aligned([(*heading, "2-qubit", "readout"), *map(_row, CURRENT)], text_columns=4))
+    heading = (
+        "device",
+        "vendor",
+        "region",
+        "coupling",
+        "qubits",
+        "shots",
+        "$ a shot",
+        "2-qubit",
+        "readout",
+    )
+    print(aligned([heading, *map(_row, CURRENT)], text_columns=4))
     print(
         f"Each task also costs ${TASK_PRICE:.2f}. These are stored figures, and a run reads the "
         "day's own.\nAdd --ckpt_path FILE for a model's cost and score on each device."

@@ -53,7 +53,10 @@ def main(args: Sequence[str] | None = None) -> int:
         cause = stop if isinstance(stop, KeyboardInterrupt) else stop.__context__
         if not isinstance(cause, KeyboardInterrupt):
             raise
-        _report("interrupted.", cause, *([stop] if stop is not cause else []))
+        if stop is cause:
+            _report("interrupted.", cause)
+        else:
+            _report("interrupted.", cause, stop)
         return 130
     except Exception as error:
         if os.environ.get("QTORCH_TRACEBACK"):

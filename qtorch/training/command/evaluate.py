@@ -105,9 +105,9 @@ def _run(
 
         runner = ModelRunner(request, model, backend, {part: (x, *y)})
         trainer = runner.make_trainer()
-        results = runner.evaluate(trainer, part)
+        outputs, targets = runner.evaluate(trainer, part)
         if trainer.is_global_zero:
-            report(*results)
+            report(outputs, targets)
 
 
 def named_file(request: Request, source: Provenance, part: str) -> str | None:

@@ -49,7 +49,9 @@ def print_run_header(run: "TrainingRun") -> None:
     features = model.codec.n_features
     parameters = sum(parameter.numel() for parameter in model.network.parameters())
     say(f"Data:   {table}")
-    targets = ", ".join(model.targets[:10]) + " ..." * (len(model.targets) > 10)
+    targets = ", ".join(model.targets[:10])
+    if len(model.targets) > 10:
+        targets += " ..."
     say(f"Target: {targets} ({task}), from {counted(features, 'feature')}")
     layers = ", ".join(_quantum_layers(model.network)) or "no quantum layer"
     say(f"Model:  {model.recipe.network['architecture']}, {parameters:,} parameters: {layers}")
@@ -140,7 +142,8 @@ def print_run_summary(run: "TrainingRun", scores: "Scores") -> None:
     say(f"\nFiles in {folder.path}: {names}")
     if folder.checkpoints:
         words = ["--ckpt_path", str(folder.path / "best.ckpt")]
-        words += ["--model.network", model.recipe.network["architecture"]] * model.is_own
+        if model.is_own:
+            words += ["--model.network", model.recipe.network["architecture"]]
         new = "NEW.npz" if holds_arrays(model.source.options.path) else "NEW.csv"
         say(f"Next: qtorch predict {shlex.join(words)} --data.path {new} --output predictions.csv")
 

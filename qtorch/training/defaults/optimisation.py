@@ -57,7 +57,7 @@ def make_optimizer(network: nn.Module, recipe: Recipe, fused: bool = True) -> to
         {
             "params": parameters,
             "lr": recipe.learning_rate * multiple,
-            "weight_decay": recipe.weight_decay * decays,
+            "weight_decay": recipe.weight_decay if decays else 0.0,
         }
         for (multiple, decays), parameters in groups.items()
     ]

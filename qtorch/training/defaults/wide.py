@@ -60,7 +60,8 @@ class WideNetwork(nn.Module):
         self.projection = nn.Linear(features, views * core.in_features)
         self.core = core
         # A column needs a curve for each independent output, and has no more than its degree.
-        each = max(1, min(outputs - classifies, curve_degree))
+        independent_outputs = outputs - 1 if classifies else outputs
+        each = max(1, min(independent_outputs, curve_degree))
         self.register_buffer("curved", torch.tensor(curved).long().repeat_interleave(each))
         self.curves = None
         if curved:

@@ -85,8 +85,9 @@ class OnnxGraph:
 
     def described(self) -> str:
         """The names of the inputs and outputs, for the user."""
-        ends = self._proto.input, self._proto.output
-        return "Inputs: {}.\nOutputs: {}.".format(*(listing(v.name for v in end) for end in ends))
+        inputs = listing(value.name for value in self._proto.input)
+        outputs = listing(value.name for value in self._proto.output)
+        return f"Inputs: {inputs}.\nOutputs: {outputs}."
 
     def _constant(self, value: Any) -> str:
         name = self._new_name()

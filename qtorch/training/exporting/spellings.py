@@ -41,10 +41,12 @@ def spellings(labels: list[str], marks: list[str]) -> dict[str, str]:
 
 def _word(label: str, key: str) -> str:
     """A label with any spacing, with accents composed or not, and with or without a full stop."""
-    stop = key[-1].isalpha()
-    forms = [label.removesuffix("." * stop), key, unicodedata.normalize("NFD", key)]
+    optional_stop = ""
+    if key[-1].isalpha():
+        label, optional_stop = label.removesuffix("."), r"\.?"
+    forms = [label, key, unicodedata.normalize("NFD", key)]
     spaced = (f"{_BLANK}+".join(map(_literal, form.split())) for form in dict.fromkeys(forms))
-    return f"(?:{'|'.join(spaced)})" + r"\.?" * stop
+    return f"(?:{'|'.join(spaced)}){optional_stop}"
 
 
 def _literal(text: str) -> str:

@@ -85,7 +85,8 @@ def _numbers(
         turns = op("Div", values, CYCLES[cycle])
         angle = op("Mul", 2 * np.pi, op("Sub", turns, op("Floor", turns)))
         features += [op("Sin", angle), op("Cos", angle)]
-    return features + [graph.cast(missing, float)] * encoder.marks_missing
+    indicator = graph.cast(missing, float)
+    return [*features, indicator] if encoder.marks_missing else features
 
 
 def _categories(graph: OnnxGraph, encoder: CategoryEncoder, column: str, marks: list[str]) -> str:
@@ -103,6 +104,6 @@ def _some_numbers(
 ) -> np.ndarray:
     """Typical values, integers, the range's ends, missing values and (except in dates) outliers."""
     typical = random.normal(encoder.center, encoder.scale, rows).clip(encoder.low, encoder.high)
-    beyond = encoder.scale * (encoder.kind != "date")
+    beyond = 0.0 if encoder.kind == "date" else encoder.scale
     rare = [np.nan, encoder.low, encoder.high, encoder.low - beyond, encoder.high + beyond]
     return np.r_[rare, codes, typical[: rows // 4] // 1, typical[rows // 4 :]][:rows]

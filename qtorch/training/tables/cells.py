@@ -54,12 +54,10 @@ def missing_codes(values: np.ndarray) -> list[float]:
     prices = sum(f"{value:g}".endswith("9") for value in others[:20]) > len(others[:20]) / 2
 
     def is_far(code: float) -> bool:
-        count, farthest_other = (
-            np.isin(values[coded], with_float32([code])).sum(),
-            (others * np.sign(code)).max(),
-        )
+        count = np.isin(values[coded], with_float32([code])).sum()
+        farthest_other = (others * np.sign(code)).max()
         return (
-            count
+            count > 0
             and abs(code) > (2.5 if count > 1 or abs(code) > 999 else 10) * farthest_other
             and (code < 0 or not prices)
         )

@@ -155,7 +155,7 @@ class TableCodec:
     ) -> tuple[Table, list[np.ndarray], np.ndarray | None]:
         """The table, the values of each encoder's column, and those of the targets if wanted."""
         inputs = [encoder.name for encoder in self.encoders]
-        wanted = inputs + self.target_names * targets
+        wanted = inputs + self.target_names if targets else inputs
         if self.marks:
             options = replace(options, missing=[*self.marks, *as_list(options.missing)])
         table = read_table(source, options, ExpectedHeader(wanted, self.named))
@@ -194,7 +194,8 @@ class TableCodec:
             with np.errstate(over="ignore"):
                 for encoder, values in zip(self.encoders, columns, strict=True):
                     encoded = encoder.encode(values[chosen])
-                    block[:, feature : (feature := feature + encoded.shape[1])] = encoded
+                    block[:, feature : feature + encoded.shape[1]] = encoded
+                    feature += encoded.shape[1]
             if not np.isfinite(block).all():
                 row, feature = np.argwhere(~np.isfinite(block))[0]
                 raise UsageError(

@@ -33,14 +33,19 @@ def read_delimited(
     """Read separated values from the UTF-8 text that `load` gives, along with its notes."""
     notes: list[str] = []
     text = load(notes)
-    head = text[: text.find(b"\n", _BLOCK // 2) + 1 or None]
+    line_end = text.find(b"\n", _BLOCK // 2)
+    head = text if line_end < 0 else text[: line_end + 1]
     grid, rows = sample_rows(head, source, options, expected.names)
     first, named = find_start(rows, grid, source, options, expected)
     if any(filled(row.cells) for row in rows[:first]):
         notes.append(f"{source}: skipped the text above line {rows[first].line}.")
-    units = options.unit_rows
-    size = named * (1 + (count_unit_rows(rows[first + 1 :], grid) if units is None else units))
-    heading, rows = rows[first : first + size], rows[first + size :]
+    if not named:
+        heading_rows = 0
+    elif options.unit_rows is None:
+        heading_rows = 1 + count_unit_rows(rows[first + 1 :], grid)
+    else:
+        heading_rows = 1 + options.unit_rows
+    heading, rows = rows[first : first + heading_rows], rows[first + heading_rows :]
     names = fit_header(heading[0], rows, grid.width, source) if named else range(grid.width)
     if named and first and grid.is_comment(heading[0].cells):
         notes.append(f"{source}: the names come from line {heading[0].line}: {listing(names, 4)}.")

@@ -85,8 +85,20 @@ class NumberEncoder:
                 and abs(np.exp(2j * np.pi * (present % days) / days).mean()) < 0.99
             ]
         fill = float(np.quantile(present, 0.5, method="lower")) + 0.0
-        statistics = *mean_and_std(present), fill, low, high, _needs_missing_indicator(missing)
-        return cls(column.name, column.kind, *statistics, column.unit, column.dayfirst, cycles)
+        center, scale = mean_and_std(present)
+        return cls(
+            name=column.name,
+            kind=column.kind,
+            center=center,
+            scale=scale,
+            fill=fill,
+            low=low,
+            high=high,
+            marks_missing=_needs_missing_indicator(missing),
+            unit=column.unit,
+            dayfirst=column.dayfirst,
+            cycles=cycles,
+        )
 
     @property
     def features(self) -> list[Feature]:
@@ -114,7 +126,9 @@ class NumberEncoder:
         for cycle in self.cycles:
             angle = 2 * np.pi * (values / CYCLES[cycle] % 1)
             features += [np.sin(angle), np.cos(angle)]
-        return np.array(features + [missing] * self.marks_missing).T
+        if self.marks_missing:
+            features.append(missing)
+        return np.array(features).T
 
 
 @dataclass(frozen=True)
@@ -134,7 +148,8 @@ class CategoryEncoder:
         kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
         kept = kept[counts[kept] > 0]
         marks_missing = _needs_missing_indicator(categories.codes[rows] < 0)
-        if len(kept) + marks_missing < 2:
+        distinct_values = len(kept) + 1 if marks_missing else len(kept)
+        if distinct_values < 2:
             return "constant"
         labels = categories.labels.take(kept).to_pylist()
         return cls(name, labels, (counts[kept] / counts.sum()).tolist(), marks_missing)
@@ -142,7 +157,8 @@ class CategoryEncoder:
     @property
     def _indicated(self) -> range:
         """The categories that get a feature. With two or fewer, the first is redundant."""
-        return range(int(len(self.labels) <= 2), len(self.labels))
+        first = 1 if len(self.labels) <= 2 else 0
+        return range(first, len(self.labels))
 
     @property
     def features(self) -> list[Feature]:

@@ -99,13 +99,14 @@ def read_sheet(path: Path, options: TableOptions, notes: list[str]) -> bytes:
     )
     # Rank the sheets by their non-text cells, since a sheet of notes has almost none.
     cells = [sheet.to_numpy().ravel() for sheet in sheets.values()]
-    sizes = [sum(not isinstance(cell, str) for cell in own) + bool(len(own)) for own in cells]
+    # The 1 ranks a sheet of text above an empty one.
+    sizes = [1 + sum(not isinstance(c, str) for c in own) if len(own) else 0 for own in cells]
     names = [name for name, size in zip(sheets, sizes, strict=True) if size >= max(sizes) / 10]
     if options.sheet is not None:
         names = [list(sheets)[p] for p in match_names([options.sheet], list(sheets)).values()]
     if len(names) != 1:
         raise UsageError(f"{path}: give one of its sheets as `sheet`: {listing(sheets, 20)}.")
-    if sum(map(bool, sizes)) > 1 and options.sheet is None:
+    if len(sizes) - sizes.count(0) > 1 and options.sheet is None:
         notes.append(f"{path}: read the sheet {quote(names[0])}; `sheet` names another.")
     sheet = sheets[names[0]].map(lambda cell: " ".join(str(cell).splitlines()))
     used = sheet.loc[:, (sheet != "").any()]

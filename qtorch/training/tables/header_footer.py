@@ -48,11 +48,14 @@ def find_start(
 
     def has_names(i: int) -> bool:
         if not grid.is_comment(cells[i]):
-            # pandas and R leave the first column without a name.
-            named = 2 * grid.words(cells[i]) + (cells[i][0] == "" and 0 in grid.numeric)
+            named = 2 * grid.words(cells[i])
+            if cells[i][0] == "" and 0 in grid.numeric:
+                named += 1  # pandas and R leave the first column without a name.
             return abs(len(cells[i]) - width) <= 1 and named > max(1, len(grid.numeric))
         # NumPy and many data loggers write the names in the last comment.
-        names = cells[i][cells[i][0] in ("#", "%") and grid.separator == " " :]
+        names = cells[i]
+        if names[0] in ("#", "%") and grid.separator == " ":
+            names = names[1:]
         last = all(len(row) == len(cells[i]) for row in cells[i:data] if any(map(is_word, row[1:])))
         wanted = expected.header and (not expected.names or grid.separator != " ")
         asked = known(i) > 0 and width in (len(names), len(cells[i]))
@@ -114,7 +117,8 @@ def _count_period_names(cells: list[str], grid: CellGrid) -> int:
     if 2 * len(places) < len(grid.numeric) or not all(_PERIOD.fullmatch(cells[p]) for p in places):
         return 0
     alike = sum(bool(_PERIOD.fullmatch(row[p])) for row in grid.typical for p in places)
-    return len(places) * (5 * alike <= (len(places) - 1) * len(grid.typical))
+    differs_from_data = 5 * alike <= (len(places) - 1) * len(grid.typical)
+    return len(places) if differs_from_data else 0
 
 
 def _is_numbered_header(cells: list[str], grid: CellGrid) -> bool:
@@ -149,7 +153,9 @@ def count_unit_rows(below: list[Record], grid: CellGrid) -> int:
 
 def fit_header(row: Record, below: list[Record], width: int, source: str) -> list[str]:
     """The header's cells, one for each cell of the rows below."""
-    cells = row.cells[row.cells[0] in ("#", "%") and len(row.cells) > width :]
+    cells = row.cells
+    if cells[0] in ("#", "%") and len(cells) > width:
+        cells = cells[1:]
     even = [other.cells for other in below if len(other.cells) == width]
     if not filled(cells[width:]) and not any(filled(other[len(cells) :]) for other in even):
         return (cells + [""] * width)[:width]

@@ -101,8 +101,13 @@ def prepare(
     groups, timed = choose_groups(
         table, columns, positions, rows, target_values[rows], split, group
     )
-    test_size = 1 / fold[1] if fold else test_fraction * (test_source is None)
-    fractions = SplitFractions(val_fraction * (val_source is None), test_size, fold)
+    if val_source is not None:
+        val_fraction = 0.0
+    if fold:
+        test_fraction = 1 / fold[1]
+    elif test_source is not None:
+        test_fraction = 0.0
+    fractions = SplitFractions(val_fraction, test_fraction, fold)
     known = None
     if codec is not None and earlier_split_ids is not None:
         known = earlier_split_ids(codec.rows(values, target_values, rows, dtype))
@@ -110,9 +115,16 @@ def prepare(
     parts = [rows[split_ids == split_id] for split_id in (TRAIN, VALIDATION, TEST)]
     if codec is None:
         encoders, values = _fit_encoders(columns, parts[0], left_out, notes)
-        layout = table.names, table.named, table.separator, table.decimal
-        fitted = targets.fitted(target_values[parts[0]])
-        codec = TableCodec(encoders, fitted, *layout, marks=table.marks, codes=table.codes)
+        codec = TableCodec(
+            encoders,
+            targets.fitted(target_values[parts[0]]),
+            columns=table.names,
+            named=table.named,
+            separator=table.separator,
+            decimal=table.decimal,
+            marks=table.marks,
+            codes=table.codes,
+        )
     del table, columns
     train, val, test = (codec.rows(values, target_values, part, dtype) for part in parts)
     del values

@@ -136,9 +136,12 @@ def _usual_width(rows: list[Record]) -> tuple[int, float]:
     """The commonest number of cells, and its share. Rows with numbers count for more than prose."""
     votes: Counter[int] = Counter()
     for row in reversed([row for row in rows if not _COMMENT.match(row.cells[0])] or rows):
-        votes[len(row.cells)] += 1 + (len(row.cells) > 1) * sum(map(looks_numeric, row.cells[-3:]))
+        votes[len(row.cells)] += 1
+        if len(row.cells) > 1:
+            votes[len(row.cells)] += sum(map(looks_numeric, row.cells[-3:]))
     width, count = votes.most_common(1)[0] if votes else (1, 0)
-    return width, (width > 1) * count / max(1, votes.total())
+    share = count / max(1, votes.total()) if width > 1 else 0.0
+    return width, share
 
 
 def _choose_separator(

@@ -53,7 +53,11 @@ def split_rows(
         seed: Shuffles and stratifies the groups. Without one, the highest are tested.
         known: The split id that each row had in an earlier run, or UNUSED.
     """
-    wanted = [TRAIN, *[VALIDATION] * (fractions.validation > 0), *[TEST] * (fractions.test > 0)]
+    wanted = [TRAIN]
+    if fractions.validation > 0:
+        wanted.append(VALIDATION)
+    if fractions.test > 0:
+        wanted.append(TEST)
     if len(targets) < (needed := _MIN_TRAINING_ROWS + len(wanted) - 1):
         found = counted(len(targets), "row")
         raise UsageError(f"The table has {found} with a target; {needed} are needed.")
@@ -71,7 +75,8 @@ def split_rows(
         sequence = sequence[earlier[sequence] == UNUSED]
     test = fractions.test
     if fractions.fold is not None:
-        sequence, test = _fold_last(sequence, sizes, *fractions.fold, timed=seed is None)
+        k, folds = fractions.fold
+        sequence, test = _fold_last(sequence, sizes, k, folds, timed=seed is None)
     split_ids = earlier.copy()
     cut = np.searchsorted(
         [1 - test - fractions.validation, 1 - test], _midpoints(sizes[sequence]), "right"
@@ -103,15 +108,19 @@ def _fold_last(
     sequence: np.ndarray, sizes: np.ndarray, k: int, folds: int, timed: bool
 ) -> tuple[np.ndarray, float]:
     """The sequence of groups with fold `k` at its end, and that fold's share of their rows."""
-    # As in `TimeSeriesSplit`, an extra first block is only trained on, and later blocks are unused.
-    k, count, steps = k + timed, folds + timed, np.arange(len(sequence))
+    count, steps = folds, np.arange(len(sequence))
+    if timed:
+        # As in `TimeSeriesSplit`, a first block is only trained on, and blocks after k are unused.
+        k, count = k + 1, folds + 1
     if len(sequence) < count:
         raise _too_few(len(sequence))
     block = (_midpoints(sizes[sequence]) * count).astype(int)
     # However uneven the groups, every block gets at least one of them.
     block = steps + np.minimum.accumulate(np.minimum(block - steps, 0))
     block = np.maximum(block, steps - (len(sequence) - count))
-    reordered = np.concatenate([sequence[(block > k) & (not timed)], sequence[block <= k]])
+    reordered = sequence[block <= k]
+    if not timed:
+        reordered = np.concatenate([sequence[block > k], reordered])
     return reordered, sizes[sequence[block == k]].sum() / sizes[reordered].sum()
 
 
@@ -144,7 +153,7 @@ def duplicate_groups(
         if len(np.unique(outcomes[rows])) > 1 or 4 * chance * len(groups) > len(rows):
             groups[rows] += np.arange(len(rows), dtype=np.uint64)
             ungrouped += len(rows)
-    common = f", except {counted(ungrouped, 'row')} of common kinds" * bool(ungrouped)
+    common = f", except {counted(ungrouped, 'row')} of common kinds" if ungrouped else ""
     notes.append(f"{note}; repeats stay on one side of the split{common}.")
     return pd.factorize(groups)[0]  # By position, so that editing a cell moves no other row.
 
