@@ -12,12 +12,16 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import Feature, Rows, Splits, TableCodec, TableOptions, prepare
 from qtorch.training.tables.options import DEFAULT_OPTIONS
+from qtorch.training.tables.reading import TableLike
 
+#: Where examples may come from: a file, a data frame, a dictionary of arrays, or x alone.
+DataSource = TableLike | Mapping[str, ArrayLike] | np.ndarray | Tensor
 MAX_BYTES = 8 * 2**30
 
 
@@ -59,7 +63,7 @@ class ArrayCodec(TableCodec):
 
     def encode(
         self,
-        source: Any,
+        source: DataSource,
         options: TableOptions = DEFAULT_OPTIONS,
         *,
         targets: bool = False,
@@ -100,13 +104,13 @@ class ArrayCodec(TableCodec):
 
 
 def prepare_arrays(
-    source: Any,
+    source: DataSource,
     target: object,
     options: TableOptions,
     *,
     flat: bool,
-    val_source: Any,
-    test_source: Any,
+    val_source: DataSource | None,
+    test_source: DataSource | None,
     val_fraction: float,
     test_fraction: float,
     dtype: str,
@@ -157,12 +161,12 @@ def prepare_arrays(
     return Splits(codec, train, val, test, splits.notes)
 
 
-def read_arrays(source: Any, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
+def read_arrays(source: DataSource, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
     """x, and a table with a column for each target."""
     if not holds_arrays(source):
         raise UsageError("This model was trained on arrays. Give an .npz file with the array x.")
     if isinstance(source, str | os.PathLike):
-        arrays = _load(Path(source).expanduser())
+        arrays: Mapping[str, object] = _load(Path(source).expanduser())
     else:
         arrays = dict(source) if isinstance(source, Mapping) else {"x": source}
     arrays = {name.lower(): values for name, values in arrays.items()}

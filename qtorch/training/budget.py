@@ -2,11 +2,11 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 
 import qtorch
 from qtorch.backends.base import Backend
@@ -66,7 +66,7 @@ class Budget(Callback):
         return total, batches
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Sequence[Tensor], batch_idx: int
     ) -> None:
         self._require_budget(trainer, self._step_prices(trainer)[self.data.skip + batch_idx])
 

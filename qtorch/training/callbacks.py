@@ -4,12 +4,15 @@ import math
 import random
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.types import STEP_OUTPUT
+from torch import Tensor
 from tqdm import tqdm
 
 from qtorch.training.data import TableData
@@ -61,7 +64,7 @@ class RunCheckpoint(Checkpoint):
             trainer.precision_plugin.load_state_dict(self.run.state.scaler)
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Sequence[Tensor], batch_idx: int
     ) -> None:
         if self.every_step or batch_idx == 0:
             self._seed(trainer, trainer.current_epoch, self.data.skip + batch_idx)
@@ -70,7 +73,12 @@ class RunCheckpoint(Checkpoint):
             self.run.state.random_state = None
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Sequence[Tensor],
+        batch_idx: int,
     ) -> None:
         state = self.run.state
         if not self.every_step or trainer.global_step == state.step:
@@ -119,7 +127,7 @@ class RunCheckpoint(Checkpoint):
         self._save(trainer)
 
     def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, object]
     ) -> None:
         """Make the files of a user's own `ModelCheckpoint` open like best.ckpt."""
         model = self.run.model
@@ -196,6 +204,8 @@ class EpochBar(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.close()
 
-    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         if hasattr(self, "bar"):
             self.bar.close()

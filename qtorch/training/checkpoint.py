@@ -3,6 +3,7 @@
 import io
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from qtorch.training.tables import atomic_path
 FORMAT_VERSION = 2
 
 
-def write_checkpoint(contents: dict[str, Any], path: Path) -> None:
+def write_checkpoint(contents: Mapping[str, object], path: Path) -> None:
     """Replace the file at `path` in one step, so that a killed run leaves a whole file."""
     stored = io.BytesIO()
     torch.save(contents, stored)  # Given a file, torch.save would hide the OSError.

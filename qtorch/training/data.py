@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -135,7 +134,9 @@ class TableData(LightningDataModule):
             )
         return batches
 
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Sequence[Tensor], device: torch.device, dataloader_idx: int
+    ) -> Sequence[Tensor]:
         return batch  # `batches` has moved the whole part, once.
 
     def train_dataloader(self) -> Batches:

@@ -1,6 +1,7 @@
 """scikit-learn estimators, which train through `fit`."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
@@ -24,6 +25,8 @@ from qtorch.training.own_network import NetworkLike
 from qtorch.training.tables.names import unique_names
 from qtorch.training.trained import TrainedModel, load
 
+#: What scikit-learn passes as `X`.
+Features = pd.DataFrame | ArrayLike
 #: Integer sample weights are applied by repeating rows, unless their mean is above this.
 _MOST_REPEATS = 5
 #: A table with fewer rows has none to spare for validation.
@@ -99,7 +102,7 @@ class QuantumEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any, targets: pd.DataFrame, weights: np.ndarray, task: str) -> None:
+    def _fit(self, X: Features, targets: pd.DataFrame, weights: np.ndarray, task: str) -> None:
         features = self._validate_features(X, reset=True)
         check_consistent_length(features, targets)
         width, data = features.shape[1], self.data or DataOptions()
@@ -159,7 +162,7 @@ class QuantumEstimator(BaseEstimator):
             model.network.double()
         self.model_ = model
 
-    def _validate_features(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _validate_features(self, X: Features, reset: bool) -> pd.DataFrame:
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         elif reset or hasattr(self, "n_features_in_"):  # A loaded model finds columns by name.
@@ -168,7 +171,7 @@ class QuantumEstimator(BaseEstimator):
             return X
         return X.astype(dict.fromkeys(X.select_dtypes(["bool", "boolean"]).columns, np.float64))
 
-    def _predict_frame(self, X: Any) -> pd.DataFrame:
+    def _predict_frame(self, X: Features) -> pd.DataFrame:
         check_is_fitted(self)
         model, table = self.model_, self._validate_features(X, reset=False)
         if not all(isinstance(name, str) for name in table.columns):
@@ -192,14 +195,14 @@ class QuantumRegressor(RegressorMixin, QuantumEstimator):
         (60,)
     """
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
         values = check_array(_require_y(y), ensure_2d=False, dtype=np.float64, input_name="y")
         targets = pd.DataFrame(values, columns=_target_names(y, values))
         self._fit(X, targets, _weights(sample_weight, len(values)), "regression")
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """`(rows,)`, or `(rows, targets)` for several targets."""
         found = self._predict_frame(X).to_numpy(copy=True)
         return found[:, 0] if found.shape[1] == 1 else found
@@ -224,9 +227,9 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
         [False, True, False]
     """
 
-    class_weight: dict[Any, float] | str | None = None
+    class_weight: dict[Hashable, float] | str | None = None
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
         labels = column_or_1d(_require_y(y), warn=True)
         if missing := pd.isna(labels).sum():
@@ -249,14 +252,14 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
         self.model_.scores, self._present = {}, present
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""
         found = self._predict_frame(X).iloc[:, 1:].to_numpy()
         probabilities = np.zeros((len(found), len(self.classes_)))
         probabilities[:, getattr(self, "_present", slice(None))] = found
         return probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """The likeliest label of each row."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
@@ -268,11 +271,12 @@ def _require_y(y: ArrayLike | None) -> ArrayLike:
     return y
 
 
-def _target_names(y: Any, values: np.ndarray) -> list[str]:
+def _target_names(y: ArrayLike, values: np.ndarray) -> list[str]:
     if isinstance(y, pd.DataFrame):
         return [str(name) for name in y.columns]
     if values.ndim == 1:
-        return [y.name if isinstance(getattr(y, "name", None), str) else "y"]
+        name = getattr(y, "name", None)
+        return [name if isinstance(name, str) else "y"]
     return [f"y{k}" for k in range(values.shape[1])]
 
 

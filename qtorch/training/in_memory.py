@@ -130,7 +130,7 @@ def _train(job: FitJob) -> None:
 
 
 def _check_weights(
-    weights: np.ndarray, table: object, reading: dict[str, Any], settings: dict[str, Any]
+    weights: np.ndarray, table: object, reading: dict[str, object], settings: dict[str, object]
 ) -> np.ndarray:
     if not isinstance(table, pd.DataFrame) or reading["val_path"] or reading["test_path"]:
         raise UsageError("Weights need all rows in one data frame.")

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchmetrics.functional.classification import binary_auroc
 
+from qtorch.training.tables.targets import Label
 from qtorch.training.trained import TrainedModel
 
 Scores = dict[str, dict[str, float]]
@@ -68,7 +69,7 @@ def _errors(predicted: Tensor, true: Tensor) -> dict[str, float]:
     return {"r2": found["r2"], "rmse": math.sqrt(found["loss"]), "mae": mae, "mse": found["loss"]}
 
 
-def _class_scores(logits: Tensor, y: Tensor, classes: list[object]) -> dict[str, float]:
+def _class_scores(logits: Tensor, y: Tensor, classes: list[Label]) -> dict[str, float]:
     """Classification metrics. AUC is the one-vs-rest macro average over the classes present."""
     counts = torch.bincount(y, minlength=len(classes))
     recalls = torch.bincount(y[logits.argmax(-1) == y], minlength=len(classes)) / counts.double()

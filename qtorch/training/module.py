@@ -12,6 +12,8 @@ from qtorch.training.metrics import scores
 from qtorch.training.own_network import OWN, PLAIN_RECIPE, as_rows
 
 _IDENTITY = nn.Identity()
+#: A batch's index, and its outputs followed by any targets and weights.
+_Evaluated = tuple[int, tuple[Tensor, ...]]
 
 
 class TableModule(LightningModule):
@@ -47,12 +49,12 @@ class TableModule(LightningModule):
         self.figures: dict[str, float] = {}
         self.outputs = self.targets = torch.empty(0)
         #: By parameter name, the moments that the optimiser starts from when a run resumes.
-        self.optimizer_state: dict[str, Any] = {}
+        self.optimizer_state: dict[str, dict[str, Tensor]] = {}
         #: The batches of this epoch that an interrupted run had finished.
         self.skipped = 0
         self._losses: list[Tensor] = []
-        self._evaluated: list[tuple[int, tuple[Tensor, ...]]] = []
-        self._peaks: list[tuple[dict[str, Any], float]] = []
+        self._evaluated: list[_Evaluated] = []
+        self._peaks: list[tuple[dict[str, object], float]] = []
         self._factor = 1.0
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -145,7 +147,7 @@ class TableModule(LightningModule):
         """Join the batches of all processes in the order of the rows, with none counted twice."""
         pieces, self._evaluated = self._evaluated, []
         if self.trainer.world_size > 1:
-            shares: list[Any] = [None] * self.trainer.world_size
+            shares: list[list[_Evaluated]] = [[] for _ in range(self.trainer.world_size)]
             distributed.all_gather_object(shares, pieces)
             pieces = sorted((piece for share in shares for piece in share), key=lambda p: p[0])
         columns = zip(*(tensors for _, tensors in pieces), strict=True)

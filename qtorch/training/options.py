@@ -1,9 +1,13 @@
 """The options of a run. This file imports no torch, so that `--help` answers at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from qtorch.training.tables.options import TableOptions
+
+if TYPE_CHECKING:
+    from torch import nn
 
 #: The option that names each part's file. Parts without a file are split from `path`.
 FILE_OPTIONS = {"train": "path", "validation": "val_path", "test": "test_path"}
@@ -85,11 +89,11 @@ class Request:
     backend: dict[str, Any] = field(default_factory=dict)
     trainer: dict[str, Any] = field(default_factory=dict)
     trainer_arguments: dict[str, Any] | None = None
-    network: Any = None
+    network: "nn.Module | Callable[..., nn.Module] | str | None" = None
     fold: tuple[int, int] | None = None
 
     @property
-    def own_network(self) -> Any:
+    def own_network(self) -> "nn.Module | Callable[..., nn.Module] | str | None":
         """The user's network or its name, if there is one."""
         return self.model.get("network") if self.network is None else self.network
 

@@ -117,7 +117,7 @@ def gives_probabilities(outputs: Tensor, classes: bool) -> bool:
 
 
 def as_rows(
-    outputs: Any, rows: int, width: int | None, classes: bool, probabilities: bool = False
+    outputs: object, rows: int, width: int | None, classes: bool, probabilities: bool = False
 ) -> Tensor:
     """A network's outputs as `(rows, width)`. One logit may stand for the second of two classes.
 

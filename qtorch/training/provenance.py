@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from qtorch.messages import counted
-from qtorch.training.arrays import ArrayCodec, holds_arrays, prepare_arrays
+from qtorch.training.arrays import ArrayCodec, DataSource, holds_arrays, prepare_arrays
 from qtorch.training.errors import UsageError
 from qtorch.training.known_rows import SPLIT_IDS, earlier_split_ids, row_hashes
 from qtorch.training.options import FILE_OPTIONS, SPLITTING, DataOptions
@@ -63,7 +63,7 @@ class Provenance:
         seed: int,
         dtype: str,
         *,
-        frame: Any = None,
+        frame: DataSource | None = None,
         fold: tuple[int, int] | None = None,
         flat: bool = True,
         earlier: tuple[Provenance, TableCodec] | None = None,
@@ -187,7 +187,7 @@ class Provenance:
         tables = {name: self._encode(name, codec, dtype) for name in sorted(options)}
         return {p: select_rows(tables[self.file_option(p)], self.split[p]) for p in parts}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The provenance as plain data."""
         return vars(self) | {"options": asdict(self.options)}
 
@@ -212,7 +212,7 @@ class Provenance:
         return rows
 
 
-def _absolute(paths: dict[str, Any]) -> dict[str, Any]:
+def _absolute(paths: Mapping[str, str | None]) -> dict[str, Any]:
     return {name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path}
 
 

@@ -1,8 +1,7 @@
 """Reconciling options with a checkpoint: each takes effect or is refused."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from typing import Any
 
 from qtorch.training.errors import UsageError
 from qtorch.training.options import FILE_OPTIONS, LAYOUT, TUNING, DataOptions, Request
@@ -49,7 +48,7 @@ def _are_targets(selection: Selection, model: TrainedModel) -> bool:
 
 
 def _refuse(
-    section: str, given: dict[str, Any], stored: dict[str, Any], free: Collection[str]
+    section: str, given: Mapping[str, object], stored: Mapping[str, object], free: Collection[str]
 ) -> None:
     for name, value in given.items():
         had = stored.get(name)

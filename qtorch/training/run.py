@@ -43,11 +43,11 @@ class RunState:
     step: int = 0
     best_loss: float = math.inf
     best_epoch: int = 0
-    best_weights: dict[str, Any] = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
     waited: int = 0
     fine_tunes: bool = False
     closed: bool = False
-    scaler: dict[str, Any] = field(default_factory=dict)
+    scaler: dict[str, float] = field(default_factory=dict)
     random_state: Tensor | None = None
 
 
@@ -104,7 +104,7 @@ class TrainingRun:
         self.state.best_weights, self.state.best_epoch = self._copy_weights(), epoch
 
     @contextmanager
-    def using(self, weights: dict[str, Any]) -> Iterator[None]:
+    def using(self, weights: dict[str, Tensor]) -> Iterator[None]:
         """Give the network these weights for the length of a `with` block."""
         latest = self._copy_weights()
         self.model.network.load_state_dict(weights)
@@ -145,11 +145,11 @@ class TrainingRun:
             write_checkpoint(best, self.folder.path / "best.ckpt")
         self.folder.write_history(self.model.history)
 
-    def _copy_weights(self) -> dict[str, Any]:
+    def _copy_weights(self) -> dict[str, Tensor]:
         state = self.model.network.state_dict()
         return {k: v.clone() if isinstance(v, Tensor) else v for k, v in state.items()}
 
-    def _checkpoint(self, weights: dict[str, Any], epoch: int) -> dict[str, Any]:
+    def _checkpoint(self, weights: dict[str, Tensor], epoch: int) -> dict[str, object]:
         """A finished run's checkpoints carry their scores, for readers who lack the table."""
         contents = self.model.to_checkpoint(weights, epoch)
         if self.state.closed:

@@ -7,7 +7,6 @@ import re
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import yaml
@@ -49,7 +48,7 @@ class RunFolder:
                 "Choose another place with `trainer.default_root_dir`."
             ) from error
 
-    def write_config(self, config: dict[str, Any], model: TrainedModel) -> None:
+    def write_config(self, config: dict[str, object], model: TrainedModel) -> None:
         """Write config.yaml, with the chosen recipe as a comment."""
         recipe = yaml.safe_dump(asdict(model.recipe), default_flow_style=None)
         comment = "".join(f"#   {line}\n" for line in recipe.splitlines())

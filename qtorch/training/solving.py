@@ -1,15 +1,17 @@
 """Training by the solver: a run's whole fit in one call of `solve`."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from qtorch.solver.degrees import raise_degree
 from qtorch.solver.fit import SECONDS_BETWEEN_DRAFTS, SolveReport, solve
 from qtorch.solver.pruning import prune
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from tqdm import tqdm
 
+    from qtorch.layers.qsp_kan import QSPKAN
     from qtorch.training.run import TrainingRun
 
 # A lazy stub can only name its own package's modules, so `qtorch.training` takes these from here.
@@ -39,8 +41,9 @@ def solve_run(run: "TrainingRun", bar: "tqdm", seconds: float | None) -> None:
         if time.monotonic() > saved + SECONDS_BETWEEN_DRAFTS:
             save()
 
-    network: Any = run.model.network
-    validation: Any = run.parts.get("validation")
+    # The recipe of `solver=lm` is always a bare QSPKAN, and its rows have no weights.
+    network = cast("QSPKAN", run.model.network)
+    validation = cast("tuple[Tensor, Tensor] | None", run.parts.get("validation"))
     x, y = run.parts["train"]
     try:
         report = solve(network, x, y, validation=validation, seconds=seconds, callback=record)

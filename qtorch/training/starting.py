@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
 from qtorch.layers.switching import use_backend
-from qtorch.training.arrays import ArrayCodec
+from qtorch.training.arrays import ArrayCodec, DataSource
 from qtorch.training.checkpoint import read_checkpoint
 from qtorch.training.defaults import build_network, for_fine_tuning, for_new_rows, initialise, plan
 from qtorch.training.errors import UsageError
@@ -46,7 +46,10 @@ _EXCESS_LOSS_ROWS = 1000
 
 
 def new_run(
-    request: Request, measured: bool, frame: Any = None, weights: np.ndarray | None = None
+    request: Request,
+    measured: bool,
+    frame: DataSource | None = None,
+    weights: np.ndarray | None = None,
 ) -> TrainingRun:
     """Read `frame` or the request's files, and build the network that suits their rows.
 

@@ -28,6 +28,7 @@ from qtorch.training.own_network import OWN, NetworkLike, as_rows, build_own
 from qtorch.training.provenance import Provenance
 from qtorch.training.tables import Rows, TableCodec
 from qtorch.training.tables.reading import TableLike
+from qtorch.training.tables.targets import Label
 
 #: The rows in a call without gradients, unless the network needs fewer.
 EVALUATION_ROWS = 4096
@@ -82,7 +83,7 @@ class TrainedModel:
         return list(self.codec.target_names)
 
     @property
-    def classes(self) -> list[Any] | None:
+    def classes(self) -> list[Label] | None:
         """The labels of a classifier, in the order of its outputs."""
         return list(self.codec.classes) or None
 
@@ -203,7 +204,7 @@ class TrainedModel:
             if training:
                 self.network.train()
 
-    def as_rows(self, outputs: Any, rows: int) -> Tensor:
+    def as_rows(self, outputs: object, rows: int) -> Tensor:
         """What the network returned, as standardised targets or logits `(rows, outputs)`."""
         probabilities = self.recipe.network.get("probabilities", False)
         return as_rows(outputs, rows, self.codec.n_outputs, bool(self.classes), probabilities)
@@ -213,7 +214,7 @@ class TrainedModel:
         contents = self.to_checkpoint(self.network.state_dict(), self.epochs)
         write_checkpoint(contents | {"scores": self.scores}, Path(path).expanduser())
 
-    def to_checkpoint(self, weights: Mapping[str, Tensor], epochs: int) -> dict[str, Any]:
+    def to_checkpoint(self, weights: Mapping[str, Tensor], epochs: int) -> dict[str, object]:
         """The model as plain data, with these weights from after so many epochs."""
         return {
             "format_version": FORMAT_VERSION,

@@ -47,6 +47,12 @@ _TEXT_OPTIONS = (
     "output",
 )
 
+_TYPE_NAMES: dict[object, str] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+}
 _NETWORK_ARGUMENT = re.compile(r"^--model\.network\.(init_args\.)?")
 
 
@@ -222,9 +228,9 @@ def _quote_column_names(text: str) -> str:
     return json.dumps(names, ensure_ascii=False) if flat else text
 
 
-def _raw_config_values(configs: list[str]) -> dict[str, Any]:
+def _raw_config_values(configs: list[str]) -> dict[str, object]:
     """The options of these configs as they are written, under their dotted names."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for path in (Path(path).expanduser() for path in configs):
         options = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
         found |= options
@@ -281,7 +287,7 @@ def _is_for_training(flag: str) -> bool:
     return flag.startswith("--trainer.") or flag in quick_parser("fit")._option_string_actions
 
 
-def _describe_type(hint: Any) -> list[str | None]:
+def _describe_type(hint: object) -> list[str | None]:
     """The values that a type accepts, in words. None marks a class, left to jsonargparse."""
     if get_origin(hint) is Literal:
         return [str(choice) for choice in get_args(hint)]
@@ -291,6 +297,4 @@ def _describe_type(hint: Any) -> list[str | None]:
         ]
     if members := [member for member in get_args(hint) if member is not type(None)]:
         return [words for member in members for words in _describe_type(member)]
-    return [
-        {int: "a whole number", float: "a number", bool: "true or false", str: "text"}.get(hint)
-    ]
+    return [_TYPE_NAMES.get(hint)]

@@ -1,7 +1,5 @@
 """`qtorch devices --ckpt_path`: what a model would cost and score on each device."""
 
-from typing import Any
-
 import numpy as np
 from torch import Tensor
 
@@ -39,7 +37,7 @@ def compare_devices(request: Request) -> None:
         ["device", "cost", "tasks", *map(_HEADINGS.__getitem__, exact)],
         ["exact", "", "", *(f"{score:.4f}{'':9}" for score in exact.values())],
     ]
-    options: dict[str, Any] = {k: v for k, v in request.backend.items() if k in _PLANNING}
+    options = {k: v for k, v in request.backend.items() if k in _PLANNING}
     refusals = []
     for device in [request.backend["device"]] if "device" in request.backend else CURRENT:
         row = [device]

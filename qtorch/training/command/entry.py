@@ -8,7 +8,6 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from qtorch.checks import check_choice
 from qtorch.training.command.argument_parsing import (
@@ -152,7 +151,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
 def _plain_messages() -> Iterator[None]:
     """Show warnings as one line, and drop Lightning's tips and advice on DataLoaders."""
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         print(f"qtorch: warning: {message}", file=sys.stderr)
 
     with quiet_lightning():

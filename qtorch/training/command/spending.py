@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch import distributed
 
@@ -22,7 +21,7 @@ PAID = ("braket", "ionq")
 
 def make_backend(request: Request) -> Backend:
     """The backend that was asked for. Creating a backend submits no task."""
-    settings: dict[str, Any] = dict(request.backend)
+    settings = dict(request.backend)
     name = settings.pop("name", "simulator")
     noise_model = settings.pop("noise_model", None)
     if noise_model is not None and name != "simulator":
@@ -112,7 +111,7 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
             raise refusal
         # Braket's processes share one bill, but each emulator keeps its own.
         if request.backend_name not in PAID and distributed.is_initialized():
-            bills: list[Any] = [None] * distributed.get_world_size()
+            bills = [Cost()] * distributed.get_world_size()
             distributed.all_gather_object(bills, backend.spent)
             other_processes = sum(bills, Cost()) - backend.spent
     finally:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from qtorch.backends.base import Backend
 from qtorch.backends.cost import BudgetExceeded, Cost
@@ -142,7 +141,7 @@ def _resume_instructions(
     request: Request, run: TrainingRun, folder: Path, stop: BaseException
 ) -> str:
     """Where the weights are, and a command with the options that a checkpoint does not keep."""
-    options: dict[str, Any] = {"ckpt_path": folder / "last.ckpt"}
+    options: dict[str, object] = {"ckpt_path": folder / "last.ckpt"}
     if run.model.is_own:
         options["model.network"] = request.own_network
     options |= {f"backend.{name}": value for name, value in request.backend.items()}
@@ -166,7 +165,7 @@ def _resume_instructions(
     )
 
 
-def _saved_config(request: Request, run: TrainingRun) -> dict[str, Any]:
+def _saved_config(request: Request, run: TrainingRun) -> dict[str, object]:
     """The options that repeat this run. A backend that could spend money is left out."""
     config = {
         "seed_everything": run.state.seed,

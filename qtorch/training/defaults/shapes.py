@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import fields
-from typing import Any
 
 from torch import Tensor
 
@@ -26,7 +25,7 @@ _FOURIER_ANGLES, _FOURIER_VIEWS = 16, 4
 
 def choose_network(
     options: ModelOptions, x: Tensor, outputs: int, classifies: bool
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The plain description that `build_network` takes."""
     _refuse_foreign_options(options)
     choose = _kan if options.architecture == "qsp-kan" else _fourier
@@ -58,7 +57,7 @@ def _refuse_foreign_options(options: ModelOptions) -> None:
             )
 
 
-def _kan(options: ModelOptions, x: Tensor, outputs: int) -> dict[str, Any]:
+def _kan(options: ModelOptions, x: Tensor, outputs: int) -> dict[str, object]:
     rows, features = x.shape
     widths = options.widths and list(options.widths)
     if widths is not None and (len(widths) < 2 or (widths[0], widths[-1]) != (features, outputs)):
@@ -100,12 +99,12 @@ def _kan(options: ModelOptions, x: Tensor, outputs: int) -> dict[str, Any]:
     }
 
 
-def _fourier(options: ModelOptions, x: Tensor, outputs: int) -> dict[str, Any]:
+def _fourier(options: ModelOptions, x: Tensor, outputs: int) -> dict[str, object]:
     features = x.shape[1]
     encoding = options.encoding or "exponential"
     repeats = options.repeats or (2 if isinstance(encoding, str) else len(encoding))
     layout = options.layout or "parallel"
-    spec = {
+    spec: dict[str, object] = {
         "features": features,
         "outputs": outputs,
         "encoding": encoding if isinstance(encoding, str) else list(encoding),

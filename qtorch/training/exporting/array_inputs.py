@@ -1,7 +1,6 @@
 """An `ArrayCodec`'s preprocessing as ONNX nodes, with one input, `x`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class ArrayInputs:
             x = op("Div", op("Sub", op("Flatten", x), codec.center), codec.scale)
         return x if codec.integers else graph.finite(x, self.dtype)
 
-    def examples(self, rows: int) -> tuple[Any, dict[str, np.ndarray]]:
+    def examples(self, rows: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Random rows: normal if the codec standardises, else in [0, 1], a safe range."""
         codec, random = self.codec, np.random.default_rng(0)
         shape = (rows, codec.n_features)

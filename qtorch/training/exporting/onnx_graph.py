@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import compose, helper, numpy_helper
 
 from qtorch.training.tables.names import listing
@@ -27,26 +28,28 @@ class OnnxGraph:
         while any(name.startswith(self._prefix) for name in reserved):
             self._prefix += "_"
 
-    def input(self, name: str, dtype: Any, description: str, shape: Sequence[int] = ()) -> str:
+    def input(
+        self, name: str, dtype: DTypeLike, description: str, shape: Sequence[int] = ()
+    ) -> str:
         """An input of any number of rows, each of this shape."""
         self._proto.input.append(_declared(name, dtype, shape, description))
         return name
 
-    def output(self, name: str, value: str, dtype: Any, shape: Sequence[int] = ()) -> None:
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int] = ()) -> None:
         """Declare `value` as an output. If `name` is taken, underscores are appended."""
         while name in [*self._reserved, *(output.name for output in self._proto.output)]:
             name += "_"
         self._proto.node.append(helper.make_node("Identity", [value], [name]))
         self._proto.output.append(_declared(name, dtype, shape, ""))
 
-    def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *operands: ArrayLike, **attributes: Any) -> str:
         """The result of an operator. An operand that is not a value's name is a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
         result = self._new_name()
         self._proto.node.append(helper.make_node(kind, names, [result], **attributes))
         return result
 
-    def cast(self, value: str, dtype: Any) -> str:
+    def cast(self, value: str, dtype: DTypeLike) -> str:
         """`value` in a NumPy dtype."""
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
@@ -89,7 +92,7 @@ class OnnxGraph:
         outputs = listing(value.name for value in self._proto.output)
         return f"Inputs: {inputs}.\nOutputs: {outputs}."
 
-    def _constant(self, value: Any) -> str:
+    def _constant(self, value: ArrayLike) -> str:
         name = self._new_name()
         self._proto.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
@@ -98,6 +101,6 @@ class OnnxGraph:
         return f"{self._prefix}{next(self._numbers)}"
 
 
-def _declared(name: str, dtype: Any, shape: Sequence[int], text: str) -> onnx.ValueInfoProto:
+def _declared(name: str, dtype: DTypeLike, shape: Sequence[int], text: str) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["rows", *shape], text)

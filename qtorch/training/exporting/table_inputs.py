@@ -1,7 +1,6 @@
 """A `TableCodec`'s preprocessing as ONNX nodes, with an input for each column that is used."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +46,7 @@ class TableInputs:
                 features += _numbers(graph, encoder, column, self._codes(encoder))
         return graph.finite(graph.op("Concat", *features, axis=1), self.dtype)
 
-    def examples(self, rows: int) -> tuple[Any, dict[str, np.ndarray]]:
+    def examples(self, rows: int) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
         """Synthetic rows that cover each encoder's cases, as a frame and an onnxruntime feed."""
         random, table, feed = np.random.default_rng(0), {}, {}
         for encoder in self.codec.encoders:

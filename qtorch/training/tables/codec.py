@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
@@ -19,7 +20,7 @@ from .options import DEFAULT_OPTIONS, TableOptions
 from .out_of_range import range_notes
 from .reading import TableLike, read_table
 from .table import Table
-from .targets import Targets, is_labelled
+from .targets import Label, Targets, is_labelled
 
 FORMAT_VERSION = 1
 MAX_ENCODED_CELLS = 2**31
@@ -94,7 +95,7 @@ class TableCodec:
         return self.targets.names
 
     @property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[Label]:
         """The user's labels in the order of the logits; empty for regression."""
         return self.targets.classes
 
@@ -121,14 +122,14 @@ class TableCodec:
         notes = table.notes + range_notes(self.encoders, columns)
         return replace(self.rows(columns, values, positions, dtype), notes=notes)
 
-    def decode(self, outputs: Any) -> pd.DataFrame:
+    def decode(self, outputs: ArrayLike) -> pd.DataFrame:
         """Turn outputs of shape `(rows, n_outputs)`, logits if classifying, into predictions."""
         outputs = np.asarray(outputs, dtype=np.float64)
         if outputs.ndim != 2 or outputs.shape[1] != self.n_outputs:
             raise ValueError(f"Expected the shape (rows, {self.n_outputs}), got {outputs.shape}.")
         return self.targets.decode(outputs)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The codec as strings, numbers, lists and dictionaries."""
         return {"version": FORMAT_VERSION, **asdict(self)}
 

@@ -7,7 +7,6 @@ import re
 import zipfile
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
 import pandas as pd
@@ -52,7 +51,7 @@ def format_of(path: Path) -> str:
     return Path(path.stem if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
 
 
-def open_stream(path: Path, mode: str, suffix: str) -> Any:
+def open_stream(path: Path, mode: str, suffix: str) -> lzma.LZMAFile | pa.NativeFile:
     """Open a file for bytes, in mode `r` or `w`, with the compression that `suffix` names."""
     compression = _COMPRESSIONS.get(suffix.lower())
     if compression == "xz":

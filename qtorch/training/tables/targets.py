@@ -1,7 +1,6 @@
 """The columns to predict: which task they pose, and the way to and from the network's units."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,8 @@ from .kinds import kind_of
 from .names import listing, quote, words
 from .table import Table
 
+#: A class as the user's table has it.
+Label = str | bool | int | float
 MAX_CLASSES = 1000
 _CLASS_WORDS = {"class", "classes", "label", "labels", "category", "type", "digit", "species"}
 _CLASS_WORDS |= {"cluster", "group", "cultivar", "variety", "kind", "id", "code"}
@@ -26,7 +27,7 @@ class Targets:
     """The targets' names, with their classes or else their training means and deviations."""
 
     names: list[str]
-    classes: list[Any]
+    classes: list[Label]
     center: list[float]
     scale: list[float]
     units: list[str]
@@ -153,7 +154,7 @@ def _are_classes(name: str, levels: np.ndarray, counts: np.ndarray) -> tuple[boo
     return False, f"its {span} look like amounts"
 
 
-def _check_varies(name: str, levels: list[Any]) -> None:
+def _check_varies(name: str, levels: list[Label]) -> None:
     if len(levels) < 2:
         state = f"is {quote(levels[0])} in every row" if levels else "is empty"
         raise UsageError(
