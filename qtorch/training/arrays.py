@@ -12,12 +12,16 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import Feature, Rows, Splits, TableCodec, TableOptions, prepare
 from qtorch.training.tables.options import DEFAULT_OPTIONS
+from qtorch.training.tables.reading import TableLike
 
+#: Where examples may come from: a file, a data frame, a dictionary of arrays, or x alone.
+DataSource = TableLike | Mapping[str, ArrayLike] | np.ndarray | Tensor
 MAX_BYTES = 8 * 2**30
 
 
@@ -33,10 +37,10 @@ class ArrayCodec(TableCodec):
     """Treats y as a table's targets, and gives x to the network as it is or as standardised rows.
 
     Attributes:
-        shape: That of one example.
+        shape: The shape of one example.
         integers: Whether x stays whole numbers, as an embedding needs.
         center: The mean of each flattened feature, or nothing if x is left as it is.
-        scale: Likewise the standard deviations.
+        scale: The standard deviation of each flattened feature, likewise.
     """
 
     shape: list[int] = field(default_factory=list)
@@ -59,7 +63,7 @@ class ArrayCodec(TableCodec):
 
     def encode(
         self,
-        source: Any,
+        source: DataSource,
         options: TableOptions = DEFAULT_OPTIONS,
         *,
         targets: bool = False,
@@ -68,17 +72,17 @@ class ArrayCodec(TableCodec):
         """Encode every example in order, or with `targets`, those that have them."""
         x, table = read_arrays(source, targets)
         if not targets:
-            return self.filled(Rows(x, None, np.arange(len(x))), x, dtype)
-        rows = self.of_targets.encode(table.assign(x=np.nan), targets=True, dtype=dtype)
-        return self.filled(rows, x, dtype)
+            return self.with_inputs(Rows(x, None, np.arange(len(x))), x, dtype)
+        rows = self.target_codec.encode(table.assign(x=np.nan), targets=True, dtype=dtype)
+        return self.with_inputs(rows, x, dtype)
 
     @property
-    def of_targets(self) -> TableCodec:
-        """The codec of the table that stands in for the arrays."""
+    def target_codec(self) -> TableCodec:
+        """The codec of the placeholder table, which holds y and one hash for each example."""
         return TableCodec(self.encoders, self.targets, self.columns, True, None, None)
 
-    def filled(self, rows: Rows, x: np.ndarray, dtype: str) -> Rows:
-        """The rows with their examples from `x` as inputs."""
+    def with_inputs(self, rows: Rows, x: np.ndarray, dtype: str) -> Rows:
+        """The placeholder table's rows, with their inputs replaced by the examples of `x`."""
         if list(x.shape[1:]) != self.shape:
             raise UsageError(
                 f"x has the shape {x.shape}, but the model was trained on examples of the shape "
@@ -100,18 +104,18 @@ class ArrayCodec(TableCodec):
 
 
 def prepare_arrays(
-    source: Any,
+    source: DataSource,
     target: object,
     options: TableOptions,
     *,
     flat: bool,
-    val_source: Any,
-    test_source: Any,
+    val_source: DataSource | None,
+    test_source: DataSource | None,
     val_fraction: float,
     test_fraction: float,
     dtype: str,
     codec: ArrayCodec | None,
-    earlier_sides: Callable[[Rows], np.ndarray],
+    earlier_split_ids: Callable[[Rows], np.ndarray],
     **splitting: Any,
 ) -> Splits:
     """`prepare` for arrays. With `flat`, each example becomes one row of standardised features."""
@@ -121,17 +125,19 @@ def prepare_arrays(
         )
     x, table = read_arrays(source, targets=True)
     names = list(table.columns)
-    # One number stands for each example, so that copies stay on one side of the split.
+    # Each example is represented by its hash, so that duplicates fall in the same split.
     table["x"] = [zlib.crc32(example.tobytes()) for example in x]
     splits = prepare(
         table,
         names,
         TableOptions(task=options.task, numeric="x", missing=[]),
-        val_fraction=val_fraction * (val_source is None),
-        test_fraction=test_fraction * (test_source is None),
+        val_fraction=val_fraction if val_source is None else 0.0,
+        test_fraction=test_fraction if test_source is None else 0.0,
         dtype=dtype,
-        codec=codec and codec.of_targets,
-        earlier_sides=lambda rows: earlier_sides(cast(ArrayCodec, codec).filled(rows, x, dtype)),
+        codec=codec and codec.target_codec,
+        earlier_split_ids=lambda rows: earlier_split_ids(
+            cast(ArrayCodec, codec).with_inputs(rows, x, dtype)
+        ),
         **splitting,
     )
     if codec is None:
@@ -140,9 +146,10 @@ def prepare_arrays(
         if flat:
             train = x[splits.train.positions].reshape(len(splits.train), -1)
             center, scale = train.mean(0, np.float64), train.std(0, np.float64)
-            codec = replace(codec, center=center.tolist(), scale=(scale + (scale == 0)).tolist())
+            scale = np.where(scale == 0, 1.0, scale)
+            codec = replace(codec, center=center.tolist(), scale=scale.tolist())
     train, val, test = (
-        codec.filled(rows, x, dtype)
+        codec.with_inputs(rows, x, dtype)
         if own is None
         else codec.encode(own, targets=True, dtype=dtype)
         for rows, own in [
@@ -154,12 +161,12 @@ def prepare_arrays(
     return Splits(codec, train, val, test, splits.notes)
 
 
-def read_arrays(source: Any, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
+def read_arrays(source: DataSource, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
     """x, and a table with a column for each target."""
     if not holds_arrays(source):
         raise UsageError("This model was trained on arrays. Give an .npz file with the array x.")
     if isinstance(source, str | os.PathLike):
-        arrays = _load(Path(source).expanduser())
+        arrays: Mapping[str, object] = _load(Path(source).expanduser())
     else:
         arrays = dict(source) if isinstance(source, Mapping) else {"x": source}
     arrays = {name.lower(): values for name, values in arrays.items()}
@@ -179,7 +186,10 @@ def read_arrays(source: Any, targets: bool) -> tuple[np.ndarray, pd.DataFrame]:
         raise UsageError(
             f"x, of type {x.dtype}, must hold finite real numbers only. Fill in or drop the rest."
         )
-    y = y.reshape(len(y), -1)[:, : None if targets else 0].astype(y.dtype.newbyteorder("="))
+    y = y.reshape(len(y), -1)
+    if not targets:
+        y = y[:, :0]
+    y = y.astype(y.dtype.newbyteorder("="))  # pandas needs the native byte order.
     names = ["y"] if y.shape[1] == 1 else [f"y{k}" for k in range(y.shape[1])]
     return x.reshape(len(x), *x.shape[1:] or [1]), pd.DataFrame(y, columns=names)
 

@@ -2,11 +2,11 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 
 import qtorch
 from qtorch.backends.backend import Backend
@@ -39,8 +39,8 @@ class Budget(Callback):
         """The cost of the rest of a fit if nothing stops it early, and its number of batches.
 
         Args:
-            trainer: Placed where the fit starts.
-            open_epoch: Whether the epoch before that has yet to be validated.
+            trainer: A Trainer whose epoch and step counters are where the fit starts.
+            open_epoch: Whether the previous epoch has yet to be validated.
         """
         last_epoch = math.inf if trainer.max_epochs == -1 else trainer.max_epochs or 0
         last_step = math.inf if trainer.max_steps == -1 else trainer.max_steps
@@ -66,18 +66,18 @@ class Budget(Callback):
         return total, batches
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Sequence[Tensor], batch_idx: int
     ) -> None:
-        self._require(trainer, self._step_prices(trainer)[self.data.skip + batch_idx])
+        self._require_budget(trainer, self._step_prices(trainer)[self.data.skip + batch_idx])
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("validation"))
+        self._require_budget(trainer, self.evaluation_cost("validation"))
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("test"))
+        self._require_budget(trainer, self.evaluation_cost("test"))
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._require(trainer, self.evaluation_cost("predict"))
+        self._require_budget(trainer, self.evaluation_cost("predict"))
 
     def _step_prices(self, trainer: Trainer) -> list[Cost]:
         """The cost of each batch of a whole epoch."""
@@ -97,12 +97,12 @@ class Budget(Callback):
         x = next(iter(self.data.parts.values()))[0]
         batch, weight = x[torch.arange(rows) % len(x)], next(self.network.parameters())
         batch = batch.to(weight if batch.is_floating_point() else weight.device)
-        # Pricing needs autograd, which Lightning turns off to evaluate. It also runs dropout, which
-        # must not use up the run's random numbers.
+        # Pricing needs autograd, which Lightning turns off to evaluate. Pricing also runs dropout,
+        # which must not advance the run's random generator.
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             return qtorch.estimate_cost(self.network, batch, self.backend, backward=backward)
 
-    def _require(self, trainer: Trainer, cost: Cost) -> None:
+    def _require_budget(self, trainer: Trainer, cost: Cost) -> None:
         refusal = None
         try:
             self.backend.check_budget(cost)

@@ -1,21 +1,24 @@
-"""The Lightning callbacks of a fit: one keeps its `Run` up to date, and one shows a bar."""
+"""The Lightning callbacks of a fit: one updates its `TrainingRun`, and one shows a progress bar."""
 
 import math
 import random
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.utilities.types import STEP_OUTPUT
+from torch import Tensor
 from tqdm import tqdm
 
 from qtorch.training.data import TableData
 from qtorch.training.errors import Diverged
 from qtorch.training.module import TableModule
-from qtorch.training.run import Run
+from qtorch.training.run import TrainingRun
 
 # Checkpoints are written at most this often, and take at most this share of the run's time.
 _SECONDS_BETWEEN_WRITES = 1.0
@@ -25,18 +28,20 @@ _SHARE_OF_TIME = 0.03
 class RunCheckpoint(Checkpoint):
     """Tracks the lowest validation loss, stops early or on a non-finite loss, and saves.
 
-    Lightning's own checkpoints hold neither the random state nor the place within an epoch's rows,
-    so a run that resumed from them would differ from the unbroken one. Here the generators are
-    seeded afresh wherever a run can resume, which serves any number of processes and devices.
+    Lightning's own checkpoints hold neither the random state nor the position within an epoch, so
+    a resumed run would differ from an uninterrupted one. This callback reseeds the generators at
+    every point where a run can resume, which works for any number of processes and devices.
 
     Args:
-        run: Where the fit starts; kept up to date.
-        module: The module that trains it.
-        data: The module that serves its rows.
+        run: The run to start from, which this callback keeps up to date.
+        module: The run's LightningModule.
+        data: The run's LightningDataModule.
         every_step: Save after each step, because steps cost money.
     """
 
-    def __init__(self, run: Run, module: TableModule, data: TableData, every_step: bool) -> None:
+    def __init__(
+        self, run: TrainingRun, module: TableModule, data: TableData, every_step: bool
+    ) -> None:
         self.run, self.module, self.data, self.every_step = run, module, data, every_step
         self._next_write = time.monotonic() + _SECONDS_BETWEEN_WRITES
 
@@ -59,7 +64,7 @@ class RunCheckpoint(Checkpoint):
             trainer.precision_plugin.load_state_dict(self.run.state.scaler)
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, pl_module: LightningModule, batch: Sequence[Tensor], batch_idx: int
     ) -> None:
         if self.every_step or batch_idx == 0:
             self._seed(trainer, trainer.current_epoch, self.data.skip + batch_idx)
@@ -68,12 +73,17 @@ class RunCheckpoint(Checkpoint):
             self.run.state.random_state = None
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: STEP_OUTPUT,
+        batch: Sequence[Tensor],
+        batch_idx: int,
     ) -> None:
         state = self.run.state
         if not self.every_step or trainer.global_step == state.step:
             return
-        self._require(trainer, self._weights_are_finite())
+        self._raise_unless_finite(trainer, self._weights_are_finite())
         state.step = trainer.global_step
         if batch_idx + 1 < trainer.num_training_batches:
             state.batch = self.data.skip + batch_idx + 1
@@ -102,12 +112,12 @@ class RunCheckpoint(Checkpoint):
         """Record an epoch whose steps and validation are done, and decide whether to stop."""
         state, figures = self.run.state, self.module.figures
         losses = figures.get("train_loss", 0) + figures.get("val_loss", 0)
-        self._require(trainer, math.isfinite(losses))
+        self._raise_unless_finite(trainer, math.isfinite(losses))
         state.epoch, state.batch, state.step = self._epoch(trainer), 0, trainer.global_step
         self.module.skipped = self.data.skip = 0
         self.run.record(figures)
         if math.isinf(state.best_loss):  # Nothing was validated, so the latest weights count.
-            self._require(trainer, self._weights_are_finite())
+            self._raise_unless_finite(trainer, self._weights_are_finite())
             self.run.keep_as_best(state.epoch)
         else:
             state.waited += 1
@@ -117,7 +127,7 @@ class RunCheckpoint(Checkpoint):
         self._save(trainer)
 
     def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, object]
     ) -> None:
         """Make the files of a user's own `ModelCheckpoint` open like best.ckpt."""
         model = self.run.model
@@ -125,8 +135,8 @@ class RunCheckpoint(Checkpoint):
         checkpoint.update(ours | checkpoint)
 
     def _epoch(self, trainer: Trainer) -> int:
-        """The epoch that is ending, from 1. Outside a fit, it is the one that was left open."""
-        return trainer.current_epoch + (trainer.state.fn == "fit")
+        """The epoch that is ending, from 1. Outside `Trainer.fit`, the one not yet validated."""
+        return trainer.current_epoch + 1 if trainer.state.fn == "fit" else trainer.current_epoch
 
     def _seed(self, trainer: Trainer, epoch: int, batch: int) -> None:
         place = f"{self.run.state.seed} {epoch} {batch} {trainer.global_rank}"
@@ -151,7 +161,7 @@ class RunCheckpoint(Checkpoint):
     def _weights_are_finite(self) -> bool:
         return all(bool(p.isfinite().all()) for p in self.module.parameters())
 
-    def _require(self, trainer: Trainer, finite: bool) -> None:
+    def _raise_unless_finite(self, trainer: Trainer, finite: bool) -> None:
         if not finite:
             raise Diverged(
                 f"Training stopped in epoch {trainer.current_epoch + 1}: the loss is not finite. "
@@ -160,11 +170,21 @@ class RunCheckpoint(Checkpoint):
             )
 
 
-def progress_bar(description: str, unit: str, shown: bool, **counts: Any) -> tqdm:
+def progress_bar(
+    description: str, unit: str, shown: bool, total: int | None = None, initial: int = 0
+) -> tqdm:
     """A bar on standard error, redrawn seldom when that is a log file."""
     interval = 0.2 if sys.stderr.isatty() else 10.0
-    timing: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "dynamic_ncols": True}
-    return tqdm(desc=description, unit=unit, disable=not shown, **timing, **counts)
+    return tqdm(
+        desc=description,
+        unit=unit,
+        disable=not shown,
+        total=total,
+        initial=initial,
+        mininterval=interval,
+        maxinterval=60,
+        dynamic_ncols=True,
+    )
 
 
 class EpochBar(Callback):
@@ -184,6 +204,8 @@ class EpochBar(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.close()
 
-    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
         if hasattr(self, "bar"):
             self.bar.close()

@@ -1,8 +1,7 @@
-"""Batches cut straight from tensors. A DataLoader would spend longer on rows than the model."""
+"""Batches sliced from tensors. A DataLoader's row-by-row collation would outlast the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
@@ -26,7 +25,7 @@ class Batches:
         size: The rows in a batch, over all processes.
         seed: Shuffle the rows, in an order that depends on this and the epoch alone.
         rank: The number of this process.
-        processes: How many processes share each batch. Those of a higher rank get no rows.
+        processes: How many processes share each batch. A rank beyond that gets no rows.
         skip: Leave out this many batches, which an interrupted epoch has trained on.
 
     Examples:
@@ -135,7 +134,9 @@ class TableData(LightningDataModule):
             )
         return batches
 
-    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Sequence[Tensor], device: torch.device, dataloader_idx: int
+    ) -> Sequence[Tensor]:
         return batch  # `batches` has moved the whole part, once.
 
     def train_dataloader(self) -> Batches:

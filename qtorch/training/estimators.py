@@ -1,6 +1,7 @@
 """scikit-learn estimators, which train through `fit`."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
@@ -24,7 +25,9 @@ from qtorch.training.own_network import NetworkLike
 from qtorch.training.tables.names import unique_names
 from qtorch.training.trained import TrainedModel, load
 
-#: Whole-number weights stand for repeats of their rows, unless they average more than this.
+#: What scikit-learn passes as `X`.
+Features = pd.DataFrame | ArrayLike
+#: Integer sample weights are applied by repeating rows, unless their mean is above this.
 _MOST_REPEATS = 5
 #: A table with fewer rows has none to spare for validation.
 _FEWEST_TO_VALIDATE = 30
@@ -89,7 +92,7 @@ class QuantumEstimator(BaseEstimator):
         if bool(model.classes) != issubclass(cls, ClassifierMixin):
             raise UsageError(f"{path} is a model for {model.codec.task}, not for {cls.__name__}.")
         estimator = replace(cls(**vars(model.options)), network=network)
-        estimator._adopt(model)
+        estimator._set_model(model)
         if model.classes:
             estimator.classes_ = np.array(model.classes)
         return estimator
@@ -99,8 +102,8 @@ class QuantumEstimator(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, X: Any, targets: pd.DataFrame, weights: np.ndarray, task: str) -> None:
-        features = self._checked(X, reset=True)
+    def _fit(self, X: Features, targets: pd.DataFrame, weights: np.ndarray, task: str) -> None:
+        features = self._validate_features(X, reset=True)
         check_consistent_length(features, targets)
         width, data = features.shape[1], self.data or DataOptions()
         named = hasattr(self, "feature_names_in_")
@@ -110,14 +113,18 @@ class QuantumEstimator(BaseEstimator):
         table = features.set_axis(names[:width], axis=1).reset_index(drop=True)
         table[names[width:]] = targets.to_numpy()
         bare = not named and data == DataOptions() and all(map(is_numeric_dtype, features.dtypes))
-        # Repeated, a raw frame's identifiers would pass for categories.
+        # If a raw frame's rows were repeated, its identifiers would be mistaken for categories.
         few = weights.mean() <= _MOST_REPEATS if bare else weights.max(initial=0) <= 1
         repeats = few and not (weights % 1).any()
-        rows = np.repeat(np.arange(len(table)), weights.astype(int) if repeats else weights > 0)
+        if repeats:
+            rows = np.repeat(np.arange(len(table)), weights.astype(int))
+        else:
+            rows = np.flatnonzero(weights > 0)
         if len(rows) < 4:
             raise UsageError(f"There are {len(rows)} sample(s) with a weight, and 4 are needed.")
         if bare:
-            # Bare numbers hold neither identifiers nor dates, so their order means nothing.
+            # A numeric array has neither identifiers nor dates. Sorting its rows by hash makes
+            # the fit independent of their order.
             data = replace(data, numeric=list(names[:width]))
             rows = rows[pd.util.hash_pandas_object(table, index=False).to_numpy()[rows].argsort()]
         if len(rows) < _FEWEST_TO_VALIDATE:
@@ -146,16 +153,16 @@ class QuantumEstimator(BaseEstimator):
             enable_progress_bar=self.verbose,
             **arguments,
         )
-        self._adopt(model)
+        self._set_model(model)
 
-    def _adopt(self, model: TrainedModel) -> None:
+    def _set_model(self, model: TrainedModel) -> None:
         # In float32, a row's prediction would differ in its last digits from batch to batch. A
         # user's network stays as it is, since its code may hold float32 tensors of its own.
         if not model.is_own:
             model.network.double()
         self.model_ = model
 
-    def _checked(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _validate_features(self, X: Features, reset: bool) -> pd.DataFrame:
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         elif reset or hasattr(self, "n_features_in_"):  # A loaded model finds columns by name.
@@ -164,9 +171,9 @@ class QuantumEstimator(BaseEstimator):
             return X
         return X.astype(dict.fromkeys(X.select_dtypes(["bool", "boolean"]).columns, np.float64))
 
-    def _predicted(self, X: Any) -> pd.DataFrame:
+    def _predict_frame(self, X: Features) -> pd.DataFrame:
         check_is_fitted(self)
-        model, table = self.model_, self._checked(X, reset=False)
+        model, table = self.model_, self._validate_features(X, reset=False)
         if not all(isinstance(name, str) for name in table.columns):
             names = [name for name in model.codec.columns if name not in model.targets]
             if len(names) != table.shape[1]:
@@ -188,16 +195,16 @@ class QuantumRegressor(RegressorMixin, QuantumEstimator):
         (60,)
     """
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
-        values = check_array(_given(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        values = check_array(_require_y(y), ensure_2d=False, dtype=np.float64, input_name="y")
         targets = pd.DataFrame(values, columns=_target_names(y, values))
         self._fit(X, targets, _weights(sample_weight, len(values)), "regression")
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """`(rows,)`, or `(rows, targets)` for several targets."""
-        found = self._predicted(X).to_numpy(copy=True)
+        found = self._predict_frame(X).to_numpy(copy=True)
         return found[:, 0] if found.shape[1] == 1 else found
 
     def __sklearn_tags__(self) -> Tags:
@@ -220,13 +227,15 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
         [False, True, False]
     """
 
-    class_weight: dict[Any, float] | str | None = None
+    class_weight: dict[Hashable, float] | str | None = None
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X`. A weight of 2 counts a row twice."""
-        labels = column_or_1d(_given(y), warn=True)
-        if gaps := pd.isna(labels).sum():
-            raise UsageError(f"Input y contains NaN: {gaps:,} labels are missing. Drop those rows.")
+        labels = column_or_1d(_require_y(y), warn=True)
+        if missing := pd.isna(labels).sum():
+            raise UsageError(
+                f"Input y contains NaN: {missing:,} labels are missing. Drop those rows."
+            )
         check_classification_targets(labels)
         weights = _weights(sample_weight, len(labels))
         weights = weights * compute_sample_weight(self.class_weight, labels)
@@ -243,30 +252,31 @@ class QuantumClassifier(ClassifierMixin, QuantumEstimator):
         self.model_.scores, self._present = {}, present
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""
-        found = self._predicted(X).iloc[:, 1:].to_numpy()
-        chances = np.zeros((len(found), len(self.classes_)))
-        chances[:, getattr(self, "_present", slice(None))] = found
-        return chances
+        found = self._predict_frame(X).iloc[:, 1:].to_numpy()
+        probabilities = np.zeros((len(found), len(self.classes_)))
+        probabilities[:, getattr(self, "_present", slice(None))] = found
+        return probabilities
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """The likeliest label of each row."""
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
 
-def _given(y: ArrayLike | None) -> ArrayLike:
+def _require_y(y: ArrayLike | None) -> ArrayLike:
     if y is None:
         raise UsageError("This estimator requires y to be passed, but the target y is None.")
     return y
 
 
-def _target_names(y: Any, values: np.ndarray) -> list[str]:
+def _target_names(y: ArrayLike, values: np.ndarray) -> list[str]:
     if isinstance(y, pd.DataFrame):
         return [str(name) for name in y.columns]
     if values.ndim == 1:
-        return [y.name if isinstance(getattr(y, "name", None), str) else "y"]
+        name = getattr(y, "name", None)
+        return [name if isinstance(name, str) else "y"]
     return [f"y{k}" for k in range(values.shape[1])]
 
 

@@ -8,16 +8,16 @@ from qtorch.backends.backend import Backend
 from qtorch.training.baselines import baseline_outputs
 from qtorch.training.callbacks import RunCheckpoint, progress_bar
 from qtorch.training.metrics import Scores, model_scores
+from qtorch.training.model_runner import ModelRunner
 from qtorch.training.options import Request
-from qtorch.training.run import Run
-from qtorch.training.session import Session
+from qtorch.training.run import TrainingRun
 from qtorch.training.solving import solve_run
 
 
-class Fit(Session):
-    """A run on a backend, ready to be priced, trained and tested. Making it spends nothing."""
+class FitJob(ModelRunner):
+    """A run on a backend, ready to be priced, trained and tested. Creating a job is free."""
 
-    def __init__(self, request: Request, run: Run, backend: Backend) -> None:
+    def __init__(self, request: Request, run: TrainingRun, backend: Backend) -> None:
         model = run.model
         if backend.billed and model.options.batch_size is None:
             # A step's cost hardly depends on its rows, so the fewest steps are the cheapest.
@@ -31,7 +31,7 @@ class Fit(Session):
         self.checkpoint.restore(self.trainer)
 
     @property
-    def owes_validation(self) -> bool:
+    def validation_pending(self) -> bool:
         """Whether the run that this one resumes stopped in a validation."""
         trainer, run = self.trainer, self.run
         due = run.state.epoch % (trainer.check_val_every_n_epoch or 1) == 0
@@ -43,7 +43,7 @@ class Fit(Session):
 
     @property
     def _seconds(self) -> float | None:
-        """The Trainer's `max_time`, which it keeps in a callback."""
+        """The seconds left of `Trainer(max_time=...)`, which Lightning keeps in a `Timer`."""
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         return next((c.time_remaining() for c in callbacks if isinstance(c, Timer)), None)
 
@@ -56,9 +56,9 @@ class Fit(Session):
             return
         state = self.run.state
         if state.fine_tunes and not state.step and self._validates and not self.backend.billed:
-            self.evaluate(self.trainer, "validation")  # The epochs have this loss to beat.
+            self.evaluate(self.trainer, "validation")  # Sets the best loss before any step.
             state.waited = 0
-        if self.owes_validation:
+        if self.validation_pending:
             self.evaluate(self.trainer, "validation")
         if self.run.epoch_is_open:
             self.checkpoint.close_epoch(self.trainer)

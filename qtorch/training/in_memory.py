@@ -17,7 +17,7 @@ from qtorch.billing.cost import BudgetExceeded
 from qtorch.layers.switching import set_backend
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
-from qtorch.training.fitting import Fit
+from qtorch.training.fitting import FitJob
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import DataOptions, Request
 from qtorch.training.own_network import NetworkLike, name_of
@@ -62,26 +62,26 @@ def fit(
         >>> fit(table, "y", ModelOptions(widths=[1, 2, 1]), max_epochs=3).history.epoch.tolist()
         [1, 2, 3]
     """
-    reading, settings = _plain([vars(data or DataOptions()), vars(options or ModelOptions())])
+    reading, settings = _to_builtin([vars(data or DataOptions()), vars(options or ModelOptions())])
     reading["path"] = os.fspath(table) if isinstance(table, str | os.PathLike) else None
     frame = None if reading["path"] else table
     if target is not None:
-        reading["target"] = _plain(target)
+        reading["target"] = _to_builtin(target)
     if network is not None:
         settings["network"] = name_of(network)
     if weights is not None:
-        weights = _checked(np.asarray(weights, dtype=np.float64), table, reading, settings)
+        weights = _check_weights(np.asarray(weights, dtype=np.float64), table, reading, settings)
     request = Request(
         seed_everything=int(seed),
         model=settings,
         data=reading,
-        trainer=_plain(trainer),
+        trainer=_to_builtin(trainer),
         network=network,
     )
     resolved = resolve_backend(backend)
     with isolate_rng(), quiet_lightning():
         run = new_run(request, resolved.billed, frame, weights)
-        job = Fit(request, run, resolved)
+        job = FitJob(request, run, resolved)
         if resolved.billed:
             _require_budget(job)
         _train(job)
@@ -92,19 +92,19 @@ def fit(
     return model
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     """The value without the types of NumPy, pandas and pathlib, which a checkpoint cannot hold."""
     if isinstance(value, np.generic | np.ndarray | pd.Index | pd.Series | range):
         value = np.asarray(value).tolist()
     if type(value) is dict:
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_to_builtin(key): _to_builtin(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
+        return type(value)(map(_to_builtin, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _require_budget(job: Fit) -> None:
-    """No checkpoint is written, so a fit that ran out of money would lose all that it bought."""
+def _require_budget(job: FitJob) -> None:
+    """Refuse a fit that exceeds the budget: with no checkpoint, its paid steps would be lost."""
     cost, steps = job.budget.fit_cost(job.trainer, open_epoch=False)
     try:
         job.backend.check_budget(cost)
@@ -116,8 +116,8 @@ def _require_budget(job: Fit) -> None:
         raise
 
 
-def _train(job: Fit) -> None:
-    """After Ctrl-C, Lightning ignores that key for good and exits, even from a notebook."""
+def _train(job: FitJob) -> None:
+    """Train, and undo Lightning's response to Ctrl-C: ignoring SIGINT and raising SystemExit."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         job.train()
@@ -129,8 +129,8 @@ def _train(job: Fit) -> None:
         raise stop.__context__ from None
 
 
-def _checked(
-    weights: np.ndarray, table: object, reading: dict[str, Any], settings: dict[str, Any]
+def _check_weights(
+    weights: np.ndarray, table: object, reading: dict[str, object], settings: dict[str, object]
 ) -> np.ndarray:
     if not isinstance(table, pd.DataFrame) or reading["val_path"] or reading["test_path"]:
         raise UsageError("Weights need all rows in one data frame.")

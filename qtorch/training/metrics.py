@@ -1,4 +1,4 @@
-"""How good a network's outputs are."""
+"""Regression and classification metrics of a network's outputs."""
 
 import math
 import statistics
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchmetrics.functional.classification import binary_auroc
 
+from qtorch.training.tables.targets import Label
 from qtorch.training.trained import TrainedModel
 
 Scores = dict[str, dict[str, float]]
@@ -34,7 +35,7 @@ def scores(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[st
         }
     y = y.double().reshape(outputs.shape)
     errors, variances = shares @ (outputs - y).square(), shares @ (y - shares @ y).square()
-    r2 = (1 - errors / variances)[(y != y[0]).any(0)].mean()  # A constant target has none.
+    r2 = (1 - errors / variances)[(y != y[0]).any(0)].mean()  # R² is undefined for a constant.
     return {"loss": errors.mean().item(), "r2": r2.item()}
 
 
@@ -68,13 +69,13 @@ def _errors(predicted: Tensor, true: Tensor) -> dict[str, float]:
     return {"r2": found["r2"], "rmse": math.sqrt(found["loss"]), "mae": mae, "mse": found["loss"]}
 
 
-def _class_scores(logits: Tensor, y: Tensor, classes: list[object]) -> dict[str, float]:
-    """AUC is the mean over the classes of each against the rest. Absent classes are not counted."""
+def _class_scores(logits: Tensor, y: Tensor, classes: list[Label]) -> dict[str, float]:
+    """Classification metrics. AUC is the one-vs-rest macro average over the classes present."""
     counts = torch.bincount(y, minlength=len(classes))
     recalls = torch.bincount(y[logits.argmax(-1) == y], minlength=len(classes)) / counts.double()
-    chances = logits.softmax(-1)
+    probabilities = logits.softmax(-1)
     ranked = [k for k, count in enumerate(counts.tolist()) if 0 < count < len(y)]
-    areas = [binary_auroc(chances[:, k], y == k, validate_args=False).item() for k in ranked]
+    areas = [binary_auroc(probabilities[:, k], y == k, validate_args=False).item() for k in ranked]
     found = scores(logits, y)
     return {
         "auc": statistics.mean(areas) if areas else math.nan,

@@ -11,7 +11,9 @@ from qtorch.training.defaults import Recipe, lr_factor, make_optimizer, training
 from qtorch.training.metrics import scores
 from qtorch.training.own_network import OWN, PLAIN_RECIPE, as_rows
 
-_AS_IT_IS = nn.Identity()
+_IDENTITY = nn.Identity()
+#: A batch's index, and its outputs followed by any targets and weights.
+_Evaluated = tuple[int, tuple[Tensor, ...]]
 
 
 class TableModule(LightningModule):
@@ -47,17 +49,17 @@ class TableModule(LightningModule):
         self.figures: dict[str, float] = {}
         self.outputs = self.targets = torch.empty(0)
         #: By parameter name, the moments that the optimiser starts from when a run resumes.
-        self.optimizer_state: dict[str, Any] = {}
+        self.optimizer_state: dict[str, dict[str, Tensor]] = {}
         #: The batches of this epoch that an interrupted run had finished.
         self.skipped = 0
         self._losses: list[Tensor] = []
-        self._evaluated: list[tuple[int, tuple[Tensor, ...]]] = []
-        self._peaks: list[tuple[dict[str, Any], float]] = []
+        self._evaluated: list[_Evaluated] = []
+        self._peaks: list[tuple[dict[str, object], float]] = []
         self._factor = 1.0
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning notes the name of the running hook on the module some 45 times a step. Text is
-        # no parameter or buffer, and nn.Module's search for those is much of a step's overhead.
+        # Lightning stores the running hook's name on the module some 45 times a step. A string is
+        # no parameter or buffer, so skip nn.Module's checks, which are much of a step's overhead.
         if (value is None or type(value) is str) and name in self.__dict__:
             self.__dict__[name] = value
         else:
@@ -72,7 +74,7 @@ class TableModule(LightningModule):
         optimizer = make_optimizer(self.network, self.recipe, fused)
         names = enumerate(self._parameter_names(optimizer))
         state = {k: self.optimizer_state[name] for k, name in names if name in self.optimizer_state}
-        # The groups stay as the recipe made them, so a rate given on resuming takes effect.
+        # `param_groups` is not restored, so that a learning rate given on resuming takes effect.
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         self._peaks = [(group, group["lr"]) for group in optimizer.param_groups]
         return optimizer
@@ -91,7 +93,7 @@ class TableModule(LightningModule):
             group["lr"] = peak * self._factor
         network, (x, y, *weights) = self.network, batch
         if self.recipe.network["form"] == OWN:
-            network, x = _AS_IT_IS, self._outputs(x, y)
+            network, x = _IDENTITY, self._outputs(x, y)
         loss = training_loss(network, x, y, self.recipe, *weights)
         self._losses.append(loss.detach())
         return loss
@@ -105,8 +107,8 @@ class TableModule(LightningModule):
     def predict_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         x, *y = batch
         if len(x):
-            found = self._outputs(x, *y[:1]), *y
-            self._evaluated.append((batch_idx, tuple(tensor.cpu() for tensor in found)))
+            outputs = self._outputs(x, y[0] if y else None)
+            self._evaluated.append((batch_idx, tuple(tensor.cpu() for tensor in [outputs, *y])))
 
     validation_step = test_step = predict_step
 
@@ -145,7 +147,7 @@ class TableModule(LightningModule):
         """Join the batches of all processes in the order of the rows, with none counted twice."""
         pieces, self._evaluated = self._evaluated, []
         if self.trainer.world_size > 1:
-            shares: list[Any] = [None] * self.trainer.world_size
+            shares: list[list[_Evaluated]] = [[] for _ in range(self.trainer.world_size)]
             distributed.all_gather_object(shares, pieces)
             pieces = sorted((piece for share in shares for piece in share), key=lambda p: p[0])
         columns = zip(*(tensors for _, tensors in pieces), strict=True)
@@ -162,5 +164,5 @@ class TableModule(LightningModule):
         if self.trainer.loggers:
             self.log_dict(figures)
         else:
-            # Callbacks read the figures here; `log` would cost more than a small epoch's steps.
+            # Callbacks read the metrics here; `log` would cost more than a small epoch's steps.
             self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in figures.items()})

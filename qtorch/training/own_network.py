@@ -19,9 +19,9 @@ from qtorch.training.errors import UsageError
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import TUNING
 
-#: A module, what builds one, or the dotted name of that.
+#: A module, a class or function that builds one, or the dotted name of such a builder.
 NetworkLike = nn.Module | Callable[..., nn.Module] | str
-#: What a recipe's "form" is for these networks.
+#: The value of `recipe.network["form"]` for a user's network.
 OWN = "own"
 PLAIN_RECIPE = Recipe(
     network={"form": OWN},
@@ -36,7 +36,7 @@ PLAIN_RECIPE = Recipe(
 )
 _STEPS = 2000
 _LEAST_PROBABILITY = 1e-30
-#: Last operations that leave the values as they are.
+#: Prefixes of the `grad_fn` names of operations that only reshape, index or cast.
 _RESHAPING = ("Squeeze", "Unsqueeze", "View", "Reshape", "Select", "Slice", "ToCopy")
 
 
@@ -53,9 +53,8 @@ def plan_own(
 ) -> Recipe:
     """The recipe for a network about which nothing is known but its constructor's arguments."""
     for name, value in asdict(options).items():
-        if name not in (*TUNING, "network", "network_args") and value != getattr(
-            ModelOptions, name
-        ):
+        allowed = name in (*TUNING, "network", "network_args")
+        if not allowed and value != getattr(ModelOptions, name):
             raise UsageError(
                 f"`model.{name}` shapes the built-in networks. Leave it out, or give it to your "
                 f"own as `model.network.{name}`."
@@ -93,7 +92,7 @@ def build_own(network: NetworkLike | None, spec: dict[str, Any]) -> nn.Module:
             f"{name}{inspect.signature(builder)} cannot be built: {error}. Give each argument "
             "as `model.network.NAME`."
         ) from None
-    # What a constructor draws and keeps outside its state dict must be the same after loading.
+    # Seed the constructor, so that random values outside the state dict are the same on loading.
     with keeping_random_state():
         for start in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             start(spec["seed"])
@@ -118,7 +117,7 @@ def gives_probabilities(outputs: Tensor, classes: bool) -> bool:
 
 
 def as_rows(
-    outputs: Any, rows: int, width: int | None, classes: bool, probabilities: bool = False
+    outputs: object, rows: int, width: int | None, classes: bool, probabilities: bool = False
 ) -> Tensor:
     """A network's outputs as `(rows, width)`. One logit may stand for the second of two classes.
 

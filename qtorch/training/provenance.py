@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,25 +14,26 @@ import torch
 from torch import Tensor
 
 from qtorch.messages import counted
-from qtorch.training.arrays import ArrayCodec, holds_arrays, prepare_arrays
+from qtorch.training.arrays import ArrayCodec, DataSource, holds_arrays, prepare_arrays
 from qtorch.training.errors import UsageError
-from qtorch.training.known_rows import SIDES, earlier_sides, row_hashes
+from qtorch.training.known_rows import SPLIT_IDS, earlier_split_ids, row_hashes
 from qtorch.training.options import FILE_OPTIONS, SPLITTING, DataOptions
 from qtorch.training.tables import Rows, TableCodec, prepare
 from qtorch.training.tables.splitting import TRAIN, UNUSED
 
-#: Stands for the path of a table that was never a file.
+#: The placeholder for the path of a table that was given in memory.
 IN_MEMORY = "a data frame"
 
 
 def top_hat() -> pd.DataFrame:
     """100 points on [0, 2π), of which the middle half have height 1 and the rest 0."""
     steps = np.arange(100)
-    return pd.DataFrame({"x": steps * (2 * np.pi / 100), "y": 1.0 * (steps // 25 % 3 > 0)})
+    heights = np.where((steps >= 25) & (steps < 75), 1.0, 0.0)
+    return pd.DataFrame({"x": steps * (2 * np.pi / 100), "y": heights})
 
 
 def digest(path: str) -> str:
-    """A fingerprint of a file's bytes, by which it is known again after being moved."""
+    """The SHA-256 of a file, which identifies it even after it is moved."""
     with Path(path).expanduser().open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -45,7 +46,7 @@ class Provenance:
         options: The data options, with absolute paths.
         digests: The fingerprint of each file, under the name of its option.
         split: For "train", "validation" and "test", row numbers from 0 in that part's file.
-        hashes: One for each row of each part. See `known_rows`.
+        hashes: The hash of each row of each part. See `known_rows`.
         training_rows: In format 1, which has no hashes, one fingerprint of all training rows.
     """
 
@@ -62,7 +63,7 @@ class Provenance:
         seed: int,
         dtype: str,
         *,
-        frame: Any = None,
+        frame: DataSource | None = None,
         fold: tuple[int, int] | None = None,
         flat: bool = True,
         earlier: tuple[Provenance, TableCodec] | None = None,
@@ -93,24 +94,33 @@ class Provenance:
         known: dict[str, Tensor] = {}
         remarks: list[str] = []
 
-        def sides(rows: Rows) -> np.ndarray:
+        def split_ids(rows: Rows) -> np.ndarray:
             assert earlier is not None
             known.update(earlier[0].known_hashes(rows, earlier[1]))
             if not known:
                 remarks.append("The earlier table is gone, so its training rows may be tested.")
                 return np.full(len(rows), UNUSED)
-            found = earlier_sides(rows, known)[0]
+            found = earlier_split_ids(rows, known)[0]
             remarks.extend(rows.notes or ["Rows of the earlier run keep their parts."])
             return found
 
-        how: dict[str, Any] = {name: getattr(options, name) for name in SPLITTING}
-        held, codec = how.pop("split_seed"), earlier and earlier[1]
-        how |= {"seed": seed if held is None else held, "fold": fold, "earlier_sides": sides}
-        how |= {"val_source": tables[1], "test_source": tables[2], "dtype": dtype, "codec": codec}
+        arguments: dict[str, Any] = {name: getattr(options, name) for name in SPLITTING}
+        split_seed, codec = arguments.pop("split_seed"), earlier and earlier[1]
+        arguments |= {
+            "seed": seed if split_seed is None else split_seed,
+            "fold": fold,
+            "earlier_split_ids": split_ids,
+        }
+        arguments |= {
+            "val_source": tables[1],
+            "test_source": tables[2],
+            "dtype": dtype,
+            "codec": codec,
+        }
         if isinstance(codec, ArrayCodec) or (codec is None and holds_arrays(tables[0])):
-            splits = prepare_arrays(tables[0], target, reading, flat=flat, **how)
+            splits = prepare_arrays(tables[0], target, reading, flat=flat, **arguments)
         else:
-            splits = prepare(tables[0], target, reading, **how)
+            splits = prepare(tables[0], target, reading, **arguments)
         named = zip(FILE_OPTIONS, (splits.train, splits.val, splits.test), strict=True)
         parts = {part: rows for part, rows in named if len(rows)}
         hashes = {part: torch.from_numpy(row_hashes(rows)) for part, rows in parts.items()}
@@ -120,12 +130,13 @@ class Provenance:
         split = {p: torch.tensor(rows.positions, dtype=torch.int32) for p, rows in parts.items()}
         digests = {name: digest(file) for name, file in paths.items()}
         notes = splits.notes + remarks if options.path else []
-        trained = {part: found for part, found in hashes.items() if SIDES[part] == TRAIN}
+        trained = {part: found for part, found in hashes.items() if SPLIT_IDS[part] == TRAIN}
         for part, name in FILE_OPTIONS.items():
             if part != "train" and name in digests:
-                shared = (earlier_sides(parts[part], trained)[0] == TRAIN).sum()
-                flatter = f"`{name}` holds {counted(shared, 'training row')}"
-                notes += [f"{flatter}, so its scores flatter the model."] * bool(shared)
+                shared = (earlier_split_ids(parts[part], trained)[0] == TRAIN).sum()
+                if shared:
+                    overlap = f"`{name}` holds {counted(shared, 'training row')}"
+                    notes.append(f"{overlap}, so its scores flatter the model.")
         found = cls(replace(options, **paths), digests, split, hashes)
         return found, splits.codec, parts, notes
 
@@ -138,7 +149,7 @@ class Provenance:
         """The hashes of the run's parts. For format 1 they come from its table, if that is found.
 
         Args:
-            rows: Those of a table that may be the run's, in another format or with more rows.
+            rows: The rows of a table that may be the run's, in another format or with more rows.
             codec: The run's codec.
         """
         if self.hashes:
@@ -151,7 +162,7 @@ class Provenance:
         return {part: torch.from_numpy(row_hashes(own)) for part, own in found.items()}
 
     def why_unavailable(self, option: str) -> str | None:
-        """What has become of the file that `option` named, or None if it is as it was."""
+        """A message if the file that `option` named has changed or is gone, and otherwise None."""
         path = getattr(self.options, option)
         if path is None or self.holds(option, path):
             return None
@@ -171,12 +182,12 @@ class Provenance:
         return replace(self, options=replace(self.options, **_absolute(paths)))
 
     def reread(self, parts: Sequence[str], codec: TableCodec, dtype: str) -> dict[str, Rows]:
-        """The very rows that these parts had in training."""
+        """Read the files again, and return exactly the rows that these parts had in training."""
         options = {self.file_option(part) for part in parts}
         tables = {name: self._encode(name, codec, dtype) for name in sorted(options)}
         return {p: select_rows(tables[self.file_option(p)], self.split[p]) for p in parts}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The provenance as plain data."""
         return vars(self) | {"options": asdict(self.options)}
 
@@ -191,7 +202,7 @@ class Provenance:
             raise UsageError(f"{reason} Name the file to use with `{option}`.")
         table = getattr(self.options, option) or top_hat()
         rows = codec.encode(table, self.options.table, targets=True, dtype=dtype)
-        # Format 1 has only numbers for its rows, and they count the file as it was read then.
+        # Format 1 stores only row numbers, which hold only if the file is still parsed alike.
         stored = [numbers for p, numbers in self.split.items() if self.file_option(p) == option]
         if not self.hashes and not np.array_equal(torch.cat(stored).unique(), rows.positions):
             raise UsageError(
@@ -201,7 +212,7 @@ class Provenance:
         return rows
 
 
-def _absolute(paths: dict[str, Any]) -> dict[str, Any]:
+def _absolute(paths: Mapping[str, str | None]) -> dict[str, Any]:
     return {name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path}
 
 
@@ -213,7 +224,7 @@ def _fingerprint(rows: Rows) -> str:
 
 
 def select_rows(rows: Rows, positions: Tensor) -> Rows:
-    """Those of the rows that have these numbers in their table."""
+    """The rows whose positions in their table are among `positions`."""
     chosen = np.isin(rows.positions, positions.numpy())
     y = None if rows.y is None else rows.y[chosen]
     return replace(rows, x=rows.x[chosen], y=y, positions=rows.positions[chosen], notes=[])

@@ -1,8 +1,7 @@
 """Reconciling options with a checkpoint: each takes effect or is refused."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from typing import Any
 
 from qtorch.training.errors import UsageError
 from qtorch.training.options import FILE_OPTIONS, LAYOUT, TUNING, DataOptions, Request
@@ -14,7 +13,7 @@ from qtorch.training.trained import TrainedModel
 def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] = ()) -> None:
     """Refuse options that contradict the checkpoint's network or the reading of its columns."""
     chosen = {k: v for k, v in asdict(model.options).items() if v is not None}
-    # The class may have moved, and its weights show whether it is the same.
+    # `network` may differ, as a user's class may have moved. Loading the weights checks the class.
     _refuse(
         "model", request.model, model.recipe.network | chosen, [*TUNING, "network", "network_args"]
     )
@@ -29,7 +28,7 @@ def refuse_changes(request: Request, model: TrainedModel, free: Collection[str] 
 
 
 def refuse_new_layout(request: Request, model: TrainedModel) -> None:
-    """The run's own files are read as they were, or they would give other rows."""
+    """Refuse new format options for the run's own files, which would then give other rows."""
     given = asdict(DataOptions(**request.data))
     layout = {name: given[name] for name in request.data if name in LAYOUT}
     _refuse("data", layout, asdict(model.source.options), ())
@@ -49,7 +48,7 @@ def _are_targets(selection: Selection, model: TrainedModel) -> bool:
 
 
 def _refuse(
-    section: str, given: dict[str, Any], stored: dict[str, Any], free: Collection[str]
+    section: str, given: Mapping[str, object], stored: Mapping[str, object], free: Collection[str]
 ) -> None:
     for name, value in given.items():
         had = stored.get(name)

@@ -28,11 +28,11 @@ class RunState:
         batch: Finished batches of the next epoch.
         step: Optimiser steps so far.
         waited: Epochs since the validation loss last fell.
-        fine_tunes: Whether the first weights are trained ones, which an epoch has to beat.
-        closed: Whether the run reached its summary.
+        fine_tunes: Whether the run starts from trained weights, which count as the first best.
+        closed: Whether the run finished, its final test included.
         scaler: The state of the loss scaling that 16-bit mixed precision uses.
-        random_state: Only in format 1. It serves for the first step after resuming, whose tasks
-            may have been paid for.
+        random_state: Torch's generator state, in format 1 only. Restoring it makes the first step
+            after resuming ask for the same tasks, which may have been paid for.
     """
 
     seed: int
@@ -43,23 +43,23 @@ class RunState:
     step: int = 0
     best_loss: float = math.inf
     best_epoch: int = 0
-    best_weights: dict[str, Any] = field(default_factory=dict)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
     waited: int = 0
     fine_tunes: bool = False
     closed: bool = False
-    scaler: dict[str, Any] = field(default_factory=dict)
+    scaler: dict[str, float] = field(default_factory=dict)
     random_state: Tensor | None = None
 
 
 @dataclass
-class Run:
+class TrainingRun:
     """Everything about a fit that does not depend on where it runs.
 
     Attributes:
         model: The model in training. Its history grows here.
         parts: `(x, y)` for those of "train", "validation" and "test" that have rows, and
             the rows' weights after them if there are any.
-        origin: Words for the checkpoint that the run started from, if any.
+        origin: A description of the checkpoint that the run started from, if any.
         optimizer: The optimiser's state dict as last saved, by parameter name.
         folder: Where the files go, if anywhere. Only the first process of a run has one.
     """
@@ -77,12 +77,12 @@ class Run:
 
     @property
     def scored_part(self) -> str:
-        """The part that the closing test uses: without test rows, the next best."""
+        """The part that the final test scores: the test rows, else validation, else training."""
         return next(part for part in ("test", "validation", "train") if part in self.parts)
 
     @property
     def max_epochs(self) -> int:
-        """The Trainer's `max_epochs`: as given, none beside `max_steps`, or else the recipe's."""
+        """The Trainer's `max_epochs`: as given, else -1 with `max_steps`, else the recipe's."""
         given = self.state.trainer
         by_steps = given.get("max_steps", -1) != -1
         return int(given.get("max_epochs", -1 if by_steps else self.model.recipe.max_epochs))
@@ -104,7 +104,7 @@ class Run:
         self.state.best_weights, self.state.best_epoch = self._copy_weights(), epoch
 
     @contextmanager
-    def using(self, weights: dict[str, Any]) -> Iterator[None]:
+    def using(self, weights: dict[str, Tensor]) -> Iterator[None]:
         """Give the network these weights for the length of a `with` block."""
         latest = self._copy_weights()
         self.model.network.load_state_dict(weights)
@@ -113,9 +113,9 @@ class Run:
         finally:
             self.model.network.load_state_dict(latest)
 
-    def record(self, figures: dict[str, float]) -> None:
+    def record(self, metrics: dict[str, float]) -> None:
         """Add a row for the latest epoch to the model's history."""
-        row = {"epoch": self.state.epoch, "step": self.state.step} | figures
+        row = {"epoch": self.state.epoch, "step": self.state.step} | metrics
         history = self.model.figures
         earlier = len(history.get("epoch", ()))
         for name in [*history, *(name for name in row if name not in history)]:
@@ -145,11 +145,11 @@ class Run:
             write_checkpoint(best, self.folder.path / "best.ckpt")
         self.folder.write_history(self.model.history)
 
-    def _copy_weights(self) -> dict[str, Any]:
+    def _copy_weights(self) -> dict[str, Tensor]:
         state = self.model.network.state_dict()
         return {k: v.clone() if isinstance(v, Tensor) else v for k, v in state.items()}
 
-    def _checkpoint(self, weights: dict[str, Any], epoch: int) -> dict[str, Any]:
+    def _checkpoint(self, weights: dict[str, Tensor], epoch: int) -> dict[str, object]:
         """A finished run's checkpoints carry their scores, for readers who lack the table."""
         contents = self.model.to_checkpoint(weights, epoch)
         if self.state.closed:

@@ -1,16 +1,18 @@
 """Training by the solver: a run's whole fit in one call of `solve`."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from qtorch.solver.degrees import raise_degree
 from qtorch.solver.fit import SECONDS_BETWEEN_DRAFTS, SolveReport, solve
 from qtorch.solver.pruning import prune
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from tqdm import tqdm
 
-    from qtorch.training.run import Run
+    from qtorch.layers.qsp_kan import QSPKAN
+    from qtorch.training.run import TrainingRun
 
 # A lazy stub can only name its own package's modules, so `qtorch.training` takes these from here.
 __all__ = ["SolveReport", "prune", "raise_degree", "solve", "solve_run"]
@@ -18,10 +20,10 @@ __all__ = ["SolveReport", "prune", "raise_degree", "solve", "solve_run"]
 _NEGLIGIBLE = 1e-8
 
 
-def solve_run(run: "Run", bar: "tqdm", seconds: float | None) -> None:
+def solve_run(run: "TrainingRun", bar: "tqdm", seconds: float | None) -> None:
     """Solve in place. Each of the solver's stages counts as an epoch of the history.
 
-    The network follows the best fit, so it is saved every few seconds and however the search ends.
+    `solve` keeps its best fit in the network, which is saved every few seconds and on any exit.
     """
     saved = time.monotonic()
 
@@ -39,8 +41,9 @@ def solve_run(run: "Run", bar: "tqdm", seconds: float | None) -> None:
         if time.monotonic() > saved + SECONDS_BETWEEN_DRAFTS:
             save()
 
-    network: Any = run.model.network
-    validation: Any = run.parts.get("validation")
+    # The recipe of `solver=lm` is always a bare QSPKAN, and its rows have no weights.
+    network = cast("QSPKAN", run.model.network)
+    validation = cast("tuple[Tensor, Tensor] | None", run.parts.get("validation"))
     x, y = run.parts["train"]
     try:
         report = solve(network, x, y, validation=validation, seconds=seconds, callback=record)

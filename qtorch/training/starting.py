@@ -13,40 +13,51 @@ from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
 from qtorch.layers.switching import use_backend
-from qtorch.training.arrays import ArrayCodec
+from qtorch.training.arrays import ArrayCodec, DataSource
 from qtorch.training.checkpoint import read_checkpoint
 from qtorch.training.defaults import build_network, for_fine_tuning, for_new_rows, initialise, plan
 from qtorch.training.errors import UsageError
-from qtorch.training.giveaways import giveaway_notes
 from qtorch.training.metrics import scores
 from qtorch.training.model_options import ModelOptions
 from qtorch.training.options import LAYOUT, SPLITTING, TUNING, DataOptions, Request
 from qtorch.training.own_network import as_rows, build_own, gives_probabilities, plan_own
 from qtorch.training.provenance import Provenance
 from qtorch.training.reconciling import refuse_changes, refuse_new_layout
-from qtorch.training.run import Run, RunState
+from qtorch.training.run import RunState, TrainingRun
+from qtorch.training.target_leakage import leakage_notes
 from qtorch.training.trained import TrainedModel, as_tensors
 
 #: The Trainer's arguments that a resumed run inherits. Machines and callbacks are not among them.
 _INHERITED = (
-    *("max_epochs", "min_epochs", "max_steps", "min_steps", "precision"),
-    *("accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
-    *("limit_train_batches", "limit_val_batches", "check_val_every_n_epoch"),
+    "max_epochs",
+    "min_epochs",
+    "max_steps",
+    "min_steps",
+    "precision",
+    "accumulate_grad_batches",
+    "gradient_clip_val",
+    "gradient_clip_algorithm",
+    "limit_train_batches",
+    "limit_val_batches",
+    "check_val_every_n_epoch",
 )
-#: How many rows show what fine-tuning has left to learn.
-_JUDGED_ROWS = 1000
+#: The size of the sample on which `_excess_loss` is measured.
+_EXCESS_LOSS_ROWS = 1000
 
 
 def new_run(
-    request: Request, measured: bool, frame: Any = None, weights: np.ndarray | None = None
-) -> Run:
+    request: Request,
+    measured: bool,
+    frame: DataSource | None = None,
+    weights: np.ndarray | None = None,
+) -> TrainingRun:
     """Read `frame` or the request's files, and build the network that suits their rows.
 
     Args:
         request: The options.
         measured: Whether the backend's results will carry shot noise.
         frame: A data frame or a dictionary of arrays.
-        weights: One for each of its rows.
+        weights: A sample weight for each row of `frame`.
     """
     state, options = _new_state(request, measured), ModelOptions(**request.model)
     own = request.own_network
@@ -62,31 +73,33 @@ def new_run(
         mean = weights[rows["train"].positions].mean()
         for part, found in rows.items():
             parts[part] += (torch.from_numpy((weights[found.positions] / mean).astype(dtype)),)
-    x, y, *weighted = parts["train"]
+    x, y = parts["train"][:2]
     if own is None:
         recipe = plan(options, x, y, len(codec.classes) or None)
         network = build_network(recipe.network)
     else:
         recipe = plan_own(own, options, x, codec.n_outputs, bool(codec.classes), state.seed)
         network = build_own(own, recipe.network)
-    network = network.double() if precise else network.float()  # `to` makes complex numbers real.
-    notes += giveaway_notes(codec, rows["train"])
+    network = network.double() if precise else network.float()  # `to` would cast complex to real.
+    notes += leakage_notes(codec, rows["train"])
     model = TrainedModel(network.train(), codec, options, recipe, source, notes=notes)
     if own is not None:
-        _tune(model, {name: value for name, value in vars(options).items() if value is not None})
-        _try_own(model, parts)
+        _apply_tuning_options(
+            model, {name: value for name, value in vars(options).items() if value is not None}
+        )
+        _dry_run_own(model, parts)
     elif options.solver != "lm":
-        initialise(network, x, y, *weighted)
-    return Run(model, parts, state)
+        initialise(network, x, y, None if weights is None else parts["train"][2])
+    return TrainingRun(model, parts, state)
 
 
-def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
-    """Run two rows for free. That builds lazy layers, and shows a mistake before any spending."""
+def _dry_run_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
+    """Simulate two rows, to initialise lazy modules and find mistakes before any spending."""
     network, codec, x = model.network, model.codec, parts["train"][0]
     try:
         with use_backend(network, Simulator()):
             outputs = network.eval()(x[:2].clone())
-    except ValueError:  # Past the simulator's limits. Training meets any other cause again.
+    except ValueError:  # Past the simulator's limits. Any other cause will recur in training.
         return
     except RuntimeError:
         embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in network.modules())
@@ -94,14 +107,14 @@ def _try_own(model: TrainedModel, parts: dict[str, tuple[Tensor, ...]]) -> None:
             raise
         model.codec = replace(codec, integers=True)
         parts.update({part: (x.long(), *rest) for part, (x, *rest) in parts.items()})
-        return _try_own(model, parts)
+        return _dry_run_own(model, parts)
     finally:
         network.train()
     as_rows(outputs, len(x[:2]), codec.n_outputs, bool(codec.classes))
     model.recipe.network["probabilities"] = gives_probabilities(outputs, bool(codec.classes))
 
 
-def run_from_checkpoint(request: Request, path: str, measured: bool) -> Run:
+def run_from_checkpoint(request: Request, path: str, measured: bool) -> TrainingRun:
     """Resume the run of a last.ckpt, or start one that fine-tunes a best.ckpt."""
     stored = read_checkpoint(path)
     model = TrainedModel.from_checkpoint(stored, request.own_network)
@@ -113,7 +126,7 @@ def run_from_checkpoint(request: Request, path: str, measured: bool) -> Run:
     return _fine_tune(request, model, measured)
 
 
-def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> Run:
+def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> TrainingRun:
     state = replace(_new_state(request, measured), fine_tunes=True)
     if all(model.source.holds(option, path) for option, path in request.files.items()):
         parts, recipe = _same_rows(request, model), for_fine_tuning(model.recipe)
@@ -123,9 +136,11 @@ def _fine_tune(request: Request, model: TrainedModel, measured: bool) -> Run:
         recipe = for_new_rows(model.recipe, len(x), _excess_loss(model, x, y))
     if model.options.solver != "lm":
         model.recipe = recipe
-        _tune(model, {"learning_rate": recipe.learning_rate} | request.model)
+        _apply_tuning_options(model, {"learning_rate": recipe.learning_rate} | request.model)
     model.figures = {}
-    return Run(model, parts, state, f"fine-tuning {request.ckpt_path}, with epochs counted from 0")
+    return TrainingRun(
+        model, parts, state, f"fine-tuning {request.ckpt_path}, with epochs counted from 0"
+    )
 
 
 def _other_rows(request: Request, model: TrainedModel, seed: int) -> dict[str, tuple[Tensor, ...]]:
@@ -145,7 +160,7 @@ def _other_rows(request: Request, model: TrainedModel, seed: int) -> dict[str, t
 
 def _excess_loss(model: TrainedModel, x: Tensor, y: Tensor) -> float:
     """How far the loss on these rows, on the free simulator, is above that of the model's run."""
-    chosen = torch.randperm(len(x))[:_JUDGED_ROWS]
+    chosen = torch.randperm(len(x))[:_EXCESS_LOSS_ROWS]
     try:
         loss = scores(model.outputs(x[chosen]), y[chosen])["loss"]
     except ValueError:  # Past the simulator's limits.
@@ -153,7 +168,9 @@ def _excess_loss(model: TrainedModel, x: Tensor, y: Tensor) -> float:
     return loss - min(filter(math.isfinite, model.figures.get("val_loss", ())), default=0.0)
 
 
-def _resume(request: Request, model: TrainedModel, stored: dict[str, Any], measured: bool) -> Run:
+def _resume(
+    request: Request, model: TrainedModel, stored: dict[str, Any], measured: bool
+) -> TrainingRun:
     for option, path in request.files.items():
         if not model.source.holds(option, path):
             raise UsageError(
@@ -162,7 +179,7 @@ def _resume(request: Request, model: TrainedModel, stored: dict[str, Any], measu
             )
     parts = _same_rows(request, model)
     state, before = RunState(**stored["run"]), model.recipe
-    _tune(model, request.model)
+    _apply_tuning_options(model, request.model)
     trainer = _inherited(state.trainer)
     if {"max_epochs", "max_steps"} & set(request.trainer):
         trainer = {k: v for k, v in trainer.items() if k not in ("max_epochs", "max_steps")}
@@ -177,15 +194,15 @@ def _resume(request: Request, model: TrainedModel, stored: dict[str, Any], measu
         state.batch = 0
     if seed != state.seed:
         state.random_state = None
-    elsewhere = state.closed and (
+    on_new_backend = state.closed and (
         request.backend_name != "simulator" or "noise_model" in request.backend
     )
     state = replace(state, seed=seed, trainer=trainer, measured=measured, closed=False)
     optimizer = {"state": stored["optimizer_states"][0]["state"]}
     _check_optimizer(optimizer["state"], model)
     origin = f"resuming {request.ckpt_path} after epoch {state.epoch:,}"
-    run = Run(model, parts, state, origin, optimizer)
-    if (changed or elsewhere) and not run.epoch_is_open and model.options.solver != "lm":
+    run = TrainingRun(model, parts, state, origin, optimizer)
+    if (changed or on_new_backend) and not run.epoch_is_open and model.options.solver != "lm":
         _check_work_left("epochs", run.max_epochs, state.epoch)
         _check_work_left("steps", trainer.get("max_steps", -1), state.step)
     return run
@@ -229,10 +246,11 @@ def _inherited(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in _INHERITED}
 
 
-def _tune(model: TrainedModel, asked: dict[str, Any]) -> None:
+def _apply_tuning_options(model: TrainedModel, asked: dict[str, Any]) -> None:
     changes = {name: value for name, value in asked.items() if name in TUNING}
     for name, value in changes.items():
-        if not (least := int(name == "batch_size")) <= value < math.inf:
+        least = 1 if name == "batch_size" else 0
+        if not least <= value < math.inf:
             raise UsageError(f"`{name}={value}` must be {least} or more.")
     model.options = replace(model.options, **changes)
     model.recipe = replace(model.recipe, **changes)

@@ -8,10 +8,15 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from qtorch.checks import check_choice
-from qtorch.training.command.options import COMMANDS, given, parse, quick_parser, with_flags
+from qtorch.training.command.argument_parsing import (
+    COMMANDS,
+    parse,
+    parse_request,
+    quick_parser,
+    with_flags,
+)
 from qtorch.training.errors import UsageError
 from qtorch.training.quiet import quiet_lightning
 
@@ -47,7 +52,10 @@ def main(args: Sequence[str] | None = None) -> int:
         cause = stop if isinstance(stop, KeyboardInterrupt) else stop.__context__
         if not isinstance(cause, KeyboardInterrupt):
             raise
-        _report("interrupted.", cause, *([stop] if stop is not cause else []))
+        if stop is cause:
+            _report("interrupted.", cause)
+        else:
+            _report("interrupted.", cause, stop)
         return 130
     except Exception as error:
         if os.environ.get("QTORCH_TRACEBACK"):
@@ -82,8 +90,8 @@ def _run(command: str, args: list[str]) -> None:
         return
     if command == "formula":
         parser = quick_parser(command)
-        request, seconds = given(parser, args), parse(parser, args).seconds
-        with _importing():
+        request, seconds = parse_request(parser, args), parse(parser, args).seconds
+        with _gc_paused():
             from qtorch.training.command.formula import formula
         formula(request, seconds)
         return
@@ -91,29 +99,29 @@ def _run(command: str, args: list[str]) -> None:
         sys.path.append("")  # As under python -m, a network or callback may be in this folder.
     if not any(arg.startswith(("--trainer", "--config", "-c", "--print_config")) for arg in args):
         # A mistake is reported before the slow imports, and predict does without Lightning.
-        request = given(quick_parser(command), args)
+        request = parse_request(quick_parser(command), args)
         if command == "predict":
-            with _importing():
+            with _gc_paused():
                 from qtorch.training.command.evaluate import predict
             predict(request)
             return
         if command == "devices" and request.ckpt_path is None:
-            from qtorch.training.command.devices import list_devices
+            from qtorch.training.command.device_list import list_devices
 
             list_devices(request)
             return
         if command == "export":
-            with _importing():
+            with _gc_paused():
                 from qtorch.training.command.export import export
             export(request)
             return
-    with _importing():
+    with _gc_paused():
         from qtorch.training.command.lightning_cli import Command
     Command(command, args).run()
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Pause garbage collection, which would scan the objects of these imports many times over."""
     first = "torch" not in sys.modules
     if first:
@@ -143,7 +151,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
 def _plain_messages() -> Iterator[None]:
     """Show warnings as one line, and drop Lightning's tips and advice on DataLoaders."""
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+    def show(message: Warning | str, *_: object, **__: object) -> None:
         print(f"qtorch: warning: {message}", file=sys.stderr)
 
     with quiet_lightning():

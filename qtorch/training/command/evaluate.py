@@ -11,10 +11,10 @@ from torch import Tensor
 import qtorch
 from qtorch.backends.backend import Backend
 from qtorch.messages import counted
-from qtorch.training.command.spending import announce, billed, make_backend
+from qtorch.training.command.spending import billed, make_backend, print_estimate
 from qtorch.training.command.summary import say, say_notes, score_table, verdicts
 from qtorch.training.errors import UsageError
-from qtorch.training.known_rows import SIDES, earlier_sides
+from qtorch.training.known_rows import SPLIT_IDS, earlier_split_ids
 from qtorch.training.options import FILE_OPTIONS, Request
 from qtorch.training.provenance import Provenance, select_rows
 from qtorch.training.reconciling import refuse_changes, refuse_new_layout, table_options
@@ -25,7 +25,7 @@ from qtorch.training.trained import TrainedModel, load
 
 def evaluate(request: Request, command: str) -> None:
     """Score a checkpoint on its own held-out rows, or on every row of another table."""
-    from qtorch.training.metrics import model_scores  # A slow import, which predict is spared.
+    from qtorch.training.metrics import model_scores  # Slow to import; predict needs none.
 
     part = "validation" if command == "validate" else "test"
     model, backend = open_model(request, command), make_backend(request)
@@ -91,21 +91,23 @@ def _run(
     qtorch.set_backend(model.network, backend)
     x, *y = model.tensors(rows)
     say_notes(rows.notes)
-    announce(request, backend, lambda: (qtorch.estimate_cost(model.network, x, backend), work))
+    print_estimate(
+        request, backend, lambda: (qtorch.estimate_cost(model.network, x, backend), work)
+    )
     if request.estimate_only:
         return
     torch.manual_seed(request.seed_everything or 0)
     with billed(request, backend):
-        if request.trainer_arguments is None:  # A plain prediction is spared Lightning's import.
+        if request.trainer_arguments is None:  # Predict without importing Lightning.
             report(model.outputs(x), torch.empty(0))
             return
-        from qtorch.training.session import Session
+        from qtorch.training.model_runner import ModelRunner
 
-        session = Session(request, model, backend, {part: (x, *y)})
-        trainer = session.make_trainer()
-        results = session.evaluate(trainer, part)
+        runner = ModelRunner(request, model, backend, {part: (x, *y)})
+        trainer = runner.make_trainer()
+        outputs, targets = runner.evaluate(trainer, part)
         if trainer.is_global_zero:
-            report(*results)
+            report(outputs, targets)
 
 
 def named_file(request: Request, source: Provenance, part: str) -> str | None:
@@ -136,7 +138,7 @@ def _report_stored(request: Request, model: TrainedModel, part: str, reason: str
 def rows_to_score(
     request: Request, model: TrainedModel, part: str, path: str | None
 ) -> tuple[Rows, str]:
-    """The rows to score, and words for them. The training table gives only its held-out rows."""
+    """The rows to score and their description. Of the training table, only the held-out rows."""
     source, option = model.source, model.source.file_option(part)
     if path is None:
         refuse_new_layout(request, model)
@@ -150,20 +152,20 @@ def rows_to_score(
     options = table_options(request, model, path)
     rows = model.codec.encode(path, options, targets=True, dtype=model.dtype)
     known = source.known_hashes(rows, model.codec)
-    sides, training_table = np.full(len(rows), UNUSED), unchanged
+    split_ids, training_table = np.full(len(rows), UNUSED), unchanged
     if known and not unchanged:
-        sides, training_table = earlier_sides(rows, known)
+        split_ids, training_table = earlier_split_ids(rows, known)
     if training_table and option != "path":
         own = request.data.get(option)  # This part's rows are in a file of their own.
         return rows_to_score(replace(request, data={}), model, part, None if own == path else own)
     if training_table:
         _check_kept(source, part)
-        held_out = torch.from_numpy(rows.positions[sides == SIDES[part]])
+        held_out = torch.from_numpy(rows.positions[split_ids == SPLIT_IDS[part]])
         rows = select_rows(rows, source.split[part] if unchanged else held_out)
         if not len(rows):
             raise UsageError(f"{path} has the run's training rows, but none of its {part} rows.")
         return rows, f"the {len(rows):,} {part} rows of {path}"
-    used = sides < SIDES[part]
+    used = split_ids < SPLIT_IDS[part]
     if not used.any() and str(Path(path).expanduser().resolve()) == source.options.path:
         rows.notes.append(f"{path} has changed since training, and may still hold training rows.")
     if used.all():

@@ -3,18 +3,22 @@
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 from torch import distributed
 
-from qtorch.training.command.comparing import compare_devices
+from qtorch.training.command.argument_parsing import (
+    add_options,
+    parse,
+    parse_request,
+    parser_settings,
+)
+from qtorch.training.command.device_comparison import compare_devices
 from qtorch.training.command.evaluate import evaluate, predict
 from qtorch.training.command.export import export
-from qtorch.training.command.fit import fit
-from qtorch.training.command.options import add_options, given, parse, parser_settings
-from qtorch.training.session import TRAINER_DEFAULTS
+from qtorch.training.command.train import fit
+from qtorch.training.model_runner import TRAINER_DEFAULTS
 
 
 class Command(LightningCLI):
@@ -42,9 +46,9 @@ class Command(LightningCLI):
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{k}": v for k, v in self.trainer_defaults.items()})
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         self.config = parse(parser, self.args)
-        self.request = given(parser, self.args)
+        self.request = parse_request(parser, self.args)
         self.config.seed_everything = self.request.seed_everything or 0
         if self.command != "fit" and self.request.ckpt_path is None and self.config.config:
             beside = Path(self.config.config[-1].absolute).with_name("best.ckpt")

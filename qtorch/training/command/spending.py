@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch import distributed
 
@@ -21,8 +20,8 @@ PAID = ("braket", "ionq")
 
 
 def make_backend(request: Request) -> Backend:
-    """The backend that was asked for. Making it submits nothing."""
-    settings: dict[str, Any] = dict(request.backend)
+    """The backend that was asked for. Creating a backend submits no task."""
+    settings = dict(request.backend)
     name = settings.pop("name", "simulator")
     noise_model = settings.pop("noise_model", None)
     if noise_model is not None and name != "simulator":
@@ -61,7 +60,7 @@ def make_backend(request: Request) -> Backend:
             )
         installed = [device for device in LOCAL if device in qml.plugin_devices]
         check_choice("--backend.name", name, [*FREE, *PAID, *installed])
-    settings.pop("max_cost", None)  # Any cap holds on a local simulator.
+    settings.pop("max_cost", None)  # A local simulator is free, so no cap can be exceeded.
     shots = settings.pop("shots", None)
     if settings or request.estimate_only:
         misplaced = f"--backend.{next(iter(settings))}" if settings else "--estimate_only"
@@ -74,8 +73,10 @@ def make_backend(request: Request) -> Backend:
     return qtorch.backends.PennyLane(name, shots)
 
 
-def announce(request: Request, backend: Backend, price: Callable[[], tuple[Cost, str]]) -> None:
-    """On a billed backend, print the cost and the words for the work that `price` gives."""
+def print_estimate(
+    request: Request, backend: Backend, price: Callable[[], tuple[Cost, str]]
+) -> None:
+    """On a billed backend, print the cost and the description of the work from `price`."""
     if not backend.billed:
         return
     cost, work = price()
@@ -90,14 +91,14 @@ def announce(request: Request, backend: Backend, price: Callable[[], tuple[Cost,
 
 @contextmanager
 def billed(request: Request, backend: Backend) -> Iterator[None]:
-    """Enclose a command's work, and end, however it ends, with what was spent.
+    """Wrap a command's work, and print what was spent on exit, even after an error.
 
-    The calls inside count as one, so a killed command that is run again pays for none twice.
+    The block is one `backend.call()`, so rerunning a killed command reuses its paid tasks.
     """
     if not backend.billed:
         yield
         return
-    elsewhere = Cost()
+    other_processes = Cost()
     try:
         refusal = None
         with backend.call():
@@ -110,15 +111,15 @@ def billed(request: Request, backend: Backend) -> Iterator[None]:
             raise refusal
         # Braket's processes share one bill, but each emulator keeps its own.
         if request.backend_name not in PAID and distributed.is_initialized():
-            bills: list[Any] = [None] * distributed.get_world_size()
+            bills = [Cost()] * distributed.get_world_size()
             distributed.all_gather_object(bills, backend.spent)
-            elsewhere = sum(bills, Cost()) - backend.spent
+            other_processes = sum(bills, Cost()) - backend.spent
     finally:
         if request.backend_name in PAID:
             say(f"Spent on {_device(backend)}: {backend.spent}.")
         else:
-            would = backend.spent + elsewhere
-            say(f"Spent nothing. On {_device(backend)} this would have cost {would}.")
+            total = backend.spent + other_processes
+            say(f"Spent nothing. On {_device(backend)} this would have cost {total}.")
 
 
 def _device(backend: Backend) -> str:

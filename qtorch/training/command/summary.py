@@ -11,17 +11,17 @@ from torch import nn
 from qtorch.layers.quantum_layer import BackendModule
 from qtorch.messages import counted
 from qtorch.training.arrays import holds_arrays
-from qtorch.training.command.options import with_flags
+from qtorch.training.command.argument_parsing import with_flags
 from qtorch.training.tables.names import listing
 
-if TYPE_CHECKING:  # Slow imports, which predict is spared.
+if TYPE_CHECKING:  # These imports are slow, and `qtorch predict` does not need them.
     from qtorch.training.metrics import Scores
     from qtorch.training.options import Request
-    from qtorch.training.run import Run
+    from qtorch.training.run import TrainingRun
     from qtorch.training.run_folder import RunFolder
 
 _HEADINGS = {"r2": "R2", "rmse": "RMSE", "mae": "MAE", "mse": "MSE", "auc": "AUC"}
-_SHARES = ("r2", "auc", "accuracy", "balanced_accuracy")
+_UNITLESS_SCORES = ("r2", "auc", "accuracy", "balanced_accuracy")
 _RECALL = "recall_"
 #: A baseline has to be this far ahead in R² or AUC to have won.
 _MARGIN = 0.001
@@ -39,7 +39,7 @@ def say_notes(notes: Iterable[str]) -> None:
         say(f"Note: {with_flags(note)}")
 
 
-def introduce(run: "Run") -> None:
+def print_run_header(run: "TrainingRun") -> None:
     """Say what is about to be trained, on what."""
     model = run.model
     sizes = ", ".join(f"{len(tensors[0]):,} {part}" for part, tensors in run.parts.items())
@@ -49,7 +49,9 @@ def introduce(run: "Run") -> None:
     features = model.codec.n_features
     parameters = sum(parameter.numel() for parameter in model.network.parameters())
     say(f"Data:   {table}")
-    targets = ", ".join(model.targets[:10]) + " ..." * (len(model.targets) > 10)
+    targets = ", ".join(model.targets[:10])
+    if len(model.targets) > 10:
+        targets += " ..."
     say(f"Target: {targets} ({task}), from {counted(features, 'feature')}")
     layers = ", ".join(_quantum_layers(model.network)) or "no quantum layer"
     say(f"Model:  {model.recipe.network['architecture']}, {parameters:,} parameters: {layers}")
@@ -77,7 +79,7 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
     """
 
     def shown(name: str, score: str) -> str:
-        form = ".4f" if score in _SHARES or score.startswith(_RECALL) else ".5g"
+        form = ".4f" if score in _UNITLESS_SCORES or score.startswith(_RECALL) else ".5g"
         spread = f" ± {spreads[name][score]:{form.replace('5', '2')}}" if spreads else ""
         return f"{scores[name][score]:{form}}{spread}"
 
@@ -95,7 +97,7 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
     recalls = [
         f"{s.removeprefix(_RECALL)} {shown(first, s)}"
         for s in scores[first]
-        if s.startswith(_RECALL) and not math.isnan(scores[first][s])  # NaN: it has no rows here.
+        if s.startswith(_RECALL) and not math.isnan(scores[first][s])  # NaN: an absent class.
     ]
     if recalls:
         lines.append(f"  Recall of each class: {', '.join(recalls)}")
@@ -103,13 +105,13 @@ def score_table(scores: "Scores", spreads: "Scores | None" = None) -> str:
 
 
 def verdicts(scores: "Scores") -> Iterator[str]:
-    """What the table shows that a hurried reader could miss."""
+    """Warnings that a baseline beat the model, or that a class has zero recall."""
     for name, ours in scores.items():
         if not name.startswith("model"):
             continue
         score, target = "auc" if "auc" in ours else "r2", name.partition(":")[2]
-        rivals = [other for other in scores if other.partition(":")[2] == target]
-        best = max(rivals, key=lambda other: scores[other][score])
+        candidates = [other for other in scores if other.partition(":")[2] == target]
+        best = max(candidates, key=lambda other: scores[other][score])
         if scores[best][score] > ours[score] + _MARGIN:
             figures = f"{_HEADINGS[score]} {ours[score]:.4f} against {scores[best][score]:.4f}"
             yield f"The model has lost to the {best.replace(': ', ' on ', 1)}, with {figures}."
@@ -121,7 +123,7 @@ def verdicts(scores: "Scores") -> Iterator[str]:
             )
 
 
-def conclude(run: "Run", scores: "Scores") -> None:
+def print_run_summary(run: "TrainingRun", scores: "Scores") -> None:
     """Print the scores of a finished run, its notes, and where its files are."""
     model, state, folder = run.model, run.state, run.folder
     if folder is None:
@@ -140,20 +142,21 @@ def conclude(run: "Run", scores: "Scores") -> None:
     say(f"\nFiles in {folder.path}: {names}")
     if folder.checkpoints:
         words = ["--ckpt_path", str(folder.path / "best.ckpt")]
-        words += ["--model.network", model.recipe.network["architecture"]] * model.is_own
+        if model.is_own:
+            words += ["--model.network", model.recipe.network["architecture"]]
         new = "NEW.npz" if holds_arrays(model.source.options.path) else "NEW.csv"
         say(f"Next: qtorch predict {shlex.join(words)} --data.path {new} --output predictions.csv")
 
 
-def report_fit(run: "Run", scores: "Scores", number: int, fits: int) -> None:
+def report_fit(run: "TrainingRun", scores: "Scores", number: int, fits: int) -> None:
     """Print one line on one of several fits."""
     name, value = next(iter(next(iter(scores.values())).items()))
     rows = f"{len(run.parts[run.scored_part][0]):,} {run.scored_part} rows"
     say(f"Fit {number} of {fits}: {_HEADINGS[name]} {value:.4f} on {rows}")
 
 
-def conclude_fits(
-    request: "Request", last: "Run", results: "list[Scores]", folder: "RunFolder"
+def print_fits_summary(
+    request: "Request", last: "TrainingRun", results: "list[Scores]", folder: "RunFolder"
 ) -> None:
     """Print the mean and spread of several fits."""
     from qtorch.training.metrics import mean_and_spread

@@ -25,7 +25,7 @@ class WideNetwork(nn.Module):
     """A linear map of the core's outputs for several views, of each column, and of its curves.
 
     A view is one projection of the row onto the core's inputs. All views share the core's circuits,
-    so hardware that measures those at nodes charges nothing for more views.
+    so more views cost nothing on hardware that interpolates the circuits from sample points.
 
     It maps `(*, features)` to `(*, outputs)`.
 
@@ -36,7 +36,7 @@ class WideNetwork(nn.Module):
         core: Quantum: a `QSPKAN` or a `FourierQNN`.
         curves: Quantum, or None: `QSPActivation`s of the ranks of the columns in `curved`.
         readout: Classical: a linear map of the core's outputs.
-        shortcut: Classical: a linear map of the columns and the curves.
+        shortcut: Classical: a linear skip connection from the columns and the curves.
     """
 
     scales: Tensor
@@ -60,7 +60,8 @@ class WideNetwork(nn.Module):
         self.projection = nn.Linear(features, views * core.in_features)
         self.core = core
         # A column needs a curve for each independent output, and has no more than its degree.
-        each = max(1, min(outputs - classifies, curve_degree))
+        independent_outputs = outputs - 1 if classifies else outputs
+        each = max(1, min(independent_outputs, curve_degree))
         self.register_buffer("curved", torch.tensor(curved).long().repeat_interleave(each))
         self.curves = None
         if curved:
@@ -78,16 +79,16 @@ class WideNetwork(nn.Module):
         return dict.fromkeys(self.core.modules(), self.views)
 
     def columns(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What the shortcut, the curves and the core each read. All are shaped like `x`."""
+        """The inputs of the skip connection, the curves and the core, each shaped like `x`."""
         x = self.warp.bounded(x)
         ranks, values = self.warp(x)
-        # A trend in numbers goes on into the tails, whereas an outlier says little about a class.
-        straight = values if self.classifies else (x - self.warp.centre) / self.warp.spread
-        return straight, ranks, torch.lerp(values, 3**0.5 * ranks, _RANK_SHARE)
+        # Regression extrapolates linear trends; classification uses values with outliers squeezed.
+        skip_inputs = values if self.classifies else (x - self.warp.centre) / self.warp.spread
+        return skip_inputs, ranks, torch.lerp(values, 3**0.5 * ranks, _RANK_SHARE)
 
-    def hidden(self, blends: Tensor) -> Tensor:
+    def hidden(self, core_inputs: Tensor) -> Tensor:
         """The core's outputs for all views, side by side."""
-        inputs = self.projection(blends * self.scales).unflatten(-1, (self.views, -1))
+        inputs = self.projection(core_inputs * self.scales).unflatten(-1, (self.views, -1))
         if not isinstance(self.core, qtorch.QSPKAN):  # Naming FourierQNN would import PennyLane.
             # Within half a period, no two values give the same encoding.
             inputs = (inputs / 2).tanh() * (math.pi / 2)
@@ -95,11 +96,13 @@ class WideNetwork(nn.Module):
 
     @priced_first
     def forward(self, x: Tensor) -> Tensor:
-        straight, ranks, blends = self.columns(x)
+        skip_inputs, ranks, core_inputs = self.columns(x)
         if self.curves is not None:
-            straight = torch.cat([straight, self.curves(ranks.index_select(-1, self.curved))], -1)
-        hidden = nn.functional.dropout(self.hidden(blends), self.dropout, self.training)
-        return self.readout(hidden) + self.shortcut(straight)
+            skip_inputs = torch.cat(
+                [skip_inputs, self.curves(ranks.index_select(-1, self.curved))], -1
+            )
+        hidden = nn.functional.dropout(self.hidden(core_inputs), self.dropout, self.training)
+        return self.readout(hidden) + self.shortcut(skip_inputs)
 
 
 def wide_kan(hidden: Sequence[int], degree: int, mixing: str, **settings: Any) -> WideNetwork:
@@ -110,7 +113,7 @@ def wide_kan(hidden: Sequence[int], degree: int, mixing: str, **settings: Any) -
         core.maps[0].weight.fill_(1)
         for layer, after in zip(core.layers, core.maps[1:], strict=True):
             layer.angles.copy_(layer.angles[:, 1:2].sign() * first)
-            # The mean over slots shrinks values by the root of their number.
+            # Averaging `fan_in` activations shrinks their spread by its square root; undo that.
             after.weight.fill_(layer.fan_in**0.5)
             after.bias.zero_()
     return WideNetwork(core, **settings)

@@ -1,12 +1,9 @@
 """A trained model as one ONNX file, from the user's columns to predictions in their units."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from qtorch.analysis.models import exact_evaluation
 from qtorch.layers.switching import use_backend, warn_of_unused_noise
@@ -14,17 +11,16 @@ from qtorch.training.arrays import ArrayCodec
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import atomic_path, check_output
 
-if TYPE_CHECKING:
-    from qtorch.training.trained import TrainedModel
+from .exportable import ExportableModel
 
 
 def export(
-    model: TrainedModel, path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
+    model: ExportableModel, path: str | os.PathLike[str], inputs: Iterable[str | None] = ()
 ) -> str:
     """Write `model` to `path` once onnxruntime agrees with `predict`, and describe the file.
 
     Args:
-        model: It is exported as the exact simulator runs it, whatever its backend.
+        model: The model, which is exported as the exact simulator runs it, whatever its backend.
         path: A name that ends in .onnx.
         inputs: Files beside the model's own tables that must not be overwritten.
     """
@@ -32,27 +28,31 @@ def export(
         raise UsageError(
             f"Exporting needs {', '.join(absent)}. Run: pip install 'qtorch-layers[export]'"
         )
-    from .arrays import Arrays
-    from .checking import Trial
-    from .columns import Columns
-    from .graph import Graph
-    from .network import add_network
+    from .array_inputs import ArrayInputs
+    from .checking import ExportCheck
+    from .network_export import add_network
+    from .onnx_graph import OnnxGraph
     from .predictions import add_predictions
+    from .table_inputs import TableInputs
 
     file = Path(path).expanduser()
     if file.suffix.lower() != ".onnx":
         raise UsageError(f"`output={file}` does not end in .onnx. Give a name such as model.onnx.")
     check_output(file, [*inputs, *model.source.files])
     codec, dtype = model.codec, model.dtype
-    front = Arrays(codec, dtype) if isinstance(codec, ArrayCodec) else Columns(codec, dtype)
-    graph = Graph(front.names)
-    # Naming the simulator converts PennyLane's own layers, which torch cannot export.
+    graph_inputs = (
+        ArrayInputs(codec, dtype) if isinstance(codec, ArrayCodec) else TableInputs(codec, dtype)
+    )
+    graph = OnnxGraph(graph_inputs.names)
     warn_of_unused_noise(model.network, "The exported file holds")
+    # `use_backend` also converts PennyLane's own `TorchLayer`s, which torch cannot export.
     with exact_evaluation(model.network), use_backend(model.network, "simulator"):
-        trial = Trial(model, front.examples)
-        add_predictions(graph, codec, add_network(graph, model, front.add_inputs(graph), trial.x))
+        check = ExportCheck(model, graph_inputs.examples)
+        add_predictions(
+            graph, codec, add_network(graph, model, graph_inputs.add_inputs(graph), check.x)
+        )
     contents = graph.serialised()
-    verdict = trial.check(contents)
+    verdict = check.run(contents)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(file) as temporary:

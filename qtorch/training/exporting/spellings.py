@@ -1,7 +1,7 @@
 """The ways to write a column's categories, as regular expressions.
 
 ONNX cannot rewrite text, so it cannot reduce a cell to its key as `Categories` and `recode` do.
-It can match text, and the encoder is asked what each expression stands for.
+ONNX can match text, so each expression comes with a sample cell, which is encoded in its stead.
 """
 
 import unicodedata
@@ -9,7 +9,7 @@ import unicodedata
 import numpy as np
 
 from qtorch.training.tables.cells import MISSING_TEXT, category_key
-from qtorch.training.tables.encoders import TRUTHS
+from qtorch.training.tables.encoders import BOOLEAN_SPELLINGS
 from qtorch.training.tables.numbers import as_number
 
 _BLANK = r"[\s\pZ]"
@@ -29,7 +29,7 @@ def spellings(labels: list[str], marks: list[str]) -> dict[str, str]:
     found += [(w, c) for w, c, k in zip(words, labels, folded, strict=True) if folded.count(k) > 1]
     found += [(f"(?i:{word})", label) for word, label in zip(words, labels, strict=True)]
     found += [(_number(n), c) for n, c in zip(numbers, labels, strict=True) if n is not None]
-    for truth, others in TRUTHS.items():
+    for truth, others in BOOLEAN_SPELLINGS.items():
         rest = [word for word in (truth, *others) if word not in folded]
         if 0 < len(rest) <= len(others):
             found.append((f"(?i:{'|'.join(_word(word, word) for word in rest)})", rest[0]))
@@ -41,10 +41,12 @@ def spellings(labels: list[str], marks: list[str]) -> dict[str, str]:
 
 def _word(label: str, key: str) -> str:
     """A label with any spacing, with accents composed or not, and with or without a full stop."""
-    stop = key[-1].isalpha()
-    forms = [label.removesuffix("." * stop), key, unicodedata.normalize("NFD", key)]
+    optional_stop = ""
+    if key[-1].isalpha():
+        label, optional_stop = label.removesuffix("."), r"\.?"
+    forms = [label, key, unicodedata.normalize("NFD", key)]
     spaced = (f"{_BLANK}+".join(map(_literal, form.split())) for form in dict.fromkeys(forms))
-    return f"(?:{'|'.join(spaced)})" + r"\.?" * stop
+    return f"(?:{'|'.join(spaced)}){optional_stop}"
 
 
 def _literal(text: str) -> str:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 # "None", "-" and "Na" are missing numbers but are real categories.
 MISSING_TEXT = ["", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "\\N"]
 MISSING_TEXT += ["NULL", "null"]
-MISSING_FIGURES = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a"]
-# Among figures, any run of these is a gap too: ***, .., : or a dash.
+MISSING_NUMERIC_TEXT = [*(text.lower() for text in MISSING_TEXT), "none", "missing", "n.a"]
+# Among numbers or dates, any run of these is missing too: ***, .., : or a dash.
 FILLERS = " \t*.:-–—…"
 # What loggers and surveys write for a missing number: 99, -999, 999.9 and so on, and fill values.
 _NINES = [float("9" * n + "." + "9" * places) for n in range(2, 8) for places in range(8 - n)]
@@ -27,10 +27,10 @@ def is_numeric(cells: pa.ChunkedArray) -> bool:
     return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
-def as_figures(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> pa.ChunkedArray:
-    """Trimmed text of numbers or dates, with nulls for missing values and for these `marks`."""
+def as_numeric_text(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> pa.ChunkedArray:
+    """Trimmed text of numbers or dates, with nulls for missing values and `marks` (na_values)."""
     text = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
-    missing = pc.is_in(pc.utf8_trim(pc.ascii_lower(text), FILLERS), pa.array(MISSING_FIGURES))
+    missing = pc.is_in(pc.utf8_trim(pc.ascii_lower(text), FILLERS), pa.array(MISSING_NUMERIC_TEXT))
     if marks:
         missing = pc.or_(missing, pc.is_in(text, pa.array(marks)))
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
@@ -50,17 +50,15 @@ def missing_codes(values: np.ndarray) -> list[float]:
         return []
     coded = np.isin(values, list(_ANY_CODE))
     others = np.unique(values[~coded & ~np.isnan(values)])
-    # Among prices such as 19.99 and 249, a row of nines is one more.
+    # Among prices such as 19.99 and 249, a value such as 999 is a price, not a missing-value code.
     prices = sum(f"{value:g}".endswith("9") for value in others[:20]) > len(others[:20]) / 2
 
     def is_far(code: float) -> bool:
-        count, reach = (
-            np.isin(values[coded], with_float32([code])).sum(),
-            (others * np.sign(code)).max(),
-        )
+        count = np.isin(values[coded], with_float32([code])).sum()
+        farthest_other = (others * np.sign(code)).max()
         return (
-            count
-            and abs(code) > (2.5 if count > 1 or abs(code) > 999 else 10) * reach
+            count > 0
+            and abs(code) > (2.5 if count > 1 or abs(code) > 999 else 10) * farthest_other
             and (code < 0 or not prices)
         )
 
@@ -86,7 +84,7 @@ def distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 def spellings(cells: pa.ChunkedArray, marks: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Each cell's index (or -1) in a list of trimmed spellings, where a missing one is empty."""
     text = cells if cells.type in TEXT_TYPES else cells.cast(pa.large_string())
-    # Looking for repeats costs more than it saves in a few cells.
+    # For a few cells, deduplicating costs more than it saves.
     codes, values = distinct(text) if len(text) > 50 else (np.arange(len(text)), text)
     labels = ((label or "").strip() for label in values.to_pylist())
     return codes, ["" if label in MISSING_TEXT or label in marks else label for label in labels]

@@ -1,4 +1,4 @@
-"""The fitted map between a user's table and a network's arrays."""
+"""The fitted preprocessor, or codec: tables to a network's inputs, and outputs to predictions."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .encoders import CategoryEncoder, Encoder, Feature, NumberEncoder
-from .layout import Expected
+from .header_footer import ExpectedHeader
 from .matching import find_columns
 from .names import as_list, listing
 from .options import DEFAULT_OPTIONS, TableOptions
 from .out_of_range import range_notes
 from .reading import TableLike, read_table
 from .table import Table
-from .targets import Targets, is_labelled
+from .targets import Label, Targets, is_labelled
 
 FORMAT_VERSION = 1
 MAX_ENCODED_CELLS = 2**31
@@ -57,7 +58,7 @@ class TableCodec:
         named: Whether that table had a header.
         separator: Its separator, if it was a text file.
         decimal: Its decimal mark, if any cell showed it.
-        marks: What the user said that a missing cell holds, in any column.
+        marks: The user's markers of a missing value in any column, like pandas' `na_values`.
         codes: By column, the numbers such as -999 that were found to mean a missing value.
     """
 
@@ -94,7 +95,7 @@ class TableCodec:
         return self.targets.names
 
     @property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[Label]:
         """The user's labels in the order of the logits; empty for regression."""
         return self.targets.classes
 
@@ -121,14 +122,14 @@ class TableCodec:
         notes = table.notes + range_notes(self.encoders, columns)
         return replace(self.rows(columns, values, positions, dtype), notes=notes)
 
-    def decode(self, outputs: Any) -> pd.DataFrame:
+    def decode(self, outputs: ArrayLike) -> pd.DataFrame:
         """Turn outputs of shape `(rows, n_outputs)`, logits if classifying, into predictions."""
         outputs = np.asarray(outputs, dtype=np.float64)
         if outputs.ndim != 2 or outputs.shape[1] != self.n_outputs:
             raise ValueError(f"Expected the shape (rows, {self.n_outputs}), got {outputs.shape}.")
         return self.targets.decode(outputs)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The codec as strings, numbers, lists and dictionaries."""
         return {"version": FORMAT_VERSION, **asdict(self)}
 
@@ -155,10 +156,10 @@ class TableCodec:
     ) -> tuple[Table, list[np.ndarray], np.ndarray | None]:
         """The table, the values of each encoder's column, and those of the targets if wanted."""
         inputs = [encoder.name for encoder in self.encoders]
-        wanted = inputs + self.target_names * targets
+        wanted = inputs + self.target_names if targets else inputs
         if self.marks:
             options = replace(options, missing=[*self.marks, *as_list(options.missing)])
-        table = read_table(source, options, Expected(wanted, self.named))
+        table = read_table(source, options, ExpectedHeader(wanted, self.named))
         if table.separator == self.separator:
             table.usual_decimal = self.decimal
         used = {*inputs, *self.target_names}
@@ -194,7 +195,8 @@ class TableCodec:
             with np.errstate(over="ignore"):
                 for encoder, values in zip(self.encoders, columns, strict=True):
                     encoded = encoder.encode(values[chosen])
-                    block[:, feature : (feature := feature + encoded.shape[1])] = encoded
+                    block[:, feature : feature + encoded.shape[1]] = encoded
+                    feature += encoded.shape[1]
             if not np.isfinite(block).all():
                 row, feature = np.argwhere(~np.isfinite(block))[0]
                 raise UsageError(

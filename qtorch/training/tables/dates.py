@@ -45,7 +45,7 @@ def parse_dates(text: pa.ChunkedArray) -> dict[bool, np.ndarray]:
     for zone in (None, "UTC"):
         try:
             kind = pa.timestamp("us", zone)
-            text[:1].cast(kind)  # A cast that fails is slow, so try it on little first.
+            text[:1].cast(kind)  # A cast that fails is slow, so try one cell first.
             micros = np.asarray(text.cast(kind).cast(pa.int64()), dtype=np.float64)
         except pa.ArrowInvalid:
             continue
@@ -89,7 +89,8 @@ def _seconds(text: pa.Array) -> np.ndarray:
     hour, minute, second = number("hour"), number("minute"), number("second")
     valid = (hour <= 24) & (minute < 60) & (second < 61)
     half = pc.struct_field(found, "half")
-    hour = np.where(matches(half, "m"), hour % 12 + 12 * matches(half, "p"), hour)
+    hour = np.where(matches(half, "m"), hour % 12, hour)
+    hour = np.where(matches(half, "p"), hour + 12, hour)
     zone = 3600 * number("zone") + 60 * number("zone_minute")
     zone = np.where(matches(pc.struct_field(found, "sign"), "-"), -zone, zone)
     return np.where(valid, 3600 * hour + 60 * minute + second - zone, np.nan)

@@ -1,4 +1,4 @@
-"""Reading text files. Arrow reads regular ones; Python's csv module first mends the others."""
+"""Reading text files. Arrow reads regular ones; Python's csv module first normalises others."""
 
 import csv
 import io
@@ -16,11 +16,11 @@ from qtorch.messages import counted
 from qtorch.training.errors import UsageError
 
 from .cells import is_numeric
-from .layout import Expected, count_unit_rows, find_end, find_start, fit_header
+from .header_footer import ExpectedHeader, count_unit_rows, find_end, find_start, fit_header
 from .names import listing, quote, unique_names
 from .numbers import decimal_mark
 from .options import TableOptions
-from .rows import ONE_COLUMN, Grid, Record, filled, records, sample_rows
+from .sniffing import ONE_COLUMN, CellGrid, Record, filled, records, sample_rows
 from .table import Table
 
 _BLOCK = 1 << 21
@@ -28,24 +28,29 @@ _PLAIN_NUMBER = re.compile(r"( *-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+
 
 
 def read_delimited(
-    load: Callable[[list[str]], bytes], source: str, options: TableOptions, expected: Expected
+    load: Callable[[list[str]], bytes], source: str, options: TableOptions, expected: ExpectedHeader
 ) -> Table:
     """Read separated values from the UTF-8 text that `load` gives, along with its notes."""
     notes: list[str] = []
     text = load(notes)
-    head = text[: text.find(b"\n", _BLOCK // 2) + 1 or None]
+    line_end = text.find(b"\n", _BLOCK // 2)
+    head = text if line_end < 0 else text[: line_end + 1]
     grid, rows = sample_rows(head, source, options, expected.names)
     first, named = find_start(rows, grid, source, options, expected)
     if any(filled(row.cells) for row in rows[:first]):
         notes.append(f"{source}: skipped the text above line {rows[first].line}.")
-    units = options.unit_rows
-    size = named * (1 + (count_unit_rows(rows[first + 1 :], grid) if units is None else units))
-    heading, rows = rows[first : first + size], rows[first + size :]
+    if not named:
+        heading_rows = 0
+    elif options.unit_rows is None:
+        heading_rows = 1 + count_unit_rows(rows[first + 1 :], grid)
+    else:
+        heading_rows = 1 + options.unit_rows
+    heading, rows = rows[first : first + heading_rows], rows[first + heading_rows :]
     names = fit_header(heading[0], rows, grid.width, source) if named else range(grid.width)
     if named and first and grid.is_comment(heading[0].cells):
         notes.append(f"{source}: the names come from line {heading[0].line}: {listing(names, 4)}.")
-    if said := filled([cell for row in heading[1:] for cell in row.cells]):
-        notes.append(f"{source}: skipped {listing(said)} below the header (`unit_rows`).")
+    if unit_cells := filled([cell for row in heading[1:] for cell in row.cells]):
+        notes.append(f"{source}: skipped {listing(unit_cells)} below the header (`unit_rows`).")
     skipped = heading[-1].last_line if named else rows[0].line - 1
     start = sum(map(len, islice(io.BytesIO(text), skipped)))
     if options.skip_footer is None:
@@ -62,20 +67,20 @@ def read_delimited(
 
     numeric, columns = _plain_columns(rows, grid, options), None
     # Arrow knows nothing of comments, repeated headers, or spaces before a quotation mark.
-    signs = [head.split(b"\n")[row.line - 1] for row in heading]
-    signs += [b"\n" + mark for mark in (b"#", b"%", b"=") if mark in text]
+    irregular_markers = [head.split(b"\n")[row.line - 1] for row in heading]
+    irregular_markers += [b"\n" + mark for mark in (b"#", b"%", b"=") if mark in text]
     irregular = grid.separator in (" ", ONE_COLUMN) or f'{grid.separator} "'.encode() in head
-    if not irregular and all(text.find(sign, start, end) < 0 for sign in signs):
+    if not irregular and all(text.find(marker, start, end) < 0 for marker in irregular_markers):
         with suppress(pa.ArrowInvalid):
             columns = _parse(pa.py_buffer(text)[start:end], grid, numeric, _BLOCK)
     if columns is None:
-        mended = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
-        writer = csv.writer(mended, delimiter=grid.separator)
+        normalised = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", newline="")
+        writer = csv.writer(normalised, delimiter=grid.separator)
         writer.writerows(row.cells[: grid.width] for row in body(text, notes))
-        columns = _parse(pa.py_buffer(mended.detach().getbuffer()), grid, numeric, 2**30)
+        columns = _parse(pa.py_buffer(normalised.detach().getbuffer()), grid, numeric, 2**30)
 
     def locate(row: int) -> str:
-        # Found by reading again, since only messages need it.
+        # Reread the file for the line number, since only error messages need one.
         return f"line {next(islice(body(load([]), []), row, None)).line}"
 
     for column in columns:
@@ -87,7 +92,7 @@ def read_delimited(
 
 
 def _data_rows(
-    rows: Iterator[Record], grid: Grid, heading: list[Record], source: str, notes: list[str]
+    rows: Iterator[Record], grid: CellGrid, heading: list[Record], source: str, notes: list[str]
 ) -> Iterator[Record]:
     """The rows without comments and repeats of the heading.
 
@@ -111,7 +116,7 @@ def _data_rows(
         notes.append(f"{source}: skipped {lines} among the rows, first line {skipped[0]}.")
 
 
-def _swallows_rows(cells: pa.ChunkedArray, grid: Grid) -> np.ndarray:
+def _swallows_rows(cells: pa.ChunkedArray, grid: CellGrid) -> np.ndarray:
     """Which cells hold whole rows, as they do after a stray quotation mark."""
     if is_numeric(cells) or not pc.any(pc.match_substring(cells, "\n")).as_py():
         return np.zeros(len(cells), dtype=bool)
@@ -121,7 +126,7 @@ def _swallows_rows(cells: pa.ChunkedArray, grid: Grid) -> np.ndarray:
     return (lines > 0) & (fields >= lines * (grid.width - 1)) & (grid.separator != " ")
 
 
-def _plain_columns(sample: list[Record], grid: Grid, options: TableOptions) -> list[int]:
+def _plain_columns(sample: list[Record], grid: CellGrid, options: TableOptions) -> list[int]:
     """The columns that begin with plain numbers, if the decimal mark is surely a point."""
     rows = [row.cells for row in sample[:100] if len(row.cells) == grid.width]
     cells = pa.chunked_array([[cell.strip() for row in rows for cell in row]], pa.string())
@@ -132,8 +137,10 @@ def _plain_columns(sample: list[Record], grid: Grid, options: TableOptions) -> l
     return [p for p, cells in columns if any(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))]
 
 
-def _parse(text: pa.Buffer, grid: Grid, numeric: list[int], block: int) -> list[pa.ChunkedArray]:
-    """Read the `numeric` columns as numbers, which spares the memory of their text, if they are."""
+def _parse(
+    text: pa.Buffer, grid: CellGrid, numeric: list[int], block: int
+) -> list[pa.ChunkedArray]:
+    """Parse with the `numeric` columns as float64, to save memory, or failing that as text."""
     types = {str(p): pa.string() for p in range(grid.width)} | {str(p): "float64" for p in numeric}
     try:
         return pyarrow.csv.read_csv(

@@ -44,14 +44,14 @@ def mean_and_std(values: np.ndarray) -> tuple[float, float]:
     return float(np.ldexp(scaled.mean(), exponent)), float(deviation)
 
 
-def _often(missing: np.ndarray) -> bool:
+def _needs_missing_indicator(missing: np.ndarray) -> bool:
     """Whether enough values are missing for their absence to be worth a feature."""
     return bool(missing.sum() >= max(5, 0.05 * len(missing)))
 
 
 @dataclass(frozen=True)
 class NumberEncoder:
-    """Standardises numbers or dates, fills gaps with the median, and adds a date's cycles."""
+    """Standardises numbers or dates, imputes the median, and adds a date's cyclical features."""
 
     name: str
     kind: str
@@ -73,11 +73,11 @@ class NumberEncoder:
         if not len(present):
             return "empty"
         low, high = float(present.min()), float(present.max())
-        if low == high and not _often(missing):
+        if low == high and not _needs_missing_indicator(missing):
             return "constant"
         cycles = []
         if column.kind == "date":
-            # A cycle counts if the dates go round it twice and do not all fall on one spot.
+            # Keep a cycle if the dates span two of its periods and their phases vary.
             cycles = [
                 cycle
                 for cycle, days in CYCLES.items()
@@ -85,8 +85,20 @@ class NumberEncoder:
                 and abs(np.exp(2j * np.pi * (present % days) / days).mean()) < 0.99
             ]
         fill = float(np.quantile(present, 0.5, method="lower")) + 0.0
-        statistics = *mean_and_std(present), fill, low, high, _often(missing)
-        return cls(column.name, column.kind, *statistics, column.unit, column.dayfirst, cycles)
+        center, scale = mean_and_std(present)
+        return cls(
+            name=column.name,
+            kind=column.kind,
+            center=center,
+            scale=scale,
+            fill=fill,
+            low=low,
+            high=high,
+            marks_missing=_needs_missing_indicator(missing),
+            unit=column.unit,
+            dayfirst=column.dayfirst,
+            cycles=cycles,
+        )
 
     @property
     def features(self) -> list[Feature]:
@@ -114,12 +126,14 @@ class NumberEncoder:
         for cycle in self.cycles:
             angle = 2 * np.pi * (values / CYCLES[cycle] % 1)
             features += [np.sin(angle), np.cos(angle)]
-        return np.array(features + [missing] * self.marks_missing).T
+        if self.marks_missing:
+            features.append(missing)
+        return np.array(features).T
 
 
 @dataclass(frozen=True)
 class CategoryEncoder:
-    """One feature a category, or one for a pair. An unknown category gets the training shares."""
+    """One-hot encoding, with `drop="if_binary"`. Unseen categories get the training frequencies."""
 
     name: str
     labels: list[str]
@@ -133,16 +147,18 @@ class CategoryEncoder:
         counts = categories.counts(rows)
         kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
         kept = kept[counts[kept] > 0]
-        marks_missing = _often(categories.codes[rows] < 0)
-        if len(kept) + marks_missing < 2:
+        marks_missing = _needs_missing_indicator(categories.codes[rows] < 0)
+        distinct_values = len(kept) + 1 if marks_missing else len(kept)
+        if distinct_values < 2:
             return "constant"
         labels = categories.labels.take(kept).to_pylist()
         return cls(name, labels, (counts[kept] / counts.sum()).tolist(), marks_missing)
 
     @property
     def _indicated(self) -> range:
-        """With two categories or one, the first says nothing that the rest do not."""
-        return range(int(len(self.labels) <= 2), len(self.labels))
+        """The categories that get a feature. With two or fewer, the first is redundant."""
+        first = 1 if len(self.labels) <= 2 else 0
+        return range(first, len(self.labels))
 
     @property
     def features(self) -> list[Feature]:
@@ -181,10 +197,12 @@ class CategoryEncoder:
 
 Encoder = NumberEncoder | CategoryEncoder
 MISSING, UNSEEN = -1, -2
-TRUTHS = {"true": ("yes", "y", "t", "1"), "false": ("no", "n", "f", "0")}
-_TRUTH_OF = {word: truth for truth, others in TRUTHS.items() for word in (truth, *others)}
+BOOLEAN_SPELLINGS = {"true": ("yes", "y", "t", "1"), "false": ("no", "n", "f", "0")}
+_BOOLEAN_OF = {
+    word: truth for truth, others in BOOLEAN_SPELLINGS.items() for word in (truth, *others)
+}
 # pandas and spreadsheets turn 007 into 7 or 7.0, and yes into TRUE.
-_FORMS = (str, str.lower, as_number, lambda key: _TRUTH_OF.get(key.lower()))
+_FORMS = (str, str.lower, as_number, lambda key: _BOOLEAN_OF.get(key.lower()))
 
 
 def recode(categories: Categories, labels: list[str]) -> np.ndarray:

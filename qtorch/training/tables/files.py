@@ -7,7 +7,6 @@ import re
 import zipfile
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
 import pandas as pd
@@ -25,7 +24,7 @@ WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 OTHER_FORMATS = {".numbers", ".zip", ".7z", ".tar", ".json", ".jsonl", ".xml", ".pdf", ".feather"}
 OTHER_FORMATS |= {".npy", ".npz", ".pkl", ".pt", ".ckpt", ".h5", ".mat"}
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
-# In order of preference: by its look alone, some UTF-8 would pass for Windows-1252.
+# In order of preference: some UTF-8 text is also valid Windows-1252.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
 
 
@@ -52,7 +51,7 @@ def format_of(path: Path) -> str:
     return Path(path.stem if path.suffix.lower() in _COMPRESSIONS else path).suffix.lower()
 
 
-def open_stream(path: Path, mode: str, suffix: str) -> Any:
+def open_stream(path: Path, mode: str, suffix: str) -> lzma.LZMAFile | pa.NativeFile:
     """Open a file for bytes, in mode `r` or `w`, with the compression that `suffix` names."""
     compression = _COMPRESSIONS.get(suffix.lower())
     if compression == "xz":
@@ -61,7 +60,7 @@ def open_stream(path: Path, mode: str, suffix: str) -> Any:
 
 
 def read_text(path: Path, options: TableOptions, notes: list[str]) -> bytes:
-    """A file's text as UTF-8, with plain line ends. Its size is counted before it is kept."""
+    """A file's text as UTF-8, with plain line ends. The unpacked size is checked first."""
     size = path.stat().st_size
     if path.suffix.lower() in _COMPRESSIONS:
         with open_stream(path, "r", path.suffix) as stream:
@@ -97,15 +96,16 @@ def read_sheet(path: Path, options: TableOptions, notes: list[str]) -> bytes:
     sheets = pd.read_excel(
         path, None, header=None, dtype=object, na_filter=False, engine="calamine"
     )
-    # Sheets of remarks have next to no numbers.
+    # Rank the sheets by their non-text cells, since a sheet of notes has almost none.
     cells = [sheet.to_numpy().ravel() for sheet in sheets.values()]
-    sizes = [sum(not isinstance(cell, str) for cell in own) + bool(len(own)) for own in cells]
+    # The 1 ranks a sheet of text above an empty one.
+    sizes = [1 + sum(not isinstance(c, str) for c in own) if len(own) else 0 for own in cells]
     names = [name for name, size in zip(sheets, sizes, strict=True) if size >= max(sizes) / 10]
     if options.sheet is not None:
         names = [list(sheets)[p] for p in match_names([options.sheet], list(sheets)).values()]
     if len(names) != 1:
         raise UsageError(f"{path}: give one of its sheets as `sheet`: {listing(sheets, 20)}.")
-    if sum(map(bool, sizes)) > 1 and options.sheet is None:
+    if len(sizes) - sizes.count(0) > 1 and options.sheet is None:
         notes.append(f"{path}: read the sheet {quote(names[0])}; `sheet` names another.")
     sheet = sheets[names[0]].map(lambda cell: " ".join(str(cell).splitlines()))
     used = sheet.loc[:, (sheet != "").any()]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from qtorch.training.errors import UsageError
 
-from .cells import Categories, as_figures, is_numeric, matches, sample
+from .cells import Categories, as_numeric_text, is_numeric, matches, sample
 from .dates import look_like_dates
 from .names import listing, quote, select, words
 from .numbers import readings, shared_unit, without_unit
@@ -92,7 +92,7 @@ def _read_feature(table: Table, position: int, forced: str | None) -> Column | s
         else:
             if (np.floor(values) < values).any():
                 return Column(name, "number", values, unit)
-            if _numbers_the_rows(name, values[~np.isnan(values)], position):
+            if _is_row_index(name, values[~np.isnan(values)], position):
                 return ROW_NUMBER
             if not is_identifier:
                 return Column(name, "number", values, unit)
@@ -111,16 +111,16 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
     """`number`, `date`, `text` or `mixed`, and the unit that follows the numbers, if any.
 
     A column that is mostly numbers counts as numbers, so that its other cells are reported as
-    typos. It is `mixed` only where those are too regular or too many to be slips.
+    typos. It is `mixed` only where those are too regular or too many to be typos.
     """
     if is_numeric(cells):
         return "number", ""
-    text = sample(as_figures(cells, marks).drop_null())
+    text = sample(as_numeric_text(cells, marks).drop_null())
     if not len(text) or pa.types.is_dictionary(cells.type) or _are_codes(text):
         return "text", ""
     unit = shared_unit(text)
     is_number = np.logical_or(*readings(without_unit(text, unit)))
-    # Measurements in assorted units are numbers to correct, not text to leave out.
+    # Numbers in mixed units count as numbers, so that they raise an error and are not dropped.
     if (
         matches(text, r"^[-+]?\d+[.,]\d+ ?[\pL°/]{1,5}$").mean() > 0.3
         and len(pc.unique(text)) > _FEW
@@ -139,7 +139,7 @@ def kind_of(cells: pa.ChunkedArray, marks: Sequence[str] = ()) -> tuple[str, str
 
 
 def _are_codes(text: pa.ChunkedArray) -> bool:
-    """Whether digits are padded with zeros, as in 007, too regularly for that to be a slip."""
+    """Whether digits are padded with zeros, as in 007, too regularly for that to be a typo."""
     padded = matches(text, r"^0\d\d+$")
     if not padded.any() or not matches(text, r"^\d+$").all():
         return False
@@ -147,7 +147,7 @@ def _are_codes(text: pa.ChunkedArray) -> bool:
     return bool(padded.mean() >= 0.2 or (same_width and padded.sum() >= 3))
 
 
-def _numbers_the_rows(name: str, values: np.ndarray, position: int) -> bool:
+def _is_row_index(name: str, values: np.ndarray, position: int) -> bool:
     """Whether whole numbers are an index: unnamed and all different, or counting the rows."""
     if len(values) < 2:
         return False

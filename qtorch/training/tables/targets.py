@@ -1,7 +1,6 @@
 """The columns to predict: which task they pose, and the way to and from the network's units."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,8 @@ from .kinds import kind_of
 from .names import listing, quote, words
 from .table import Table
 
+#: A class as the user's table has it.
+Label = str | bool | int | float
 MAX_CLASSES = 1000
 _CLASS_WORDS = {"class", "classes", "label", "labels", "category", "type", "digit", "species"}
 _CLASS_WORDS |= {"cluster", "group", "cultivar", "variety", "kind", "id", "code"}
@@ -26,13 +27,13 @@ class Targets:
     """The targets' names, with their classes or else their training means and deviations."""
 
     names: list[str]
-    classes: list[Any]
+    classes: list[Label]
     center: list[float]
     scale: list[float]
     units: list[str]
 
     def read(self, table: Table, positions: list[int]) -> np.ndarray:
-        """Class indices of shape `(rows,)`, or amounts of shape `(rows, targets)`."""
+        """Class indices of shape `(rows,)`, or numbers of shape `(rows, targets)`."""
         if not self.classes:
             pairs = zip(positions, self.units, strict=True)
             return np.stack([table.numbers(position, unit) for position, unit in pairs], axis=1)
@@ -60,13 +61,13 @@ class Targets:
         return Targets(self.names, [], list(center), list(scale), self.units)
 
     def encode(self, values: np.ndarray, dtype: str) -> np.ndarray:
-        """What the network should output: class indices or standardised amounts."""
+        """What the network should output: class indices or standardised targets."""
         if self.classes:
             return values.astype(np.int64)
         return ((values - self.center) / self.scale).astype(dtype)
 
     def decode(self, outputs: np.ndarray) -> pd.DataFrame:
-        """Logits or standardised amounts as predictions in the user's labels or units."""
+        """Logits or standardised targets as predictions in the user's labels or units."""
         if not self.classes:
             names = [f"prediction_{name}" for name in self.names]
             columns = names if len(names) > 1 else ["prediction"]
@@ -84,10 +85,10 @@ def is_labelled(values: np.ndarray) -> np.ndarray:
 
 
 def choose_targets(table: Table, positions: list[int]) -> Targets:
-    """Decide the task from the target columns, and say why. Amounts are not yet scaled."""
+    """Decide the task from the target columns, and note why. Scaling is left to `fitted`."""
     names, task = [table.names[position] for position in positions], table.options.task
     kinds, units = zip(*(kind_of(table.columns[p], table.marks) for p in positions), strict=True)
-    amounts = Targets(names, [], [], [], list(units))
+    regression_targets = Targets(names, [], [], [], list(units))
     if len(positions) > 1:
         if task == "classification" or set(kinds) != {"number"}:
             raise UsageError(
@@ -95,7 +96,7 @@ def choose_targets(table: Table, positions: list[int]) -> Targets:
                 "fitted together by regression only: train one model for each column of classes."
             )
         table.notes.append(f"Task: regression of {listing(names)}.")
-        return amounts
+        return regression_targets
     name, position, kind = names[0], positions[0], kinds[0]
     if kind == "date" and task != "classification":
         raise UsageError(
@@ -119,7 +120,7 @@ def choose_targets(table: Table, positions: list[int]) -> Targets:
                 reason += f" (`task={other}` changes that)"
             if not are_classes:
                 table.notes.append(f"Task: regression of {quote(name)}, as {reason}.")
-                return amounts
+                return regression_targets
             _check_count(name, len(levels), int(counts.sum()))
             classes = [int(x) for x in levels] if (levels % 1 == 0).all() else levels.tolist()
             table.notes.append(f"Task: classification of {quote(name)}, as {reason}.")
@@ -153,7 +154,7 @@ def _are_classes(name: str, levels: np.ndarray, counts: np.ndarray) -> tuple[boo
     return False, f"its {span} look like amounts"
 
 
-def _check_varies(name: str, levels: list[Any]) -> None:
+def _check_varies(name: str, levels: list[Label]) -> None:
     if len(levels) < 2:
         state = f"is {quote(levels[0])} in every row" if levels else "is empty"
         raise UsageError(

@@ -1,4 +1,4 @@
-"""The middle of a graph: the network, by way of `torch.export`."""
+"""Converting the network itself to ONNX, by way of `torch.export`."""
 
 import logging
 import warnings
@@ -15,16 +15,16 @@ from torch import Tensor, nn
 
 from qtorch.training.errors import UsageError
 from qtorch.training.tables import Rows
-from qtorch.training.trained import TrainedModel
 
-from .graph import OPSET, Graph
+from .exportable import ExportableModel
+from .onnx_graph import OPSET, OnnxGraph
 from .translations import TRANSLATIONS, narrow_precision
 
 
 class _Outputs(nn.Module):
     """`TrainedModel.outputs` of the codec's rows, in one call."""
 
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: ExportableModel) -> None:
         super().__init__()
         self.network, self.model, self.training = model.network, model, False
 
@@ -33,14 +33,14 @@ class _Outputs(nn.Module):
         return self.model.as_rows(outputs, x.shape[0])
 
 
-def add_network(graph: Graph, model: TrainedModel, x: str, examples: np.ndarray) -> str:
+def add_network(graph: OnnxGraph, model: ExportableModel, x: str, examples: np.ndarray) -> str:
     """The network's outputs for encoded rows `x`, which are like `examples`."""
     example = torch.tensor(examples, device=next(model.network.parameters()).device)
     return graph.call(to_onnx(_Outputs(model), example), x, model.rows_on_cpu)
 
 
 def to_onnx(network: nn.Module, example: Tensor) -> onnx.GraphProto:
-    """A network of any number of rows like these, without a word of where its code lies."""
+    """The network's graph with a dynamic batch size, and with source paths stripped."""
     try:
         with _quiet(), torch.no_grad():
             shapes = ({0: torch.export.Dim.DYNAMIC},)
@@ -53,7 +53,7 @@ def to_onnx(network: nn.Module, example: Tensor) -> onnx.GraphProto:
                 verbose=False,
             )
             assert program is not None
-            # Of the optimiser only the folding, which is exact. Its rewrites take 1e-12 for zero.
+            # Only fold constants, which is exact. The optimiser's rewrite rules treat 1e-12 as 0.
             optimizer.fold_constants(program.model)
             optimizer.remove_unused_nodes(program.model)
     except Exception as error:  # Tracing runs the user's code, which may raise anything.

@@ -1,4 +1,4 @@
-"""An ONNX graph under construction. A value is its name."""
+"""A builder of ONNX graphs. Each value (tensor) is referred to by its name."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import compose, helper, numpy_helper
 
 from qtorch.training.tables.names import listing
@@ -14,7 +15,7 @@ from qtorch.training.tables.names import listing
 OPSET, _IR_VERSION = 20, 9
 
 
-class Graph:
+class OnnxGraph:
     """Collects nodes. Only the inputs and outputs have names that mean anything.
 
     Args:
@@ -27,31 +28,33 @@ class Graph:
         while any(name.startswith(self._prefix) for name in reserved):
             self._prefix += "_"
 
-    def input(self, name: str, dtype: Any, description: str, shape: Sequence[int] = ()) -> str:
+    def input(
+        self, name: str, dtype: DTypeLike, description: str, shape: Sequence[int] = ()
+    ) -> str:
         """An input of any number of rows, each of this shape."""
         self._proto.input.append(_declared(name, dtype, shape, description))
         return name
 
-    def output(self, name: str, value: str, dtype: Any, shape: Sequence[int] = ()) -> None:
-        """Give out `value`. If an input has that name, this one gains an underscore."""
+    def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int] = ()) -> None:
+        """Declare `value` as an output. If `name` is taken, underscores are appended."""
         while name in [*self._reserved, *(output.name for output in self._proto.output)]:
             name += "_"
         self._proto.node.append(helper.make_node("Identity", [value], [name]))
         self._proto.output.append(_declared(name, dtype, shape, ""))
 
-    def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *operands: ArrayLike, **attributes: Any) -> str:
         """The result of an operator. An operand that is not a value's name is a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
         result = self._new_name()
         self._proto.node.append(helper.make_node(kind, names, [result], **attributes))
         return result
 
-    def cast(self, value: str, dtype: Any) -> str:
+    def cast(self, value: str, dtype: DTypeLike) -> str:
         """`value` in a NumPy dtype."""
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def finite(self, value: str, dtype: str) -> str:
-        """`cast`, with an error where `predict` gives one. A network would clamp an infinity.
+        """`cast`, failing on NaN or infinity as `predict` does. The network would clamp them.
 
         ONNX has no assertion, but an index out of range fails, with the name of its node.
         """
@@ -85,10 +88,11 @@ class Graph:
 
     def described(self) -> str:
         """The names of the inputs and outputs, for the user."""
-        ends = self._proto.input, self._proto.output
-        return "Inputs: {}.\nOutputs: {}.".format(*(listing(v.name for v in end) for end in ends))
+        inputs = listing(value.name for value in self._proto.input)
+        outputs = listing(value.name for value in self._proto.output)
+        return f"Inputs: {inputs}.\nOutputs: {outputs}."
 
-    def _constant(self, value: Any) -> str:
+    def _constant(self, value: ArrayLike) -> str:
         name = self._new_name()
         self._proto.initializer.append(numpy_helper.from_array(np.asarray(value), name))
         return name
@@ -97,6 +101,6 @@ class Graph:
         return f"{self._prefix}{next(self._numbers)}"
 
 
-def _declared(name: str, dtype: Any, shape: Sequence[int], text: str) -> onnx.ValueInfoProto:
+def _declared(name: str, dtype: DTypeLike, shape: Sequence[int], text: str) -> onnx.ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["rows", *shape], text)

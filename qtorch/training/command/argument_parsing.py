@@ -35,10 +35,24 @@ _COLUMN_OPTIONS = tuple(
     f"data.{name}" for name in ("target", "categorical", "numeric", "ignore", "missing")
 )
 _TEXT_OPTIONS = (
-    *("data.target", "data.separator", "data.path", "data.val_path", "data.test_path"),
-    *("data.group", "data.missing", "data.sheet", "ckpt_path", "output"),
+    "data.target",
+    "data.separator",
+    "data.path",
+    "data.val_path",
+    "data.test_path",
+    "data.group",
+    "data.missing",
+    "data.sheet",
+    "ckpt_path",
+    "output",
 )
 
+_TYPE_NAMES: dict[object, str] = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+}
 _NETWORK_ARGUMENT = re.compile(r"^--model\.network\.(init_args\.)?")
 
 
@@ -79,7 +93,7 @@ class BackendOptions:
 
 
 _SECTIONS = {"data": DataOptions, "model": ModelOptions, "backend": BackendOptions}
-#: The flag of each option's bare name. Where sections share a name, the first has it.
+#: The flag of each option's bare name. A name in several sections maps to the first.
 _FLAGS = {f.name: f"{s}.{f.name}" for s in reversed(_SECTIONS) for f in fields(_SECTIONS[s])}
 
 
@@ -103,8 +117,10 @@ class _Formatter(DefaultHelpFormatter):
     """Leaves out the types, and lists the files and the target before the ways to read them."""
 
     def _get_help_string(self, action: argparse.Action) -> str:
-        shown = action.default not in (None, False, (), argparse.SUPPRESS)
-        return f"{action.help or ''}{' Default: %(default)s.' * shown}"
+        text = action.help or ""
+        if action.default not in (None, False, (), argparse.SUPPRESS):
+            text += " Default: %(default)s."
+        return text
 
     def add_arguments(self, actions: Iterable[argparse.Action]) -> None:
         first = [f"data.{name}" for name in DataOptions.__annotations__]
@@ -183,7 +199,7 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) ->
     splitter = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     splitter.add_argument("-c", "--config", action="append", default=[])
     for name in dict.fromkeys(_COLUMN_OPTIONS + _TEXT_OPTIONS):
-        reader = _columns if name in _COLUMN_OPTIONS else str
+        reader = _quote_column_names if name in _COLUMN_OPTIONS else str
         splitter.add_argument(f"--{name}", type=reader, default=argparse.SUPPRESS)
     known, options = splitter.parse_known_args(args)
     options = [_NETWORK_ARGUMENT.sub("--model.network_args.", option) for option in options]
@@ -193,16 +209,16 @@ def parse(parser: ArgumentParser, args: Sequence[str], defaults: bool = True) ->
     try:
         config = parser.parse_args(first + options, defaults=defaults)
     except argparse.ArgumentError as error:
-        raise UsageError(_explained(str(error), parser, first + options, configs)) from error
+        raise UsageError(_explain_error(str(error), parser, first + options, configs)) from error
     # jsonargparse reads all text as YAML, in which a name such as "#goals" is a comment.
-    for name, text in (_texts_in(configs) | typed).items():
+    for name, text in (_raw_config_values(configs) | typed).items():
         unset = text == "null" and name != "data.target"
         if name in _TEXT_OPTIONS and config.get(name) is None and not unset:
             config[name] = text
     return config
 
 
-def _columns(text: str) -> str:
+def _quote_column_names(text: str) -> str:
     """A list with its names quoted, lest YAML read `No` as false and `010` as 8."""
     try:
         names = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else None
@@ -212,23 +228,23 @@ def _columns(text: str) -> str:
     return json.dumps(names, ensure_ascii=False) if flat else text
 
 
-def _texts_in(configs: list[str]) -> dict[str, Any]:
+def _raw_config_values(configs: list[str]) -> dict[str, object]:
     """The options of these configs as they are written, under their dotted names."""
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     for path in (Path(path).expanduser() for path in configs):
         options = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
         found |= options
-        if isinstance(options.get("data"), dict):  # It may be the name of another config.
+        if isinstance(options.get("data"), dict):  # The section may be a config's path instead.
             found |= {f"data.{name}": value for name, value in options["data"].items()}
     return found
 
 
-def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
+def parse_request(parser: ArgumentParser, args: Sequence[str]) -> Request:
     """The options that the arguments and their configs set, leaving out nulls."""
     config = parse(parser, args, defaults=False)
-    config.pop("seconds", None)  # It is the formula's alone, and no part of a run.
+    config.pop("seconds", None)  # Only `qtorch formula` has this option; `Request` does not.
     request = Request(**yaml.safe_load(parser.dump(config, skip_none=True, skip_validation=True)))
-    if isinstance(network := request.model.get("network"), dict):  # As Lightning names a class.
+    if isinstance(network := request.model.get("network"), dict):  # LightningCLI's class_path.
         if "class_path" not in network or set(network) - {"class_path", "init_args"}:
             raise UsageError("`model.network` must be a name, or a class_path with its init_args.")
         arguments = (network.get("init_args") or {}) | request.model.get("network_args", {})
@@ -240,10 +256,10 @@ def given(parser: ArgumentParser, args: Sequence[str]) -> Request:
     return request
 
 
-def _explained(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
+def _explain_error(error: str, parser: ArgumentParser, args: list[str], configs: list[str]) -> str:
     known = [name for action in parser._actions for name in action.option_strings]
     known += re.findall(r"--trainer\.\w+", parser.epilog or "")
-    # Lightning's options have their own below them, such as --trainer.logger.save_dir.
+    # Match two levels only: Lightning's options nest further, as in --trainer.logger.save_dir.
     typed = [match[0] for arg in args if (match := re.match(r"--[\w-]+(\.[\w-]+)?", arg))]
     for name in typed:
         if name not in known:
@@ -261,7 +277,7 @@ def _explained(error: str, parser: ArgumentParser, args: list[str], configs: lis
     where = f" (with --config {', '.join(configs)})" if configs else ""
     wrong = re.match(r'Parser key "([\w.]+)"', error)
     hints = (getattr(a, "_typehint", None) for a in parser._actions if wrong and a.dest == wrong[1])
-    if wrong and None not in (kinds := _in_words(next(hints, None))):
+    if wrong and None not in (kinds := _describe_type(next(hints, None))):
         value = error.rpartition("value: ")[2][:80]
         return f"--{wrong[1]} cannot be {value}{where}. Give {' or '.join(map(str, kinds))}."
     return textwrap.shorten(error, 400, placeholder=" ...") + where
@@ -271,14 +287,14 @@ def _is_for_training(flag: str) -> bool:
     return flag.startswith("--trainer.") or flag in quick_parser("fit")._option_string_actions
 
 
-def _in_words(hint: Any) -> list[str | None]:
-    """What a type accepts. None stands for a class, which jsonargparse explains better."""
+def _describe_type(hint: object) -> list[str | None]:
+    """The values that a type accepts, in words. None marks a class, left to jsonargparse."""
     if get_origin(hint) is Literal:
         return [str(choice) for choice in get_args(hint)]
     if get_origin(hint) is list:
-        return ['a list such as "[2,5,1]"' if None not in _in_words(get_args(hint)[0]) else None]
+        return [
+            'a list such as "[2,5,1]"' if None not in _describe_type(get_args(hint)[0]) else None
+        ]
     if members := [member for member in get_args(hint) if member is not type(None)]:
-        return [words for member in members for words in _in_words(member)]
-    return [
-        {int: "a whole number", float: "a number", bool: "true or false", str: "text"}.get(hint)
-    ]
+        return [words for member in members for words in _describe_type(member)]
+    return [_TYPE_NAMES.get(hint)]

@@ -1,7 +1,6 @@
-"""A table's codec as the front of a graph: one input for each column that the model uses."""
+"""A `TableCodec`'s preprocessing as ONNX nodes, with an input for each column that is used."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from qtorch.training.tables.cells import Categories, with_float32
 from qtorch.training.tables.encoders import CYCLES, CategoryEncoder, NumberEncoder, recode
 from qtorch.training.tables.numbers import as_number
 
-from .graph import Graph
+from .onnx_graph import OnnxGraph
 from .spellings import spellings
 
 _MICROSECONDS_PER_DAY = 86_400_000_000
@@ -24,7 +23,7 @@ _DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Columns:
+class TableInputs:
     """What exporting needs of a codec: its inputs' names, their encoding, and rows to try."""
 
     codec: TableCodec
@@ -34,7 +33,7 @@ class Columns:
     def names(self) -> list[str]:
         return [encoder.name for encoder in self.codec.encoders]
 
-    def add_inputs(self, graph: Graph) -> str:
+    def add_inputs(self, graph: OnnxGraph) -> str:
         """Declare the inputs, and return the network's `(rows, features)`."""
         features = []
         for encoder in self.codec.encoders:
@@ -47,8 +46,8 @@ class Columns:
                 features += _numbers(graph, encoder, column, self._codes(encoder))
         return graph.finite(graph.op("Concat", *features, axis=1), self.dtype)
 
-    def examples(self, rows: int) -> tuple[Any, dict[str, np.ndarray]]:
-        """Made-up rows of every kind, as `predict` takes them and as the graph does."""
+    def examples(self, rows: int) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+        """Synthetic rows that cover each encoder's cases, as a frame and an onnxruntime feed."""
         random, table, feed = np.random.default_rng(0), {}, {}
         for encoder in self.codec.encoders:
             if isinstance(encoder, CategoryEncoder):
@@ -65,13 +64,15 @@ class Columns:
         return pd.DataFrame(table), feed
 
     def _codes(self, encoder: NumberEncoder) -> list[float]:
-        """The numbers that mean a missing value in this column. A count of days is never one."""
+        """The numbers that mean a missing value in this column. A date column has none."""
         marks = [code for code in map(as_number, self.codec.marks) if code is not None]
         codes = with_float32(marks + self.codec.codes.get(encoder.name, []))
         return codes if encoder.kind == "number" else []
 
 
-def _numbers(graph: Graph, encoder: NumberEncoder, column: str, codes: list[float]) -> list[str]:
+def _numbers(
+    graph: OnnxGraph, encoder: NumberEncoder, column: str, codes: list[float]
+) -> list[str]:
     """`NumberEncoder.encode`, step for step."""
     op = graph.op
     missing = op("IsNaN", column)
@@ -83,10 +84,11 @@ def _numbers(graph: Graph, encoder: NumberEncoder, column: str, codes: list[floa
         turns = op("Div", values, CYCLES[cycle])
         angle = op("Mul", 2 * np.pi, op("Sub", turns, op("Floor", turns)))
         features += [op("Sin", angle), op("Cos", angle)]
-    return features + [graph.cast(missing, float)] * encoder.marks_missing
+    indicator = graph.cast(missing, float)
+    return [*features, indicator] if encoder.marks_missing else features
 
 
-def _categories(graph: Graph, encoder: CategoryEncoder, column: str, marks: list[str]) -> str:
+def _categories(graph: OnnxGraph, encoder: CategoryEncoder, column: str, marks: list[str]) -> str:
     """The features that the encoder gives to the first spelling that matches."""
     patterns = spellings(encoder.labels, marks)
     codes = recode(Categories.of(pa.chunked_array([list(patterns.values())])), encoder.labels)
@@ -99,8 +101,8 @@ def _categories(graph: Graph, encoder: CategoryEncoder, column: str, marks: list
 def _some_numbers(
     encoder: NumberEncoder, codes: list[float], rows: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Typical values, whole ones, the ends of the range, gaps and, but for dates, outliers."""
+    """Typical values, integers, the range's ends, missing values and (except in dates) outliers."""
     typical = random.normal(encoder.center, encoder.scale, rows).clip(encoder.low, encoder.high)
-    beyond = encoder.scale * (encoder.kind != "date")
+    beyond = 0.0 if encoder.kind == "date" else encoder.scale
     rare = [np.nan, encoder.low, encoder.high, encoder.low - beyond, encoder.high + beyond]
     return np.r_[rare, codes, typical[: rows // 4] // 1, typical[rows // 4 :]][:rows]
