@@ -24,8 +24,8 @@ nav:
           - high-precision.md
           - formulas.md
       - Hardware:
-          - ionq-planning.md
-          - ionq.md
+          - hardware-planning.md
+          - braket.md
           - openqasm.md
   - Reference:
       - fourier-layer.md

@@ -25,7 +25,7 @@ TOPICS = (
     "tables",
     "training",
     "interfaces",
-    "ionq",
+    "hardware",
     "analysis",
     "states",
 )

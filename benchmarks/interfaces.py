@@ -187,7 +187,7 @@ def read(suffix, rows, ours):
 def on_a_device(device, rows, work):
     import qtorch
     from qtorch.backends import Braket, Emulator
-    from tests.ionq.stand_in import stand_in
+    from tests.hardware.braket.stand_in import stand_in
 
     layer, x = quantum_layer(ours=True), torch.rand(rows, QUBITS)
     if work == "submitted, forward":

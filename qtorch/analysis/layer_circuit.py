@@ -21,7 +21,7 @@ from qtorch.ir.passes import with_all_leaves_per_row
 from qtorch.ir.traced_circuit import Job
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer
-from qtorch.layers.states import StateCalls
+from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import pennylane_layers
 from qtorch.tracing.cache import Trace
 from qtorch.tracing.pennylane.recording import record

@@ -25,7 +25,7 @@ from qtorch.frontend.circuits import (
     stand_in_call,
 )
 from qtorch.layers.quantum_layer import QuantumLayer
-from qtorch.layers.states import StateCalls
+from qtorch.layers.state_calls import StateCalls
 from qtorch.maths.constants import constant
 from qtorch.maths.encodings import Term, encoding_terms, wavenumbers
 from qtorch.simulator import limits

@@ -10,7 +10,7 @@ from qtorch._torch import refresh_weights
 from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import trace_leaves
 from qtorch.layers.fourier import FourierQNN
-from qtorch.layers.states import StateCalls
+from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.simulator import limits
 from qtorch.simulator.shifts import state_tangents

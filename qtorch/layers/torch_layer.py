@@ -18,7 +18,7 @@ from qtorch.frontend.call import Call, Signature
 from qtorch.frontend.front_end import FrontEnd
 from qtorch.layers import pennylane_view
 from qtorch.layers.quantum_layer import BackendModule, check_real, in_full_precision
-from qtorch.layers.states import StateCalls
+from qtorch.layers.state_calls import StateCalls
 
 Model = TypeVar("Model", bound=nn.Module)
 

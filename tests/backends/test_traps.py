@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from qtorch import QSPKAN, FourierQNN, QSPActivation, QSPKANLayer
 from qtorch.backends import PennyLane, Simulator
-from tests.conformance.table import every_layer, unless_users
+from tests.layers.conformance.table import every_layer, unless_users
 
 METHODS = [
     ("default.qubit", "backprop"),

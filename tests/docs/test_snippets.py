@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from qtorch.training.command import main
-from tests.ionq.stand_in import stand_in
+from tests.hardware.braket.stand_in import stand_in
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r'^```(python|bash)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import qtorch
-from tests.ionq.stand_in import stand_in
+from tests.hardware.braket.stand_in import stand_in
 from tests.released.layers import evaluate
 from tests.released.models import MODELS
 from tests.released.test_pickled_layers import repickled

@@ -10,7 +10,7 @@ import torch
 
 import qtorch
 from qtorch.hardware.braket.journal import Journal
-from tests.ionq.stand_in import stand_in
+from tests.hardware.braket.stand_in import stand_in
 from tests.released.programs import CALLS, LAYERS, program_hash
 
 HASHES = json.loads((Path(__file__).parents[1] / "fixtures" / "programs-v2.json").read_text())

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from benchmarks.ionq import train_top_hat
+from benchmarks.hardware import train_top_hat
 from tests.training.commands import bills, refusal, succeed, train
 
 PRICES = {

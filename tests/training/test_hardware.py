@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from qtorch.training import load
-from tests.ionq.stand_in import stand_in
+from tests.hardware.braket.stand_in import stand_in
 from tests.training.commands import (
     bills,
     houses_table,
