@@ -4,7 +4,7 @@ The conformance tests exercise them all, and are the first thing to run against 
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -99,6 +99,12 @@ def refresh_weights(model: nn.Module) -> None:
 def registries(module: nn.Module) -> list[dict[str, Any]]:
     """The dictionaries that hold a module's own tensors and children. The public views copy."""
     return [module._parameters, module._buffers, module._modules]
+
+
+def attributes(module: nn.Module, names: Iterable[str]) -> list[Tensor]:
+    """`getattr` for each name. For a parameter, that first fails, which a small step would feel."""
+    parameters: dict[str, Any] = module._parameters
+    return [parameters[name] if name in parameters else getattr(module, name) for name in names]
 
 
 def forward_hooks(module: nn.Module) -> list[dict[int, Any]]:

@@ -110,7 +110,9 @@ def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     circuit = layer.quantum_circuit
     width, measured = circuit.features, circuit.outputs
     warn_of_unused_noise(layer, "This analysis describes")
-    series = [GroupSeries(layer, group, len(groups), "This spectrum") for group in groups]
+    # With fixed scales all groups have one encoding, so they are sampled together.
+    alike = [list(groups)] if layer.scales is None else [[group] for group in groups]
+    series = [GroupSeries(layer, each[0], len(groups), "This spectrum") for each in alike]
     frequencies = reached_frequencies(layer, groups)
     highest = round(frequencies[-1])
     count = len(frequencies) if circuit.prescaled else 2 * highest + 1
@@ -124,8 +126,8 @@ def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     weights = layer.weight.detach().flatten(1).cpu().double()
     averaged = max(layer.groups // layer.out_features, 1)
     parts = [
-        each.coefficients(each.values(weights[group, None])[:, 0], frequencies)
-        for each, group in zip(series, groups, strict=True)
+        each.coefficients(each.values(weights[members]), frequencies).flatten(-2)
+        for each, members in zip(series, alike, strict=True)
     ]
     coefficients = torch.cat(parts, -1) / averaged
     features = tuple(range(g * width, (g + 1) * width) for g in groups for _ in range(measured))

@@ -105,15 +105,19 @@ class PlannedBackend(Backend):
         if not rows * copies:
             return connected_zeros(inputs, weights, compiled.statistics.columns)
         simulated = self._simulated(
-            compiled, lambda backend: backend.run(circuit, inputs, weights), [inputs, weights]
+            lambda backend: backend.run(circuit, inputs, weights),
+            [inputs, weights],
+            compiled,
+            mode_of(self),
         )
         if simulated is not None:
             return simulated
         grid = circuit.interpolation() if self.interpolate else None
         grid = grid if grid and grid.size <= rows else None
         # The grid stays in float64, so that the points that are measured are those interpolated.
-        points = grid.nodes().to(inputs.device).repeat(1, copies) if grid else inputs.flatten(1)
-        values = run_circuit(circuit, self, points, weights).unflatten(1, (copies, -1)).to(inputs)
+        points = grid.nodes().to(inputs.device)[:, None].expand(-1, copies, -1) if grid else inputs
+        values = run_circuit(circuit, self, points.flatten(1), weights)
+        values = values.unflatten(1, (copies, -1)).to(inputs)
         return grid.evaluate(values, inputs) if grid else values
 
     def prepare(self, job: Job) -> Runner:
@@ -129,10 +133,12 @@ class PlannedBackend(Backend):
         self._refuse_transforms()
         circuit = job.circuit
         compiled = self._lay_out(compile_circuit(circuit, self.device_spec)).circuit
-        simulated = self._simulated(compiled, lambda backend: backend.prepare(job)(leaves), leaves)
+        mode = mode_of(self)
+        simulated = self._simulated(
+            lambda other: other.prepare(job)(leaves), leaves, compiled, mode
+        )
         if simulated is not None:
             return simulated
-        mode = mode_of(self)
         inputs, weights = compiled.terms(leaves, job.rows, job.copies)
         # A `Circuit` names its own sample points, at which `run` has already called it.
         may_interpolate = self.interpolate and not circuit.declared_wires
@@ -169,12 +175,13 @@ class PlannedBackend(Backend):
 
     def _simulated(
         self,
-        compiled: CompiledCircuit,
         compute: Callable[[Backend], Tensor],
         tensors: Sequence[Tensor],
+        compiled: CompiledCircuit,
+        mode: Mode,
     ) -> Tensor | None:
         """The result, if the simulator is to give all of it or its gradients."""
-        if mode_of(self) is Mode.DISCARD:
+        if mode is Mode.DISCARD:
             return compute(Simulator()) if compiled.num_wires <= WIDEST_STAND_IN else None
         if self.gradient == "simulated" and torch.is_grad_enabled():
             return self._with_simulated_gradients(compute, tensors)

@@ -102,7 +102,8 @@ def callers() -> Callers:
     while frame is not None:
         if (call := module_call(frame)) is not None:
             model_call = call
-        in_model_summary |= str(frame.f_globals.get("__name__")).startswith(_MODEL_SUMMARIES)
+        elif str(frame.f_globals.get("__name__")).startswith(_MODEL_SUMMARIES):
+            in_model_summary = True
         frame = frame.f_back
     return Callers(model_call, in_model_summary)
 

@@ -94,7 +94,7 @@ class Call(NamedTuple):
     @property
     def circuit(self) -> Circuit | None:
         """The function, if it is a `Circuit`, whose gates are the same for every batch."""
-        return self.function if isinstance(self.function, Circuit) else None
+        return None if isinstance(self.function, qml.QNode) else self.function
 
     @property
     def qnode(self) -> qml.QNode:

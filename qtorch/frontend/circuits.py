@@ -32,7 +32,7 @@ def run_circuit(circuit: Circuit, backend: Target, inputs: Tensor, weights: Tens
         `(*, copies * observables)`.
     """
     if not is_transformed():
-        outputs = FRONT_END.from_cached_kernel(circuit, _SIGNATURE, backend, inputs, weights)
+        outputs = FRONT_END.repeat(circuit, _SIGNATURE, backend, inputs, weights)
         if outputs is not None:
             return outputs
     return FRONT_END.run(circuit_call(circuit, inputs, weights), backend)
@@ -45,14 +45,18 @@ def circuit_call(circuit: Circuit, inputs: Tensor, weights: Tensor) -> Call:
 
 def stand_in_call(circuit: Circuit) -> Call:
     """A call on one made-up row."""
-    return Call(circuit, _SIGNATURE, _INPUTS, [_WEIGHTS], torch.float64).with_stand_ins(1)
+    return _without_tensors(circuit).with_stand_ins(1)
+
+
+def _without_tensors(circuit: Circuit) -> Call:
+    return Call(circuit, _SIGNATURE, _INPUTS, [_WEIGHTS], torch.float64)
 
 
 def traced_circuit(circuit: Circuit, backend: Target) -> TracedCircuit:
     """What a backend gets for a circuit: its trace or else a recording, or `Unsupported`."""
-    call = stand_in_call(circuit)
-    if trace := FRONT_END.trace_for_any_batch(call, backend):
+    if trace := FRONT_END.trace_for_any_batch(_without_tensors(circuit), backend):
         return trace.circuit
+    call = stand_in_call(circuit)
     [tape] = RecordedCall(call, backend.trace_options, False, {}).tapes()
     return tape.recorded(RecordedAngles(1, call.inputs.device, False, pooled=False))[0]
 

@@ -27,18 +27,20 @@ from qtorch.simulator.engine import Simulation
 from qtorch.tracing.cache import Trace, TraceCache
 from qtorch.tracing.pennylane.layout import MeasurementLayout
 
-_MAX_KERNELS = 256
+_MAX_PREPARED = 256
 
 
-class _CachedKernel(NamedTuple):
-    """A kernel for a whole forward pass, valid while its trace's guards hold.
+class _PreparedCall(NamedTuple):
+    """The simulation of a whole forward pass on the CPU, valid while its trace's guards hold.
 
     Attributes:
+        kernel: The one kernel that does all of the simulation, if one does.
         owners: The objects whose ids are in its key, kept so that no others take those ids.
     """
 
     trace: Trace
-    kernel: Kernel
+    simulation: Simulation
+    kernel: Kernel | None
     owners: tuple[Signature, Target]
 
 
@@ -54,7 +56,7 @@ class FrontEnd:
         self.recording_reason: str | None = None
         self.fallback_reason: str | None = None
         self._cache, self._graphs = TraceCache(), GraphTraces()
-        self._kernels: dict[Hashable, _CachedKernel] = {}
+        self._prepared: dict[Hashable, _PreparedCall] = {}
         self._takes_batches: dict[int, bool] = {}
         self._has_fallen_back = False
 
@@ -73,28 +75,29 @@ class FrontEnd:
             )
         return torch.compiler.disable(self._eager)(call, backend)
 
-    def from_cached_kernel(
+    def repeat(
         self, function: qml.QNode | Circuit, signature: Signature, backend: Target, *tensors: Tensor
     ) -> Tensor | None:
-        """The result for the inputs and the weights, if such a call has run as one kernel before.
+        """The result for the inputs and the weights, if such a call has been simulated before.
 
         A small circuit takes less time than building a `Call` and choosing its route, so a layer
         asks here first. It must not ask under a transform or a compiler.
         """
-        cached = self._kernels.get(_kernel_key(function, signature, backend, tensors))
-        if cached is None:
+        prepared = self._prepared.get(_call_key(function, signature, backend, tensors))
+        if prepared is None:
             return None
-        (guards, _, sources, captured, layout), kernel, _ = cached
+        (guards, _, sources, captured, layout), simulation, kernel, _ = prepared
         if not guards.hold():
             return None
         others = tensors[1:] + captured
         leaves = (tensors[0], *map(others.__getitem__, sources))
         try:
-            if all(map(Tensor.is_contiguous, leaves)):
+            if kernel and all(map(Tensor.is_contiguous, leaves)):
                 return layout.arranged(kernel.launch(*leaves))
+            # Unlike a kernel, torch's operations would follow autocast, which a layer turns off.
+            return None if torch.is_autocast_enabled("cpu") else layout.arranged(simulation(leaves))
         except AssumptionFailed:
-            pass
-        return None
+            return None
 
     def trace_for_any_batch(self, call: Call, backend: Target) -> Trace | None:
         """A trace that holds for any number of rows and checks no values, if there is one."""
@@ -132,16 +135,17 @@ class FrontEnd:
         leaves, shape = trace_leaves(trace, call), call.result_shape(trace.layout.shape)
         job = Job(trace.circuit, call.rows, call.copies, shape, call.dtype, call.shots)
         run = backend.prepare(job)
-        kernel = run.kernel(leaves) if has_values and isinstance(run, Simulation) else None
-        outputs = run(leaves) if kernel is None else kernel(*leaves)
-        # The captured tensors must be usable as they are, since a cached kernel converts nothing.
-        as_they_are = all(tensor.is_cpu and call.copies == 1 for tensor in trace.captured)
-        if kernel and as_they_are and not call.wants_state:
-            if len(self._kernels) > _MAX_KERNELS:
-                self._kernels = {}
-            key = _kernel_key(call.function, call.signature, backend, (call.inputs, *call.weights))
-            self._kernels[key] = _CachedKernel(trace, kernel, (call.signature, backend))
+        outputs = run(leaves)
         self.recording_reason = self.fallback_reason = None
+        # A repeat converts no tensor, so the captured ones must be usable as they are.
+        as_they_are = all(tensor.is_cpu and call.copies == 1 for tensor in trace.captured)
+        may_repeat = has_values and as_they_are and call.inputs.is_cpu and not call.wants_state
+        if may_repeat and isinstance(run, Simulation):
+            if len(self._prepared) > _MAX_PREPARED:
+                self._prepared = {}
+            key = _call_key(call.function, call.signature, backend, (call.inputs, *call.weights))
+            owners = call.signature, backend
+            self._prepared[key] = _PreparedCall(trace, run, run.kernel(leaves), owners)
         return trace.layout.arranged(outputs)
 
     def _record(self, call: Call, backend: Target, key: Hashable | None) -> Tensor:
@@ -214,7 +218,7 @@ def _fallback_reason(call: Call, backend: Target) -> str | None:
     return None if call.circuit else backend.fallback_reason(call.qnode)
 
 
-def _kernel_key(
+def _call_key(
     function: qml.QNode | Circuit, signature: Signature, backend: Target, tensors: Sequence[Tensor]
 ) -> Hashable:
     return function, id(signature), id(backend), torch.is_grad_enabled(), *map(tensor_type, tensors)

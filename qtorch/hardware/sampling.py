@@ -83,7 +83,8 @@ def _trajectories(
     # A run's trajectories are its faulty shots, then the one that stands for all the others.
     ends = np.cumsum(faulty + 1)
     plan, size = _trajectory_plan(noise, circuit.num_slots), 2**circuit.num_wires
-    chunk = max(_FEWEST_ROWS, _CHUNK // max(size, 16, len(circuit.gates) // 16))
+    in_cache = max(1, _CHUNK // max(size, 16, len(circuit.gates) // 16))
+    chunk = max(_FEWEST_ROWS, in_cache)
     for start in range(0, ends[-1], chunk):
         trajectory = np.arange(start, min(start + chunk, ends[-1]))
         run = np.searchsorted(ends, trajectory, side="right")
@@ -91,12 +92,20 @@ def _trajectories(
         first_fault = np.where(clean, len(blocks), (survival > survived[:, None]).sum(1))
         present, which = np.unique(settings[run], return_inverse=True)
         faults = _draw_faults(noise, first_fault, random)
-        parts = _simulated(plan, batch.angles(present)[which], faults).square()
-        chances = (parts[:, ::2] + parts[:, 1::2]).unflatten(1, [2] * circuit.num_wires)
-        for axis, flip in enumerate(noise.flips, 1):
-            chances = chances.lerp(chances.flip(axis), flip)
-        by_wire = chances.permute(0, *(1 + site for site in noise.ends)).flatten(1)
-        yield settings[run], np.where(clean, shots[run] - faulty[run], 1), by_wire
+        states = _simulated(plan, batch.angles(present)[which], faults)
+        draws = np.where(clean, shots[run] - faulty[run], 1)
+        for first in range(0, len(run), in_cache):
+            rows = slice(first, first + in_cache)
+            yield settings[run[rows]], draws[rows], _chances_of_reading(states[rows], noise)
+
+
+def _chances_of_reading(states: Tensor, noise: PlacementNoise) -> Tensor:
+    """From the sites' amplitudes, as real and imaginary parts, to the wires' bit strings."""
+    squares = states.square()
+    chances = (squares[:, ::2] + squares[:, 1::2]).unflatten(1, [2] * len(noise.flips))
+    for axis, flip in enumerate(noise.flips, 1):
+        chances.lerp_(chances.flip(axis), flip)
+    return chances.permute(0, *(1 + site for site in noise.ends)).flatten(1)
 
 
 def _draw_faults(

@@ -8,7 +8,7 @@ import pennylane as qml
 import torch
 from torch import Tensor, nn
 
-from qtorch._torch import is_transformed, refresh_weights
+from qtorch._torch import attributes, is_transformed, refresh_weights
 from qtorch.backends.backend import Backend
 from qtorch.backends.devices import AbsentDevice, Saved, device_name, moved, restored
 from qtorch.backends.own_device import OwnDevice
@@ -74,8 +74,8 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
     def forward(self, inputs: Tensor) -> Tensor:
         """The circuit's outputs for `(*, features)`, in the dtype of the inputs."""
         if type(inputs) is Tensor and not is_transformed():
-            weights = [getattr(self, name) for name in self._weight_names]
-            outputs = self._front_end.from_cached_kernel(
+            weights = attributes(self, self._weight_names)
+            outputs = self._front_end.repeat(
                 self.qnode, self._signature, self._backend, inputs, *weights
             )
             if outputs is not None:
@@ -126,7 +126,7 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
 
     def _new_call(self, inputs: Tensor) -> Call:
         # Read by name at each call, so that pruning, tying and `functional_call` take effect.
-        weights = [getattr(self, name).to(inputs) for name in self._weight_names]
+        weights = [weight.to(inputs) for weight in attributes(self, self._weight_names)]
         return Call(self.qnode, self._signature, inputs, weights, inputs.dtype)
 
     def __getattr__(self, name: str) -> Any:

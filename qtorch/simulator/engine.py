@@ -39,7 +39,7 @@ class Simulation:
 
     def __call__(self, leaves: Sequence[Tensor]) -> Tensor:
         _, rows, copies, shape, dtype, _ = self.job
-        schedule = self.schedule(leaves)
+        schedule = self._schedule(leaves)
         # A kernel can write the final shape itself, which saves a small step an autograd node.
         if plan := schedule.only_plan:
             return dispatch(PlanRun(plan, rows, copies, shape, dtype), leaves)(*leaves)
@@ -50,7 +50,7 @@ class Simulation:
 
         return schedule.outputs(run_plan, self.shots).reshape(shape)
 
-    def schedule(self, leaves: Sequence[Tensor]) -> Schedule[Plan]:
+    def _schedule(self, leaves: Sequence[Tensor]) -> Schedule[Plan]:
         """The plans to run, and how their results combine."""
         circuit, dtype = self.job.circuit, self.job.dtype
         return make_schedule(circuit, self.shots is not None, dtype, leaves[0].device)
@@ -58,6 +58,6 @@ class Simulation:
     def kernel(self, leaves: Sequence[Tensor]) -> Kernel | None:
         """The kernel that does the whole job for leaves like these, if one does."""
         _, rows, copies, shape, dtype, _ = self.job
-        plan = self.schedule(leaves).only_plan
+        plan = self._schedule(leaves).only_plan
         prepared = plan and dispatch(PlanRun(plan, rows, copies, shape, dtype), leaves)
         return prepared if isinstance(prepared, Kernel) else None
