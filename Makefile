@@ -3,13 +3,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint docs benchmark
+# The newest Python for which conda-forge has torch.
+NEWEST_PYTHON := 3.14
+
+.PHONY: run test test-newest lint docs benchmark
 
 run: .venv/installed
 	$(BIN)/qtorch fit $(ARGS)
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses auto --dist loadfile $(ARGS)
+
+# Tracing reads bytecode and billing reads stack frames, and both change with Python's version.
+test-newest: .venv-newest/installed
+	.venv-newest/bin/python -m pytest --numprocesses auto --dist loadfile \
+		tests/tracing tests/billing tests/hardware/braket/test_service_journal.py $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check
@@ -30,6 +38,14 @@ benchmark: .venv/peers-installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python $(INSTALL) torch==2.13.0
 	$(BIN)/python $(INSTALL) --editable .
+	touch $@
+
+.venv-newest/installed: pyproject.toml constraints.txt
+	micromamba create --quiet --yes --prefix ./.venv-newest --channel conda-forge \
+		python=$(NEWEST_PYTHON) 'pytorch=*=cpu_generic*' pip
+	grep --invert-match '^torch==' constraints.txt > .venv-newest/constraints.txt
+	.venv-newest/bin/python -m pip install --quiet --constraint .venv-newest/constraints.txt \
+		--editable . hypothesis pytest pytest-socket pytest-timeout pytest-xdist
 	touch $@
 
 .venv/%-installed: .venv/installed

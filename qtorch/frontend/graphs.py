@@ -78,6 +78,12 @@ class GraphTraces:
         shape = call.result_shape(found.layout.shape)
         return found.layout.arranged(outputs.reshape(shape).contiguous())
 
+    def hold(self, tensor: Tensor) -> int:
+        """A tensor's position in `captured`, which stays the same when the compiler starts over."""
+        if not any(each is tensor for each in self.captured):
+            self.captured.append(tensor)
+        return [id(each) for each in self.captured].index(id(tensor))
+
     def _renew(self) -> None:
         self.version = uuid.uuid4().hex
         self.guards: dict[Hashable, Guards] = {}
@@ -102,7 +108,7 @@ def _constants(
     dtype: torch.dtype,
     device: torch.device,
 ) -> tuple[_Constants | None]:
-    """The compiler calls this once, and does not trace it. It takes its result only in a tuple."""
+    """The compiler calls this without tracing it, and takes its result only in a tuple."""
     owner = _by_version[version]
     row, *weights = (torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
     call = Call(function, signature, row.expand(2, *row.shape) if batched else row, weights, dtype)
@@ -112,10 +118,9 @@ def _constants(
     run = trace and backend.prepare(Job(trace.circuit, 0, 1, (), dtype, call.shots))
     if not (trace and isinstance(run, Simulation)):
         return (None,)
-    earlier = len(owner.captured)
-    sources = tuple(each if each < len(weights) else each + earlier for each in trace.sources)
+    places = [*range(len(weights)), *(len(weights) + owner.hold(each) for each in trace.captured)]
+    sources = tuple(places[source] for source in trace.sources)
     owner.guards[function, signature, backend.trace_options] = trace.guards
-    owner.captured += trace.captured
     plans = make_schedule(run.job.circuit, run.shots is not None, dtype, device)
     schedule = plans.mapped(lambda plan: tables_of(plan, dtype, device))
     # The compiler can call the methods of a constant only if that is a named tuple.

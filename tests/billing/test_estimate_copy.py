@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import importlib
 import pickle
 import tempfile
 import threading
@@ -284,3 +285,28 @@ def test_a_copy_is_equal_keeps_its_aliases_and_shares_nothing_mutable(data):
     assert type(first) is type(data)
     assert first is second
     assert not mutable(first) & mutable(data)
+
+
+INSTALLED_MODEL = """
+import pennylane as qml, qtorch
+
+calls = []
+
+@qml.qnode(qml.device("default.qubit"))
+def circuit(inputs):
+    calls.append(len(inputs))
+    qml.RY(inputs[..., 0], 0)
+    return qml.expval(qml.Z(0))
+"""
+
+
+def test_a_model_is_priced_alike_wherever_it_is_installed(tmp_path, monkeypatch):
+    calls = []
+    for name, folder in [("loose_model", "project"), ("installed_model", "site-packages")]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{name}.py").write_text(INSTALLED_MODEL)
+        monkeypatch.syspath_prepend(tmp_path / folder)
+        model = importlib.import_module(name)
+        qtorch.estimate_cost(qtorch.TorchLayer(model.circuit, {}), torch.rand(3, 1), IonQEmulator())
+        calls.append(model.calls)
+    assert calls == [[], []]

@@ -55,6 +55,7 @@ class Direct(nn.Module):
 
 
 CIRCUIT, DEVICE = qnode(), Remote(wires=1)
+BY_NAME = {"paid": CIRCUIT}
 LAYER = qtorch.TorchLayer(CIRCUIT, {"weight": ()})
 
 
@@ -101,6 +102,7 @@ FIXED = {
     "global qnode": Global,
     "global layer": module_with(lambda self, x: LAYER(x)),
     "global device": module_with(lambda self, x: qml.QNode(self.func, DEVICE)(x, 0.0)[0]),
+    "global dict": module_with(lambda self, x: BY_NAME["paid"](x, 0.0)[0]),
     "class attribute": module_with(lambda self, x: self.circuit(x, 0.0)[0], circuit=CIRCUIT),
 }
 

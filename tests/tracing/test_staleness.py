@@ -5,8 +5,10 @@ import itertools
 import random
 import sys
 import types
+import typing
 from functools import partial
 
+import lightning
 import numpy as np
 import pennylane as qml
 import pytest
@@ -163,7 +165,42 @@ def reclassed():
     )
 
 
+def singleton():
+    class Singleton(type):
+        def __call__(cls):
+            if "instance" not in vars(cls):
+                cls.instance = super().__call__()
+            return cls.instance
+
+    class Shared(Settings, metaclass=Singleton):
+        pass
+
+    return lambda: Shared().scale, partial(setattr, Shared(), "scale")
+
+
+def hamiltonian_coefficients():
+    coefficients = np.ones(2)
+    hamiltonian = qml.Hamiltonian(coefficients, [qml.Z(0), qml.X(0)])
+    return lambda: hamiltonian.coeffs[0], coefficients.fill
+
+
+def lightning_module():
+    module = lightning.LightningModule()
+    module.layer, _ = scaled_by(read_global)
+    module.config = Record()
+    return lambda: module.config.scale, partial(setattr, module.config, "scale")
+
+
+def named_tuple():
+    class Named(typing.NamedTuple):
+        scale: float
+
+    holder = [Named(1.0)]
+    return lambda: holder[0].scale, lambda new: holder.__setitem__(0, Named(new))
+
+
 SOURCES = {
+    "dataclass": lambda: attribute(Record()),
     "format field": lambda: through_text(Settings(), "{0.scale}".format),
     "format call": lambda: through_text(Settings(), lambda each: "{.scale!s}".format(*[each])),
     "repr": lambda: through_text(Record(), repr),
@@ -184,6 +221,7 @@ SOURCES = {
         for source in (
             *(closure, nested, growing, reflected, shadowed, class_attribute, default_argument),
             *(replaced_function, tensor_data, buffer, called_module, hooked_module, imported),
+            *(singleton, hamiltonian_coefficients, lightning_module, named_tuple),
         )
     },
 }

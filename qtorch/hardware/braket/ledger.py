@@ -147,7 +147,7 @@ class Ledger:
                 stranded = [token for token, entry in own if entry.state == "stranded"]
                 records.change(used + stranded, state="delivered")
             elif used or not isinstance(error, Exception):
-                runs.strand(records, run)
+                runs.mark_replayable(records, run)
             self._total(records, run)
 
     def release(self, tokens: Iterable[str]) -> None:

@@ -2,11 +2,15 @@
 
 import os
 import sys
+import threading
 import time
+import traceback
 from contextlib import suppress
 from functools import cache
+from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from pathlib import Path
+from types import FrameType
 
 from qtorch.hardware.braket.faults import ServiceError
 from qtorch.hardware.braket.journal import Journal
@@ -46,7 +50,7 @@ def join_ranks(records: Records, run: Run, made: float) -> None:
             merge(records, run, other)
 
 
-def strand(records: Records, run: Run) -> None:
+def mark_replayable(records: Records, run: Run) -> None:
     """Let a later run replay the calls that had finished inside a command that was cut short."""
     for token, entry in records.charged_to(run.budget).items():
         payer = records.runs[entry.run]
@@ -55,34 +59,48 @@ def strand(records: Records, run: Run) -> None:
 
 
 def notice_kills(records: Records, current: Run) -> None:
-    """Strand the runs whose process has gone without saying so."""
+    """End the runs whose process was killed, and let a later run replay their calls."""
     for run in records.runs.values():
         remote_sibling = run.budget == current.budget and not run.process.is_local
         if run.ended is None and not remote_sibling and not run.process.is_alive():
             run.ended = 0.0
-            strand(records, run)
+            mark_replayable(records, run)
 
 
 @cache
 def end_at_exit(folder: Path, process: Process) -> None:
     """Record in this journal that the process's runs are over, when it exits."""
     # Unlike atexit, this also runs in the children of multiprocessing.
-    Finalize(None, _end, args=(folder, process), exitpriority=0)
+    Finalize(None, _end, args=(folder, process, _bootstrap_frame()), exitpriority=0)
 
 
-def _end(folder: Path, process: Process) -> None:
+def _bootstrap_frame() -> FrameType | None:
+    """In a child of multiprocessing, the frame that calls its target and sets its exit code."""
+    innermost = sys._current_frames().get(threading.main_thread().ident or 0)
+    bootstrap = BaseProcess._bootstrap.__code__  # type: ignore[attr-defined]
+    frames = (frame for frame, _ in traceback.walk_stack(innermost))
+    return next((frame for frame in frames if frame.f_code is bootstrap), None)
+
+
+def _has_crashed(bootstrap: FrameType | None) -> bool:
+    if bootstrap is not None:
+        # Multiprocessing catches a child's exception, and tells its exit handlers nothing of it.
+        return bootstrap.f_locals.get("exitcode") != 0
     # An error at a prompt or in a notebook did not end the process.
-    uncaught = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+
+
+def _end(folder: Path, process: Process, bootstrap: FrameType | None) -> None:
     journal = Journal(folder)
     if not journal.path.exists():
         return
-    crashed = uncaught or sys.exception() is not None
+    crashed = _has_crashed(bootstrap)
     with suppress(ServiceError), journal.edit() as records:
         for name, run in records.runs.items():
             if run.process == process:
                 run.ended = time.time()
                 if crashed:
-                    strand(records, run)
+                    mark_replayable(records, run)
                 elif not run.job:
                     _settle(records, name)
 

@@ -3,10 +3,7 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -184,9 +181,21 @@ def test_ctrl_c_in_a_backward_pass_keeps_its_tasks(braket, gradient):
     assert len(braket.tasks) == created > 1
 
 
-def test_ctrl_c_stops_a_backward_pass_on_a_device_with_its_own_thread(shared):
-    case = shared / "cases" / "hardware" / "interrupt_in_backward.py"
-    subprocess.run([sys.executable, case], cwd=Path(__file__).parents[2], check=True, timeout=300)
+def test_gradient_circuits_are_bought_by_a_node_on_the_cpu(braket):
+    """Autograd runs such a node on the calling thread. On a GPU's thread, Ctrl-C could not act."""
+
+    class OnAnotherDevice(torch.Tensor):
+        """Stays a subclass through every operation, as a device does, except for `cpu()`."""
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    layer = qtorch.FourierQNN(1, depth=1, backend=IonQ(100))
+    layer.weight = nn.Parameter(layer.weight.detach().as_subclass(OnAnotherDevice))
+    node = layer(torch.randn(1, 1).as_subclass(OnAnotherDevice)).grad_fn
+    while "Measured" not in type(node).__name__:
+        node = node.next_functions[0][0]
+    assert [type(tensor) for tensor in node.saved_tensors] == [torch.Tensor] * 2
 
 
 def test_a_block_finishes_as_one(braket):
