@@ -18,13 +18,17 @@ Shape = tuple[int, ...]
 class Ansatz:
     """`template(*weights, wires=...)`, fed from one flat vector."""
 
-    template: Callable[..., Any]
+    template: Callable[..., object]
     shapes: tuple[Shape, ...]
     num_wires: int
 
     @classmethod
     def of(
-        cls, template: Callable[..., Any], depth: int, num_wires: int, shape: Sequence[int] | None
+        cls,
+        template: Callable[..., object],
+        depth: int,
+        num_wires: int,
+        shape: Sequence[int] | None,
     ) -> "Ansatz":
         """Without `shape`, ask `template.shape(depth, wires)`, or assume three angles a wire."""
         if not callable(template):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +63,10 @@ def fits_kernel(tensors: Sequence[Tensor]) -> bool:
 
 
 def gradients_through(
-    function: Callable[..., Any], tensors: Sequence[Tensor], needed: Sequence[bool], grad: Any
+    function: Callable[..., Tensor | Sequence[Tensor]],
+    tensors: Sequence[Tensor],
+    needed: Sequence[bool],
+    grad: Tensor | Sequence[Tensor],
 ) -> list[Tensor | None]:
     """A backward pass that calls `function` again, and leaves the rest to autograd."""
     again = torch.is_grad_enabled()
@@ -89,9 +92,9 @@ def directional(function: Callable[..., Tensor], along: Sequence[bool], *tensors
         return torch.autograd.grad(_tied(total, grad), grad, create_graph=True)[0]
 
 
-def _tied(total: Any, *tensors: Tensor) -> Tensor:
+def _tied(total: Tensor | int, *tensors: Tensor) -> Tensor:
     """`total`, with a gradient for each tensor even if that is zero."""
-    return sum((tensor[None][:0].sum() for tensor in tensors), total)
+    return cast(Tensor, sum((tensor[None][:0].sum() for tensor in tensors), total))
 
 
 def is_readable(grad: Tensor) -> bool:
@@ -123,7 +126,9 @@ class _Gradients(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, task: tuple[Differentiable, Sequence[bool]], *given: Tensor) -> Any:
+    def forward(
+        ctx: Any, task: tuple[Differentiable, Sequence[bool]], *given: Tensor
+    ) -> tuple[Tensor | None, ...]:
         ctx.kernel, wanted = task
         ctx.save_for_backward(*given)
         ctx.set_materialize_grads(False)

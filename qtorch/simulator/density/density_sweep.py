@@ -1,19 +1,17 @@
 """The density kernel: every tile of rows through a list of sparse matrices, or back."""
 
-from typing import Any
-
 import numpy as np
 
 from qtorch.simulator.density import density_bytecode as dc
 from qtorch.simulator.simd import bytecode as bc
 from qtorch.simulator.simd import node_loops
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, pointer, store, vector
+from qtorch.simulator.simd.lanes import LANES, Lanes, Pointer, load, offset, pointer, store, vector
 from qtorch.simulator.simd.tiles import always_inline, free, keep_compact, malloc
 
 
 @inner
-def _term(own: Pointer, k: int, source: Pointer, values: Pointer) -> tuple[Pointer, Any]:
+def _term(own: Pointer, k: int, source: Pointer, values: Pointer) -> tuple[Pointer, Lanes]:
     """Where a pass's term reads, and its entry of the matrix."""
     always_inline()
     term = offset(own, dc.TERMS + 3 * k)
@@ -22,7 +20,7 @@ def _term(own: Pointer, k: int, source: Pointer, values: Pointer) -> tuple[Point
 
 
 @inner
-def _add_to_adjoint(own: Pointer, k: int, adjoints: Pointer, slope: Any) -> None:
+def _add_to_adjoint(own: Pointer, k: int, adjoints: Pointer, slope: Lanes) -> None:
     always_inline()
     term = offset(own, dc.TERMS + 3 * k)
     at, factor = LANES * term[1], np.int64(term[2]).view(np.float64)

@@ -4,7 +4,6 @@ import functools
 import importlib
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,7 +33,7 @@ def launch(module: str, function: str, dtype: torch.dtype, parts: int, *argument
 
 
 @functools.cache
-def _kernel(module: str, function: str, dtype: torch.dtype) -> Callable[..., Any]:
+def _kernel(module: str, function: str, dtype: torch.dtype) -> Callable[..., None]:
     # Imported only now, because numba takes longer to load than the rest of qtorch.
     from qtorch.simulator.simd.jit import compiled
 

@@ -1,23 +1,33 @@
 """Tanh, sine and cosine of a vector, accurate to rounding in float32 and in float64."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Typed, nearest_integer, vector
+from qtorch.simulator.simd.lanes import (
+    LANES,
+    Lanes,
+    SignatureAndCodegen,
+    Vector,
+    nearest_integer,
+    vector,
+)
 from qtorch.simulator.simd.tiles import always_inline
 
 
-def _polynomial(single: list[float], double: list[float]) -> Any:
+def _polynomial(single: list[float], double: list[float]) -> Callable[[Lanes], Lanes]:
     """A polynomial of a vector, with coefficients for each precision, lowest order first."""
 
-    def typed(_: Any, x: Any) -> Typed:
-        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def typed(_: object, x: Vector) -> SignatureAndCodegen:
+        def codegen(
+            context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+        ) -> ir.Value:
             coefficients = single if x.dtype == types.float32 else double
             *lower, result = (context.get_value_type(x)([each] * LANES) for each in coefficients)
             for term in reversed(lower):
@@ -25,7 +35,7 @@ def _polynomial(single: list[float], double: list[float]) -> Any:
                 result = builder.fadd(product, term, flags=["contract"])
             return result
 
-        return x(x), build
+        return x(x), codegen
 
     return intrinsic(typed)
 
@@ -43,47 +53,53 @@ _rest_of_pi = _polynomial([math.pi - float(np.float32(math.pi))], [math.sin(math
 
 
 @intrinsic
-def clamped(_: Any, x: Any, bound: Any) -> Typed:
+def clamped(_: object, x: Vector, bound: Vector) -> SignatureAndCodegen:
     """A vector brought between another, `bound`, and its negative. NaN stays NaN."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         value, high = arguments
         for comparison, end in [("<", high), (">", builder.fneg(high))]:
             value = builder.select(builder.fcmp_ordered(comparison, end, value), end, value)
         return value
 
-    return x(x, x), build
+    return x(x, x), codegen
 
 
 @intrinsic
-def _where_equal(_: Any, left: Any, right: Any, value: Any) -> Typed:
+def _where_equal(_: object, left: Vector, right: Vector, value: Vector) -> SignatureAndCodegen:
     """`value` in the lanes where two vectors are equal, and zero elsewhere."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         equal = builder.fcmp_ordered("==", *arguments[:2])
         return builder.select(equal, arguments[2], arguments[2].type(None))
 
-    return value(value, value, value), build
+    return value(value, value, value), codegen
 
 
 @intrinsic
-def _power_of_two(_: Any, exponent: Any) -> Typed:
+def _power_of_two(_: object, exponent: Vector) -> SignatureAndCodegen:
     """2 to the power of small whole numbers."""
     bits = exponent.dtype.bitwidth
     digits, bias = (23, 127) if bits == 32 else (52, 1023)
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         floats, integers = arguments[0].type, ir.VectorType(ir.IntType(bits), LANES)
         # The sum's lowest bits hold the biased exponent, and the shift moves them into its field.
         shifted = builder.fadd(arguments[0], floats([float(2**digits + bias)] * LANES))
         field = builder.shl(builder.bitcast(shifted, integers), integers([digits] * LANES))
         return builder.bitcast(field, floats)
 
-    return exponent(exponent), build
+    return exponent(exponent), codegen
 
 
 @inner
-def squashed(x: Any, by_tanh: Any) -> Any:
+def squashed(x: Lanes, by_tanh: int) -> Lanes:
     """A vector brought into [-1, 1] by tanh, or else by clamping."""
     always_inline()
     if not by_tanh:
@@ -99,14 +115,14 @@ def squashed(x: Any, by_tanh: Any) -> Any:
 
 
 @inner
-def before_squash(grad: Any, x: Any, signal: Any, by_tanh: Any) -> Any:
+def before_squash(grad: Lanes, x: Lanes, signal: Lanes, by_tanh: int) -> Lanes:
     """The gradient of `x` from that of its squashed `signal`. Clamping passes it on at ±1."""
     always_inline()
     return grad * (1.0 - signal * signal) if by_tanh else _where_equal(x, signal, grad)
 
 
 @inner
-def cosine_and_sine(angle: Any) -> Any:
+def cosine_and_sine(angle: Lanes) -> tuple[Lanes, Lanes]:
     """Of a vector."""
     always_inline()
     half_turns = nearest_integer(angle * (1 / math.pi))

@@ -12,6 +12,7 @@ from typing import Any
 import numba
 import torch
 from numba.core import event
+from numba.core.dispatcher import Dispatcher
 
 from qtorch.ir import operations
 from qtorch.simulator.simd.lanes import CPU_FEATURES
@@ -43,7 +44,7 @@ def announced() -> AbstractContextManager[None]:
     return event.install_listener("numba:compile", _Notice())
 
 
-def cached(function: Callable[..., Any], **options: Any) -> Any:
+def cached(function: Callable[..., Any], **options: object) -> Dispatcher:
     """The function, compiled on its first call and kept in numba's cache on disk."""
     try:
         return numba.njit(function, cache=True, **_OPTIONS, **options)

@@ -6,12 +6,15 @@ subtract, multiply and divide with each other and with numbers.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 CPU_FEATURES = config.CPU_FEATURES
@@ -20,7 +23,11 @@ if CPU_FEATURES is None:
 #: As many as one register holds in float32. In float64 a vector takes two.
 LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 
-Typed = tuple[Any, Callable[..., Any]]
+#: What a numba intrinsic returns: its signature, and the function that generates its LLVM code.
+SignatureAndCodegen: TypeAlias = tuple[Signature, Callable[..., ir.Value | None]]
+# These two kinds of value exist only in compiled code, so Python has no class for them.
+#: Inside a kernel: a SIMD vector of `LANES` floats, whose numba type is `Vector`.
+Lanes: TypeAlias = Any
 #: Inside a kernel: a pointer to floats or to integers, which is indexed as an array is.
 Pointer: TypeAlias = Any
 
@@ -35,12 +42,14 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, source: Any, target: Vector) -> Any:
+def _as_vector(
+    context: BaseContext, builder: ir.IRBuilder, value: ir.Value, source: types.Type, target: Vector
+) -> ir.Value:
     """A number in every lane, or a vector in another precision."""
     kind = context.get_value_type(target)
     if isinstance(source, Vector):
@@ -53,84 +62,103 @@ def _as_vector(context: Any, builder: Any, value: Any, source: Any, target: Vect
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
-def _place(context: Any, builder: Any, arguments: Any, dtype: Any) -> Any:
+def _place(
+    context: BaseContext, builder: ir.IRBuilder, arguments: Sequence[ir.Value], dtype: types.Float
+) -> ir.Value:
     kind = context.get_value_type(Vector(dtype))
     return builder.bitcast(builder.gep(arguments[0], [arguments[1]]), kind.as_pointer())
 
 
 @intrinsic
-def pointer(_: Any, address: Any, like: Any) -> Typed:
+def pointer(_: object, address: types.Integer, like: types.Number) -> SignatureAndCodegen:
     """An integer address as a pointer to numbers of the type of `like`."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
-    return types.CPointer(types.unliteral(like))(types.int64, like), build
+    return types.CPointer(types.unliteral(like))(types.int64, like), codegen
 
 
 @intrinsic
-def offset(_: Any, start: Any, index: Any) -> Typed:
+def offset(_: object, start: types.CPointer, index: types.Integer) -> SignatureAndCodegen:
     """A pointer to `start[index]`."""
     return start(start, types.int64), lambda _, builder, __, given: builder.gep(given[0], given[1:])
 
 
 @intrinsic
-def load(_: Any, start: Any, index: Any) -> Typed:
+def load(_: object, start: types.CPointer, index: types.Integer) -> SignatureAndCodegen:
     """`start[index : index + LANES]`."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.load(_place(context, builder, arguments, start.dtype), align=4)
 
-    return Vector(start.dtype)(start, types.int64), build
+    return Vector(start.dtype)(start, types.int64), codegen
 
 
 @intrinsic
-def store(_: Any, start: Any, index: Any, value: Any) -> Typed:
+def store(
+    _: object, start: types.CPointer, index: types.Integer, value: types.Type
+) -> SignatureAndCodegen:
     """`start[index : index + LANES] = value`, for a number or a vector of any precision."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> None:
         vector = _as_vector(context, builder, arguments[2], value, Vector(start.dtype))
         builder.store(vector, _place(context, builder, arguments, start.dtype), align=4)
 
-    return types.void(start, types.int64, value), build
+    return types.void(start, types.int64, value), codegen
 
 
 @intrinsic
-def vector(_: Any, value: Any, like: Any) -> Typed:
+def vector(_: object, value: types.Type, like: types.Type) -> SignatureAndCodegen:
     """A number or a vector, as a vector in the precision of a pointer, a vector or a number."""
     target = Vector(getattr(like, "dtype", like))
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         return _as_vector(context, builder, arguments[0], value, target)
 
-    return target(value, like), build
+    return target(value, like), codegen
 
 
 @intrinsic
-def total(_: Any, value: Any) -> Typed:
+def total(_: object, value: Vector) -> SignatureAndCodegen:
     """The sum of the lanes, in a fixed order."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         terms = [builder.extract_element(arguments[0], ir.IntType(32)(i)) for i in range(LANES)]
         while len(terms) > 1:
             terms = list(map(builder.fadd, terms[: len(terms) // 2], terms[len(terms) // 2 :]))
         return terms[0]
 
-    return value.dtype(value), build
+    return value.dtype(value), codegen
 
 
-def _lanewise(name: str) -> Any:
+def _lanewise(name: str) -> Callable[[Lanes], Lanes]:
     """One of LLVM's functions of one float, on every lane."""
 
-    def typed(_: Any, value: Any) -> Typed:
-        def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    def typed(_: object, value: Vector) -> SignatureAndCodegen:
+        def codegen(
+            context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+        ) -> ir.Value:
             kind = context.get_value_type(value)
             full_name = f"llvm.{name}.v{LANES}f{value.dtype.bitwidth}"
             declared = ir.FunctionType(kind, [kind])
             function = cgutils.get_or_insert_function(builder.module, declared, full_name)
             return builder.call(function, arguments)
 
-        return value(value), build
+        return value(value), codegen
 
     return intrinsic(typed)
 
@@ -138,11 +166,16 @@ def _lanewise(name: str) -> Any:
 nearest_integer = _lanewise("rint")
 
 
-def _define(operators: tuple[Any, ...], instruction: str) -> None:
-    def result(left: Any, right: Any) -> Any:
+def _define(operators: tuple[Callable[..., object], ...], instruction: str) -> None:
+    def result(left: types.Type, right: types.Type) -> Vector | None:
         return next((each for each in (left, right) if isinstance(each, Vector)), None)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         operands = (
             _as_vector(context, builder, value, kind, signature.return_type)
             for value, kind in zip(arguments, signature.args, strict=True)
@@ -153,7 +186,7 @@ def _define(operators: tuple[Any, ...], instruction: str) -> None:
     for each in operators:
         type_callable(each)(lambda _: result)
         for kinds in [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]:
-            lower_builtin(each, *kinds)(build)
+            lower_builtin(each, *kinds)(codegen)
 
 
 _define((operator.add, operator.iadd), "fadd")
@@ -163,10 +196,12 @@ _define((operator.truediv,), "fdiv")
 
 
 @intrinsic
-def trailing_zeros(_: Any, value: Any) -> Typed:
+def trailing_zeros(_: object, value: types.Integer) -> SignatureAndCodegen:
     """The position of the lowest bit that is set."""
 
-    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+    def codegen(
+        _: object, builder: ir.IRBuilder, __: object, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         return builder.cttz(arguments[0], ir.IntType(1)(1))
 
-    return types.int64(types.int64), build
+    return types.int64(types.int64), codegen

@@ -1,14 +1,16 @@
 """Memory for kernels: room to work in, and tiles, whose vectors are a matrix's columns."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Typed, Vector, offset, pointer
+from qtorch.simulator.simd.lanes import LANES, Pointer, SignatureAndCodegen, Vector, offset, pointer
 
 _calloc = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
 malloc = types.ExternalFunction("malloc", types.int64(types.int64))
@@ -16,13 +18,13 @@ free = types.ExternalFunction("free", types.void(types.int64))
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 
 
-def _request(attribute: str) -> Any:
+def _request(attribute: str) -> Callable[[], None]:
     """A statement that gives LLVM an attribute for the function that holds it."""
 
-    def build(_: Any, builder: Any, __: Any, ___: Any) -> None:
+    def codegen(_: object, builder: ir.IRBuilder, __: object, ___: object) -> None:
         builder.function.attributes.add(attribute)
 
-    return intrinsic(lambda _: (types.void(), build))
+    return intrinsic(lambda _: (types.void(), codegen))
 
 
 #: Unrolling and vectorising these kernels' loops gains nothing, and doubles the time to compile.
@@ -32,7 +34,7 @@ always_inline = _request("alwaysinline")
 
 
 @inner
-def allocate(vectors: Any, zero: Any) -> Any:
+def allocate(vectors: int, zero: float) -> tuple[int, Pointer]:
     """An address to `free`, and a pointer to that many zero vectors, aligned to a cache line."""
     address = _calloc(vectors + 2, LANES * _size_of(zero))
     if not address:
@@ -41,18 +43,24 @@ def allocate(vectors: Any, zero: Any) -> Any:
 
 
 @intrinsic
-def _size_of(_: Any, number: Any) -> Typed:
+def _size_of(_: object, number: types.Float) -> SignatureAndCodegen:
     return types.int64(number), lambda *_: ir.IntType(64)(number.bitwidth // 8)
 
 
 @inner
-def share(total: Any, part: Any, parts: Any) -> Any:
+def share(total: int, part: int, parts: int) -> tuple[int, int]:
     """Where one of several nearly equal parts of `range(total)` starts and stops, in vectors."""
     size = (total + parts * LANES - 1) // (parts * LANES) * LANES
     return part * size, min(total, part * size + size)
 
 
-def _masked(builder: Any, action: str, count: Any, leading: list[Any], kind: Any) -> Any:
+def _masked(
+    builder: ir.IRBuilder,
+    action: str,
+    count: ir.Value,
+    leading: list[ir.Value],
+    kind: ir.VectorType,
+) -> ir.Value:
     """LLVM's masked load or store of the first `count` lanes, which touches no other memory."""
     number = builder.insert_element(
         _INDICES(None), builder.trunc(count, ir.IntType(32)), ir.IntType(32)(0)
@@ -67,10 +75,17 @@ def _masked(builder: Any, action: str, count: Any, leading: list[Any], kind: Any
 
 
 @intrinsic
-def load_before(_: Any, start: Any, index: Any, stop: Any) -> Typed:
+def load_before(
+    _: object, start: types.CPointer, index: types.Integer, stop: types.Integer
+) -> SignatureAndCodegen:
     """`start[index : index + LANES]`, with zeros in place of `start[stop:]`."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def codegen(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         kind = context.get_value_type(signature.return_type)
         place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), kind.as_pointer())
         count, result = builder.sub(arguments[2], arguments[1]), cgutils.alloca_once(builder, kind)
@@ -81,14 +96,18 @@ def load_before(_: Any, start: Any, index: Any, stop: Any) -> Typed:
                 builder.store(_masked(builder, "load", count, [place], kind), result)
         return builder.load(result)
 
-    return Vector(start.dtype)(start, types.int64, types.int64), build
+    return Vector(start.dtype)(start, types.int64, types.int64), codegen
 
 
 @intrinsic
-def store_before(_: Any, start: Any, index: Any, stop: Any, value: Any) -> Typed:
+def store_before(
+    _: object, start: types.CPointer, index: types.Integer, stop: types.Integer, value: Vector
+) -> SignatureAndCodegen:
     """`start[index : index + LANES] = value`, leaving `start[stop:]` alone."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> None:
         lanes, count = arguments[3], builder.sub(arguments[2], arguments[1])
         place = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), lanes.type.as_pointer())
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), True) as cases:
@@ -97,17 +116,25 @@ def store_before(_: Any, start: Any, index: Any, stop: Any, value: Any) -> Typed
             with cases[1]:
                 _masked(builder, "store", count, [lanes, place], lanes.type)
 
-    return types.void(start, types.int64, types.int64, Vector(start.dtype)), build
+    return types.void(start, types.int64, types.int64, Vector(start.dtype)), codegen
 
 
 @intrinsic
-def _transpose(_: Any, target: Any, target_stride: Any, source: Any, source_stride: Any) -> Typed:
+def _transpose(
+    _: object,
+    target: types.CPointer,
+    target_stride: types.Integer,
+    source: types.CPointer,
+    source_stride: types.Integer,
+) -> SignatureAndCodegen:
     """Copy a square of `LANES` by `LANES` numbers, transposed, writing the first row first."""
 
-    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+    def codegen(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
+    ) -> None:
         kind = context.get_value_type(Vector(source.dtype)).as_pointer()
 
-        def places(start: Any, stride: Any) -> list[Any]:
+        def places(start: ir.Value, stride: ir.Value) -> list[ir.Value]:
             steps = (builder.mul(stride, stride.type(row)) for row in range(LANES))
             return [builder.bitcast(builder.gep(start, [step]), kind) for step in steps]
 
@@ -127,11 +154,11 @@ def _transpose(_: Any, target: Any, target_stride: Any, source: Any, source_stri
         for row, place in zip(rows, places(*arguments[:2]), strict=True):
             builder.store(row, place, align=4)
 
-    return types.void(target, types.int64, source, types.int64), build
+    return types.void(target, types.int64, source, types.int64), codegen
 
 
 @inner
-def read_tile(tile: Any, matrix: Any, width: Any, row: Any, stop: Any) -> None:
+def read_tile(tile: Pointer, matrix: Pointer, width: int, row: int, stop: int) -> None:
     """Copy column k of the `LANES` rows from `row` on to vector k, with zeros from `stop` on.
 
     Up to `LANES` vectors beyond the tile's `width` are overwritten.
@@ -149,7 +176,7 @@ def read_tile(tile: Any, matrix: Any, width: Any, row: Any, stop: Any) -> None:
 
 
 @inner
-def write_tile(tile: Any, matrix: Any, width: Any, row: Any, stop: Any) -> None:
+def write_tile(tile: Pointer, matrix: Pointer, width: int, row: int, stop: int) -> None:
     """The reverse of `read_tile`. It spoils later rows before `stop`: write tiles in order."""
     keep_compact()
     rows = offset(matrix, row * width)

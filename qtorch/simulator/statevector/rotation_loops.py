@@ -4,11 +4,19 @@ Such a matrix is held as the unit quaternion (w, x, y, z), which stands for w - 
 """
 
 import math
-from typing import Any
 
 from qtorch.simulator.simd.functions import cosine_and_sine
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Pointer, load, nearest_integer, offset, store, vector
+from qtorch.simulator.simd.lanes import (
+    LANES,
+    Lanes,
+    Pointer,
+    load,
+    nearest_integer,
+    offset,
+    store,
+    vector,
+)
 from qtorch.simulator.statevector import state_bytecode as bc
 
 
@@ -75,7 +83,7 @@ def decompose(
 
 
 @inner
-def rotate_plane(start: Pointer, u: int, v: int, cos: Any, sin: Any) -> tuple[Any, Any]:
+def rotate_plane(start: Pointer, u: int, v: int, cos: Lanes, sin: Lanes) -> tuple[Lanes, Lanes]:
     """Turn two vectors into (u cos + v sin, v cos - u sin), and give what they were."""
     first, second = load(start, u), load(start, v)
     store(start, u, cos * first + sin * second)

@@ -5,17 +5,26 @@ Backwards, each rotation is undone on the state ψ and on the costate λ, half t
 memory does not grow with depth.
 """
 
-from typing import Any
-
 import numpy as np
 
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, store, trailing_zeros, vector
+from qtorch.simulator.simd.lanes import (
+    LANES,
+    Lanes,
+    Pointer,
+    load,
+    offset,
+    store,
+    trailing_zeros,
+    vector,
+)
 from qtorch.simulator.statevector import state_bytecode as bc
 
 
 @inner
-def _rotate_pair(state: Pointer, i: int, j: int, w: Any, x: Any, y: Any, z: Any) -> tuple[Any, ...]:
+def _rotate_pair(
+    state: Pointer, i: int, j: int, w: Lanes, x: Lanes, y: Lanes, z: Lanes
+) -> tuple[Lanes, ...]:
     """Multiply two amplitudes by a quaternion's matrix, and give what they were."""
     r0, i0, r1, i1 = load(state, i), load(state, i + LANES), load(state, j), load(state, j + LANES)
     store(state, i, w * r0 + z * i0 - y * r1 + x * i1)
@@ -26,7 +35,9 @@ def _rotate_pair(state: Pointer, i: int, j: int, w: Any, x: Any, y: Any, z: Any)
 
 
 @inner
-def _shear_plane(state: Pointer, u: int, v: int, cos: Any, up: Any, down: Any) -> tuple[Any, Any]:
+def _shear_plane(
+    state: Pointer, u: int, v: int, cos: Lanes, up: Lanes, down: Lanes
+) -> tuple[Lanes, Lanes]:
     """Make (u cos + v up, v cos - u down) of two vectors, and give what they were."""
     first, second = load(state, u), load(state, v)
     store(state, u, cos * first + up * second)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import combinations
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import numpy as np
 import pennylane as qml
@@ -213,9 +213,9 @@ def _between(flipped: list[int], gates: Iterable[Gate[Angle] | Channel[Angle]]) 
     yield from flips
 
 
-def _real(angle: Any) -> Angle:
+def _real(angle: complex | Tensor) -> Angle:
     if not (angle.is_complex() if isinstance(angle, Tensor) else np.iscomplexobj(angle)):
-        return angle
+        return cast(Angle, angle)
     if qml.math.any(angle.imag):
         raise Unsupported("one of its exponentials is not unitary")
     return angle.real

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pennylane as qml
@@ -115,9 +115,9 @@ class Measurements:
         wanted = list(self._terms.items())
         groups = fewest_groups(tuple(self._terms))
         self.bases = tuple(_basis([wanted[k] for k in group]) for group in groups)
-        kinds: list[Any] = [dict(wanted[first][0])[_NOISE] for first, *_ in groups]
+        noise_numbers = [cast(int, dict(wanted[first][0])[_NOISE]) for first, *_ in groups]
         #: The gates and channels that come before each basis's change.
-        self.noise = [self._readout_noise(noises[number]) for number in kinds]
+        self.noise = [self._readout_noise(noises[number]) for number in noise_numbers]
 
     def weighted(self, outputs: Tensor) -> Tensor:
         """The results, from `(rows, outputs)` whose last columns are the trained words' means."""

@@ -6,9 +6,8 @@ That transform hashes and compares each gate's angles, which a trace cannot foll
 import copy
 import pickle
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import MeasurementProcess
@@ -57,15 +56,19 @@ class NoiseRules:
         """The noise that this measurement alone sees."""
         return [op for noise in self._noise(self.model.meas_map, measurement) for op in noise]
 
-    def _noise(self, rules: Mapping[Any, Any], subject: Any) -> Iterator[list[Operator]]:
+    def _noise(
+        self,
+        rules: Mapping[qml.BooleanFn, Callable[..., object]],
+        subject: Operator | MeasurementProcess,
+    ) -> Iterator[list[Operator]]:
         for condition, noise in rules.items():
             if condition(subject):
                 yield qml.tape.make_qscript(noise)(subject, **self.model.metadata).operations
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "NoiseRules":
+    def __deepcopy__(self, memo: dict[int, object]) -> "NoiseRules":
         return NoiseRules(copy.deepcopy(self.given, memo))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["NoiseRules"], tuple[qml.NoiseModel | None]]:
         try:
             pickle.dumps(self.given)
         except (TypeError, AttributeError, pickle.PicklingError):

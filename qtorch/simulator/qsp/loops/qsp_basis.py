@@ -4,8 +4,6 @@ The lanes are neighbouring elements of the input. The basis is `(elements, count
 by the number of features, over which the layer takes a mean.
 """
 
-from typing import Any
-
 from qtorch.simulator.simd.functions import before_squash, squashed
 from qtorch.simulator.simd.lanes import LANES, load, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
@@ -21,7 +19,7 @@ from qtorch.simulator.simd.tiles import (
 
 
 def forward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     elements: int,
@@ -47,7 +45,7 @@ def forward(
 
 
 def backward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     elements: int,

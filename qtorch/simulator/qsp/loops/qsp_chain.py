@@ -5,11 +5,9 @@ to |0> and |1>, as series in exp(iθ). An RZ(θ) only moves β's coefficients up
 β grows downwards in memory and nothing is moved.
 """
 
-from typing import Any
-
 from qtorch.simulator.simd.functions import cosine_and_sine
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, vector
+from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
     allocate,
     free,
@@ -21,7 +19,7 @@ from qtorch.simulator.simd.tiles import (
 
 
 @inner
-def run_chain(pair: Any, cosines: Any, sines: Any, size: Any, factor: Any) -> None:
+def run_chain(pair: Pointer, cosines: Pointer, sines: Pointer, size: int, factor: float) -> None:
     """Put α and then β in `pair`, each `size` numbers long.
 
     `sines` arrives holding the angles, and `factor` times an angle is half of its RY's turn.
@@ -43,7 +41,9 @@ def run_chain(pair: Any, cosines: Any, sines: Any, size: Any, factor: Any) -> No
 
 
 @inner
-def undo_chain(pair: Any, pair_grad: Any, cosines: Any, sines: Any, size: Any, factor: Any) -> None:
+def undo_chain(
+    pair: Pointer, pair_grad: Pointer, cosines: Pointer, sines: Pointer, size: int, factor: float
+) -> None:
     """Leave the angles' gradient in `sines`. Each rotation is undone, so none has to be kept."""
     keep_compact()
     for at in range(0, size, LANES):
@@ -62,7 +62,7 @@ def undo_chain(pair: Any, pair_grad: Any, cosines: Any, sines: Any, size: Any, f
 
 
 def forward(
-    zero: Any, part: int, parts: int, circuits: int, length: int, angles: int, out: int
+    zero: float, part: int, parts: int, circuits: int, length: int, angles: int, out: int
 ) -> None:
     """The series, which has the `(circuits, length)` of the angles."""
     keep_compact()
@@ -85,7 +85,7 @@ def forward(
 
 
 def backward(
-    zero: Any, part: int, parts: int, circuits: int, length: int, angles: int, grad: int, out: int
+    zero: float, part: int, parts: int, circuits: int, length: int, angles: int, grad: int, out: int
 ) -> None:
     """The angles' gradient."""
     keep_compact()

@@ -5,13 +5,11 @@ is the same layer on the basis's derivative, times the direction. One launch giv
 gradients. An address of 0 marks what is not wanted.
 """
 
-from typing import Any
-
 from qtorch.simulator.qsp.loops.qsp_series import TERMS_AT_ONCE, collect
 from qtorch.simulator.qsp.loops.qsp_slots import mean_factor, mix, prepare, undo_turns, unmix
 from qtorch.simulator.simd.functions import before_squash, squashed
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, vector
+from qtorch.simulator.simd.lanes import LANES, Lanes, Pointer, load, offset, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
     allocate,
     always_inline,
@@ -27,8 +25,8 @@ from qtorch.simulator.simd.tiles import (
 
 @inner
 def _bases(
-    room: Any, raw: Any, signal: Any, factor: Any, count: Any, order: Any, by_tanh: Any
-) -> Any:
+    room: Pointer, raw: Lanes, signal: Lanes, factor: Lanes, count: int, order: int, by_tanh: int
+) -> tuple[Pointer, Pointer]:
     """Derivative `order` of each T_k(squash(x)) times `factor`, and the next derivative.
 
     The `room` holds `2 * (count + order + 1)` vectors.
@@ -62,7 +60,7 @@ def _bases(
 
 
 def slots(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     rows: int,
@@ -151,7 +149,9 @@ def slots(
 
 
 @inner
-def _read_grads(grads: Any, matrix: Any, outputs: Any, slots: Any, row: Any, stop: Any) -> None:
+def _read_grads(
+    grads: Pointer, matrix: Pointer, outputs: int, slots: int, row: int, stop: int
+) -> None:
     keep_compact()
     read_tile(grads, matrix, outputs, row, stop)
     for slot in range(outputs, slots):
@@ -159,7 +159,7 @@ def _read_grads(grads: Any, matrix: Any, outputs: Any, slots: Any, row: Any, sto
 
 
 def basis(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     elements: int,

@@ -4,12 +4,10 @@ The chain's α and β are evaluated at the nodes and the readout is fitted to it
 the tables `node_waves` and `fit_matrix` of `qtorch.maths`.
 """
 
-from typing import Any
-
 from qtorch.maths.qsp import READOUTS
 from qtorch.simulator.qsp.loops.qsp_chain import run_chain, undo_chain
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, vector
+from qtorch.simulator.simd.lanes import LANES, Lanes, Pointer, load, offset, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
     allocate,
     always_inline,
@@ -24,7 +22,9 @@ _REAL, _PROBABILITY = READOUTS.index("real"), READOUTS.index("probability")
 
 
 @inner
-def _readout(pair: Any, cosines: Any, sines: Any, length: Any, direct: Any, readout: Any) -> Any:
+def _readout(
+    pair: Pointer, cosines: Pointer, sines: Pointer, length: int, direct: int, readout: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
     """The readout at one node, and its slopes in the quaternion's w, z, y and x."""
     keep_compact()
     always_inline()
@@ -47,7 +47,7 @@ def _readout(pair: Any, cosines: Any, sines: Any, length: Any, direct: Any, read
 
 
 @inner
-def _dot(vectors: Any, numbers: Any, count: Any) -> Any:
+def _dot(vectors: Pointer, numbers: Pointer, count: int) -> Lanes:
     keep_compact()
     always_inline()
     result = vector(0.0, vectors)
@@ -57,7 +57,7 @@ def _dot(vectors: Any, numbers: Any, count: Any) -> Any:
 
 
 def forward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     circuits: int,
@@ -92,7 +92,7 @@ def forward(
 
 
 def backward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     circuits: int,

@@ -6,13 +6,21 @@ meet: one a feature where a feature's run fills a vector, or else one for each v
 features line up with the lanes again.
 """
 
-from typing import Any
-
 import numpy as np
 
 from qtorch.simulator.simd.functions import before_squash, squashed
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, total, vector
+from qtorch.simulator.simd.lanes import (
+    LANES,
+    Lanes,
+    Pointer,
+    load,
+    offset,
+    pointer,
+    store,
+    total,
+    vector,
+)
 from qtorch.simulator.simd.tiles import (
     allocate,
     always_inline,
@@ -27,14 +35,17 @@ from qtorch.simulator.simd.tiles import (
 #: do not grow with the batch.
 TERMS_AT_ONCE = 256
 
+#: `(features, run, entries)`, where `entries` is the number of series in the table.
+TableLayout = tuple[int, int, int]
+
 
 @inner
-def value_at(signal: Any, series: Any, count: Any, in_table: Any) -> Any:
+def value_at(signal: Lanes, series: Pointer, count: int, in_table: bool) -> Lanes:
     """Clenshaw's sum of a series in a table, or else of one with a number for each coefficient."""
     always_inline()
     keep_compact()
 
-    def term(order: Any) -> Any:
+    def term(order: int) -> Lanes:
         return load(series, order * LANES) if in_table else vector(series[order], signal)
 
     twice, last, previous = signal + signal, term(count - 1), vector(0.0, signal)
@@ -44,7 +55,7 @@ def value_at(signal: Any, series: Any, count: Any, in_table: Any) -> Any:
 
 
 @inner
-def pull_back(signal: Any, grad: Any, derivative: Any, sums: Any, size: Any) -> Any:
+def pull_back(signal: Lanes, grad: Lanes, derivative: Pointer, sums: Pointer, size: int) -> Lanes:
     """Add `grad` times each T_k to `sums`, and return `grad` times the derivative."""
     always_inline()
     keep_compact()
@@ -57,7 +68,7 @@ def pull_back(signal: Any, grad: Any, derivative: Any, sums: Any, size: Any) -> 
 
 
 @inner
-def differentiate(table: Any, entries: Any, count: Any) -> None:
+def differentiate(table: Pointer, entries: int, count: int) -> None:
     """Replace each series with its derivative's."""
     keep_compact()
     for start in range(0, entries * count, count):
@@ -69,7 +80,7 @@ def differentiate(table: Any, entries: Any, count: Any) -> None:
 
 
 @inner
-def spread(table: Any, series: Any, numbers: Any, factor: Any) -> None:
+def spread(table: Pointer, series: Pointer, numbers: int, factor: float) -> None:
     """A table with the same coefficient in every lane."""
     keep_compact()
     for at in range(numbers):
@@ -77,7 +88,7 @@ def spread(table: Any, series: Any, numbers: Any, factor: Any) -> None:
 
 
 @inner
-def collect(target: Any, sums: Any, vectors: Any, factor: Any) -> None:
+def collect(target: Pointer, sums: Pointer, vectors: int, factor: float) -> None:
     """The transpose of `spread`, which adds to `target` and clears `sums`."""
     keep_compact()
     for at in range(vectors):
@@ -87,7 +98,12 @@ def collect(target: Any, sums: Any, vectors: Any, factor: Any) -> None:
 
 @inner
 def _exchange(
-    table: Any, series: Any, layout: Any, count: Any, factor: Any, collecting: Any
+    table: Pointer,
+    series: Pointer,
+    layout: TableLayout,
+    count: int,
+    factor: float,
+    collecting: bool,
 ) -> None:
     """`spread` or `collect`, for a table whose lanes belong to different features."""
     keep_compact()
@@ -108,7 +124,14 @@ def _exchange(
 
 
 @inner
-def _table(zero: Any, copies: Any, series: Any, shape: Any, count: Any, factor: Any) -> Any:
+def _table(
+    zero: float,
+    copies: int,
+    series: Pointer,
+    shape: tuple[int, int, int],
+    count: int,
+    factor: float,
+) -> tuple[int, Pointer, TableLayout]:
     """Memory that starts with the table and has room for `copies` of it, and how it is laid out."""
     keep_compact()
     elements, features, run = shape
@@ -126,7 +149,7 @@ def _table(zero: Any, copies: Any, series: Any, shape: Any, count: Any, factor: 
 
 
 @inner
-def _stretch(start: Any, stop: Any, layout: Any) -> Any:
+def _stretch(start: int, stop: int, layout: TableLayout) -> tuple[int, int]:
     """The table's entry at `start`, and how far one can go before sums are collected."""
     features, run, entries = layout
     if run < LANES:
@@ -136,7 +159,7 @@ def _stretch(start: Any, stop: Any, layout: Any) -> Any:
 
 
 def forward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     elements: int,
@@ -168,7 +191,7 @@ def forward(
 
 
 def backward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     elements: int,

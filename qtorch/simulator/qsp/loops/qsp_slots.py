@@ -3,8 +3,6 @@
 A tile of rows goes through the squash, every slot's series and the mixing while it is in cache.
 """
 
-from typing import Any
-
 from qtorch.simulator.qsp.loops.qsp_series import (
     TERMS_AT_ONCE,
     collect,
@@ -15,7 +13,7 @@ from qtorch.simulator.qsp.loops.qsp_series import (
 )
 from qtorch.simulator.simd.functions import before_squash, cosine_and_sine, squashed
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, load, offset, pointer, store, vector
+from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
     allocate,
     free,
@@ -27,9 +25,12 @@ from qtorch.simulator.simd.tiles import (
     write_tile,
 )
 
+#: `(inputs, slots, count, stages, per_edge)`, as `forward` takes them.
+SlotSizes = tuple[int, int, int, int, int]
+
 
 @inner
-def _hadamard(values: Any, slots: Any) -> None:
+def _hadamard(values: Pointer, slots: int) -> None:
     """The transform without its division by `slots`."""
     keep_compact()
     stride = LANES
@@ -43,14 +44,16 @@ def _hadamard(values: Any, slots: Any) -> None:
 
 
 @inner
-def mean_factor(sizes: Any) -> Any:
+def mean_factor(sizes: SlotSizes) -> float:
     """One over the number of slots that each output is a signed mean of."""
     inputs, slots, _, _, per_edge = sizes
     return 1 / (inputs if per_edge else slots)
 
 
 @inner
-def _evaluate(values: Any, signals: Any, series: Any, turns: Any, sizes: Any) -> None:
+def _evaluate(
+    values: Pointer, signals: Pointer, series: Pointer, turns: Pointer, sizes: SlotSizes
+) -> None:
     """The mixed value of each slot. `turns` holds the learned angles' cosines, then their sines."""
     keep_compact()
     inputs, slots, count, _, _ = sizes
@@ -67,7 +70,7 @@ def _evaluate(values: Any, signals: Any, series: Any, turns: Any, sizes: Any) ->
 
 
 @inner
-def mix(values: Any, turns: Any, sizes: Any) -> None:
+def mix(values: Pointer, turns: Pointer, sizes: SlotSizes) -> None:
     """From the slots' values to the outputs, but for the `mean_factor`."""
     keep_compact()
     inputs, slots, _, stages, per_edge = sizes
@@ -91,7 +94,9 @@ def mix(values: Any, turns: Any, sizes: Any) -> None:
 
 
 @inner
-def undo_turns(values: Any, grads: Any, turns: Any, sums: Any, pairs: Any, stages: Any) -> None:
+def undo_turns(
+    values: Pointer, grads: Pointer, turns: Pointer, sums: Pointer, pairs: int, stages: int
+) -> None:
     """Take values and gradients back through the learned circuit, and add up each angle's."""
     keep_compact()
     for stage in range(stages - 1, -1, -1):
@@ -109,7 +114,7 @@ def undo_turns(values: Any, grads: Any, turns: Any, sums: Any, pairs: Any, stage
 
 
 @inner
-def unmix(grads: Any, outputs: Any, sizes: Any) -> None:
+def unmix(grads: Pointer, outputs: int, sizes: SlotSizes) -> None:
     """The transpose of `mix`, after `undo_turns`."""
     keep_compact()
     inputs, slots, _, _, per_edge = sizes
@@ -123,7 +128,7 @@ def unmix(grads: Any, outputs: Any, sizes: Any) -> None:
 
 
 @inner
-def prepare(zero: Any, angles: Any, turning: Any, spare: Any) -> Any:
+def prepare(zero: float, angles: int, turning: int, spare: int) -> tuple[int, Pointer, Pointer]:
     """Memory with the cosines and sines of `turning` angles, and `spare` more vectors."""
     keep_compact()
     room = 2 * turning // LANES + 1
@@ -136,7 +141,7 @@ def prepare(zero: Any, angles: Any, turning: Any, spare: Any) -> Any:
 
 
 def forward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     rows: int,
@@ -168,7 +173,7 @@ def forward(
 
 
 def backward(
-    zero: Any,
+    zero: float,
     part: int,
     parts: int,
     rows: int,
