@@ -37,7 +37,7 @@ class Ansatz:
                 "qml.BasicEntanglerLayers, or a function of (weights, wires)."
             )
         owner = template.func if isinstance(template, partial) else template
-        found: Any = shape
+        found: Any = shape  # A template's `shape()` gives a number, a shape or a list of shapes.
         if found is None:
             found = (depth, num_wires, 3)
             if hasattr(owner, "shape"):
@@ -56,10 +56,12 @@ class Ansatz:
         """Run the template once, and refuse wires or trainable tensors that are not its own."""
         with torch.device("cpu"), torch.enable_grad():
             gates = self._gates()
-        if stray := {wire for gate in gates for wire in gate.wires} - set(range(self.num_wires)):
+        if unknown_wires := {wire for gate in gates for wire in gate.wires} - set(
+            range(self.num_wires)
+        ):
             raise ValueError(
-                f"The ansatz acts on wires {sorted(stray, key=str)}, but the circuit has only 0 to "
-                f"{self.num_wires - 1}. Use the `wires` that it is given."
+                f"The ansatz acts on wires {sorted(unknown_wires, key=str)}, but the circuit has "
+                f"only 0 to {self.num_wires - 1}. Use the `wires` that it is given."
             )
         if any(isinstance(a, Tensor) and a.requires_grad for gate in gates for a in gate.data):
             raise ValueError(
@@ -83,15 +85,15 @@ class Ansatz:
     def closing_cnots(self) -> tuple[tuple[int, int], ...]:
         """The CNOT layer after which a measurement of wire 0 involves every wire (Fig. 1).
 
-        It is empty for an ansatz that entangles and then ends on a CNOT layer of its own.
+        The layer is empty for an ansatz that entangles and then ends on a CNOT layer of its own.
         """
         gates = self._gates()
-        ending = list(takewhile(lambda gate: gate.name == "CNOT", reversed(gates)))
-        if ending and any(len(gate.wires) > 1 for gate in gates[: -len(ending)]):
+        final_cnots = list(takewhile(lambda gate: gate.name == "CNOT", reversed(gates)))
+        if final_cnots and any(len(gate.wires) > 1 for gate in gates[: -len(final_cnots)]):
             return ()
         # The wires that, after the ansatz's own CNOTs, hold the parity of all wires before them.
         parity = set(range(self.num_wires))
-        for control, target in (gate.wires for gate in reversed(ending)):
+        for control, target in (gate.wires for gate in reversed(final_cnots)):
             if target in parity:
                 parity ^= {control}
         cancel_wire_0 = [] if 0 in parity else [(0, min(parity))]
@@ -107,8 +109,8 @@ def _without_templates(operations: list[qml.operation.Operator]) -> list[qml.ope
     for operation in operations:
         # PennyLane cannot decompose an exponential whose angle is a torch tensor.
         kept = qml.CNOT | qml.ops.Exp | qml.ops.Conditional
-        whole = isinstance(operation, kept) or len(operation.wires) < 2
-        if whole or not operation.has_decomposition:
+        stays_whole = isinstance(operation, kept) or len(operation.wires) < 2
+        if stays_whole or not operation.has_decomposition:
             gates.append(operation)
         else:
             with qml.QueuingManager.stop_recording():

@@ -12,16 +12,16 @@ class Interpolation(Protocol):
 
     @property
     def size(self) -> int:
-        """How many nodes there are, known without building them."""
+        """How many sample points there are, known without building them."""
 
     def nodes(self) -> Tensor:
-        """The inputs to measure at: `(size, num_inputs)`, float64."""
+        """The sample points, which are the inputs to measure at: `(size, num_inputs)`, float64."""
 
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
         """Exact outputs at `inputs`, differentiable in both arguments.
 
         Args:
-            values: The outputs at the nodes, `(size, copies, outputs)`.
+            values: The outputs at the sample points, `(size, copies, outputs)`.
             inputs: `(rows, copies, num_inputs)`.
 
         Returns:
@@ -50,7 +50,7 @@ class Circuit(ABC):
     """
 
     #: Whether a device gets PennyLane's own decompositions of the gates, as for the papers'
-    #: circuits. A journal knows a task by its gates, so this must stay as each was released.
+    #: circuits. A journal identifies a task by its gates, so never change this after a release.
     elementary_on_hardware: ClassVar[bool] = False
 
     @property
@@ -85,7 +85,7 @@ class Circuit(ABC):
         """
 
     def interpolation(self) -> Interpolation | None:
-        """Nodes that replace measuring every row, or None where no exact ones exist."""
+        """Sample points that replace measuring every row, or None if no exact set exists."""
         return None
 
     def __call__(self, inputs: Tensor, weights: Tensor) -> list[qml.measurements.ExpectationMP]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from qtorch.circuits.circuit import Circuit
-from qtorch.circuits.steps import Rotation, Step, Steps, when_set
+from qtorch.circuits.steps import InSequence, Rotation, Subcircuit, when_set
 from qtorch.maths.qsp import eq2_phases
 from qtorch.messages import counted
 
@@ -51,14 +51,14 @@ class Resources:
 
 
 class QSPCircuit(Circuit):
-    """A circuit made of `Step`s, so that its size is known before any gate is queued."""
+    """A circuit made of `Subcircuit`s, so that its size is known before any gate is queued."""
 
     elementary_on_hardware = True
-    #: What to do when the circuit is too large.
+    #: The advice in the error for a circuit that is too large.
     cure = "Lower the degree."
 
     @abstractmethod
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
         """The whole circuit."""
 
     @property
@@ -68,7 +68,7 @@ class QSPCircuit(Circuit):
 
     @property
     def kept_states(self) -> int:
-        gates, cnots = _count(self)
+        gates, cnots = _gate_counts(self)
         return gates - cnots
 
     def apply(self, inputs: Tensor, weights: Tensor) -> None:
@@ -80,11 +80,13 @@ class QSPCircuit(Circuit):
         if not 0 < precision < math.inf:
             raise ValueError(f"precision={precision!r} must be a positive standard error, as 0.01.")
         shots = self.variance * Fraction(weight) / Fraction(precision) ** 2
-        return Resources(copies, self.num_wires, *_count(self), math.ceil(round(shots, 6)) or 1)
+        return Resources(
+            copies, self.num_wires, *_gate_counts(self), math.ceil(round(shots, 6)) or 1
+        )
 
     def check_size(self, max_qubits: float = math.inf) -> None:
         """Refuse a circuit past `max_qubits` or `MAX_GATES`."""
-        gates = _count(self)[0]
+        gates = _gate_counts(self)[0]
         if self.num_wires > max_qubits or gates > MAX_GATES:
             qubits = f"{max_qubits} qubits and " if max_qubits < math.inf else ""
             raise ValueError(
@@ -94,7 +96,7 @@ class QSPCircuit(Circuit):
 
 
 @functools.lru_cache(maxsize=256)
-def _count(circuit: QSPCircuit) -> tuple[int, int]:
+def _gate_counts(circuit: QSPCircuit) -> tuple[int, int]:
     sizes = circuit.num_inputs, circuit.num_weights
     steps = circuit.steps(*(torch.zeros(size, device="cpu") for size in sizes))
     return steps.gates, steps.cnots
@@ -107,7 +109,7 @@ def eq2(
     target: int,
     index: list[int],
     control: int | None = None,
-) -> Step:
+) -> Subcircuit:
     """Eq. 2 on `target`, or with an index register Eq. 5's direct sum of one for each slot.
 
     Args:
@@ -118,16 +120,18 @@ def eq2(
         index: The wires that choose the slot.
         control: A wire that must be 1 for anything to happen.
     """
-    turns = -2 * eq2_phases(angles, signal).t()
+    z_angles = -2 * eq2_phases(angles, signal).t()
     # W(a) is RX(-2 arccos a).
     theta = theta * (-2 if signal == "direct" else -1)
     if control is not None:
-        turns, theta, index = when_set(turns), when_set(theta), [control, *index]
-    first, *rest = (Rotation("Z", target, turn, index) for turn in reversed(turns.unbind()))
+        z_angles, theta, index = when_set(z_angles), when_set(theta), [control, *index]
+    first, *rest = (Rotation("Z", target, angle, index) for angle in reversed(z_angles.unbind()))
     w = Rotation("X", target, theta, index)
-    return Steps(first, *(Steps(w, phase) for phase in rest))
+    return InSequence(first, *(InSequence(w, phase) for phase in rest))
 
 
-def half_chain(turns: list[Step], signal: Step) -> Step:
-    """RY(t_d), then the signal and RY(t_k) for each lower k, given `turns[k]` = RY(t_k)."""
-    return Steps(turns[-1], *(Steps(signal, turn) for turn in reversed(turns[:-1])))
+def half_chain(rotations: list[Subcircuit], signal: Subcircuit) -> Subcircuit:
+    """RY(t_d), then the signal and RY(t_k) for each lower k, given `rotations[k]` = RY(t_k)."""
+    return InSequence(
+        rotations[-1], *(InSequence(signal, rotation) for rotation in reversed(rotations[:-1]))
+    )

@@ -17,7 +17,7 @@ from qtorch.circuits import steps as gates
 from qtorch.circuits.qsp_circuit import QSPCircuit, half_chain
 from qtorch.circuits.qsp_direct_sum import DirectSum, learned_mixing
 from qtorch.circuits.qsp_nodes import Grid
-from qtorch.circuits.steps import Hadamards, Rotation, SignFlip, Step, Steps
+from qtorch.circuits.steps import Hadamards, InSequence, Rotation, SignFlip, Subcircuit
 from qtorch.maths.kan import to_slots
 
 
@@ -39,7 +39,8 @@ class _Register:
     @property
     def sign(self) -> int:
         """The wire whose Z is in every output's observable: an ancilla, for learned mixing."""
-        return self.signal + (self.layer.mixing == "learned" and self.layer.bits > 0)
+        has_ancilla = self.layer.mixing == "learned" and self.layer.bits > 0
+        return self.signal + 1 if has_ancilla else self.signal
 
 
 @dataclass(frozen=True)
@@ -71,30 +72,32 @@ class CoherentKAN(QSPCircuit):
     def num_weights(self) -> int:
         return sum(self._lengths())
 
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
         registers = self._registers()
         # A per-edge layer computes only the output that the next layer's index asks for.
-        asking = [later.index if self.mixing == "edge" else [] for later in registers[1:]] + [[]]
-        shares = weights.split(self._lengths())
-        circuit: Step = Steps()
+        output_index = [later.index if self.mixing == "edge" else [] for later in registers[1:]] + [
+            []
+        ]
+        layer_weights = weights.split(self._lengths())
+        circuit: Subcircuit = InSequence()
         for position, register in enumerate(registers):
             layer, index = register.layer, register.index
             if position:
-                signal = _walk(circuit, registers[position - 1], register)
+                signal = _controlled_walk(circuit, registers[position - 1], register)
             else:
                 signal = Rotation(
                     "Z", register.signal, to_slots(inputs, 1 << layer.bits, -1), index
                 )
-            angles, turns = layer.split(shares[position].view(-1, layer.num_weights))
-            angles = to_slots(angles, 1 << len(asking[position]), 0).flatten(0, 1)
-            controls = asking[position] + index
+            angles, mixing_angles = layer.split(layer_weights[position].view(-1, layer.num_weights))
+            angles = to_slots(angles, 1 << len(output_index[position]), 0).flatten(0, 1)
+            controls = output_index[position] + index
             chain = half_chain(
                 [Rotation("Y", register.signal, t, controls) for t in angles.t()], signal
             )
-            body: Step = Steps(circuit, chain, Hadamards(register.signal))
+            body: Subcircuit = InSequence(circuit, chain, Hadamards(register.signal))
             if register.sign != register.signal:
-                body = _mixed(body, turns[0], register)
-            circuit = Steps(gates.uniform(index, layer.slots), body)
+                body = _mixed(body, mixing_angles[0], register)
+            circuit = InSequence(gates.uniform(index, layer.slots), body)
         return circuit
 
     def observables(self) -> list[qml.operation.Operator]:
@@ -118,8 +121,11 @@ class CoherentKAN(QSPCircuit):
         return [*lengths, last.num_weights]
 
 
-def _walk(circuit: Step, inner: _Register, outer: _Register) -> Step:
-    """Where the outer signal qubit is 1: the observable that its slot reads, then a reflection."""
+def _controlled_walk(circuit: Subcircuit, inner: _Register, outer: _Register) -> Subcircuit:
+    """The inner layer's walk operator, controlled by the outer layer's signal qubit.
+
+    The operator is the observable that the outer slot reads, and then a reflection about A|0>.
+    """
     control, slots = outer.signal, 1 << outer.layer.bits
     # Both reflections are negated, as 1 - 2|0><0| flips one state instead of all the others.
     observable = [SignFlip([control, inner.sign], [0b10])]
@@ -131,12 +137,14 @@ def _walk(circuit: Step, inner: _Register, outer: _Register) -> Step:
                 marked = [2 * (slots + slot) + 1 for slot in reading]
                 observable.append(SignFlip([control, *outer.index, wire], marked))
     about_zero = SignFlip([*range(outer.start), control], [1])
-    return Steps(*observable, Steps(circuit, inverse=True), about_zero, circuit)
+    return InSequence(*observable, InSequence(circuit, inverse=True), about_zero, circuit)
 
 
-def _mixed(body: Step, turns: Tensor, register: _Register) -> Step:
+def _mixed(body: Subcircuit, mixing_angles: Tensor, register: _Register) -> Subcircuit:
     """A Hadamard test of body† Z body, whose amplitudes are the slots' values, and their mixing."""
     ancilla = register.sign
-    test = Steps(body, SignFlip([ancilla, register.signal], [0b11]), Steps(body, inverse=True))
-    mixing = learned_mixing(turns, ancilla, register.index)
-    return Steps(Hadamards(ancilla), test, mixing, Hadamards(ancilla))
+    test = InSequence(
+        body, SignFlip([ancilla, register.signal], [0b11]), InSequence(body, inverse=True)
+    )
+    mixing = learned_mixing(mixing_angles, ancilla, register.index)
+    return InSequence(Hadamards(ancilla), test, mixing, Hadamards(ancilla))

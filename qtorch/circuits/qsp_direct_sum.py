@@ -9,7 +9,7 @@ from torch import Tensor
 from qtorch.circuits import steps as gates
 from qtorch.circuits.qsp_circuit import QSPCircuit, eq2
 from qtorch.circuits.qsp_nodes import Cross, Diagonal
-from qtorch.circuits.steps import CNot, Hadamards, Rotation, SignFlip, Step, Steps
+from qtorch.circuits.steps import CNot, Hadamards, InSequence, Rotation, SignFlip, Subcircuit
 from qtorch.maths.kan import to_slots
 from qtorch.maths.mixing import index_bits
 from qtorch.maths.qsp import polynomial_degree
@@ -57,8 +57,8 @@ class DirectSum(QSPCircuit):
 
     @property
     def num_weights(self) -> int:
-        turns = self.bits * self.slots // 2 if self.mixing == "learned" else 0
-        return self.slots * (self.degree + 1) + turns
+        mixing_weights = self.bits * self.slots // 2 if self.mixing == "learned" else 0
+        return self.slots * (self.degree + 1) + mixing_weights
 
     def split(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """`(*, 2^bits, d + 1)` angles, zero for unused slots, and the learned circuit's weights."""
@@ -67,20 +67,20 @@ class DirectSum(QSPCircuit):
         unused = (1 << self.bits) - self.slots
         return torch.nn.functional.pad(angles, (0, 0, 0, unused)), weights[..., end:]
 
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
         index, target = list(range(1, self.bits + 1)), self.bits + 1
-        angles, turns = self.split(weights)
+        angles, mixing_angles = self.split(weights)
         theta = to_slots(inputs, 1 << self.bits, -1)
         if self.readout == "real":
             test = eq2(theta, angles, "half-angle", target, index, control=0)
         else:
             chain, zero = eq2(theta, angles, "half-angle", target, index), target + 1
-            toffoli = Steps(Hadamards(zero), SignFlip([0, target, zero], [7]), Hadamards(zero))
+            toffoli = InSequence(Hadamards(zero), SignFlip([0, target, zero], [7]), Hadamards(zero))
             # Slots that the learned circuit mixes interfere only once their signals are undone.
-            undo = Steps(chain, inverse=True) if len(turns) else Steps()
-            test = Steps(chain, toffoli, CNot(zero, target), undo)
-        start = Steps(Hadamards(0), gates.uniform(index, self.slots))
-        return Steps(start, test, learned_mixing(turns, 0, index), Hadamards(0))
+            undo = InSequence(chain, inverse=True) if len(mixing_angles) else InSequence()
+            test = InSequence(chain, toffoli, CNot(zero, target), undo)
+        start = InSequence(Hadamards(0), gates.uniform(index, self.slots))
+        return InSequence(start, test, learned_mixing(mixing_angles, 0, index), Hadamards(0))
 
     def observables(self) -> list[qml.operation.Operator]:
         outputs = {"hadamard": self.slots, "learned": self.out_features, "edge": 1}[self.mixing]
@@ -91,16 +91,18 @@ class DirectSum(QSPCircuit):
         return form(self.in_features, polynomial_degree(self.degree, self.readout) + 1)
 
 
-def learned_mixing(turns: Tensor, ancilla: int, index: list[int]) -> Step:
+def learned_mixing(mixing_angles: Tensor, ancilla: int, index: list[int]) -> Subcircuit:
     """H O H on the index where the ancilla is 1, for the butterfly O of these flat angles.
 
     The other branch of a Hadamard test holds |+>, and <+|Z^j H is <j|, so Z^j then reads row j of
     O H. Without angles there is nothing to do.
     """
-    if not len(turns):
-        return Steps()
+    if not len(mixing_angles):
+        return InSequence()
     stages = (
         Rotation("Y", wire, gates.when_set(2 * angles), [ancilla, *sorted({*index} - {wire})])
-        for wire, angles in zip(reversed(index), turns.unflatten(0, (len(index), -1)), strict=True)
+        for wire, angles in zip(
+            reversed(index), mixing_angles.unflatten(0, (len(index), -1)), strict=True
+        )
     )
-    return Steps(Hadamards(*index), *stages, Hadamards(*index))
+    return InSequence(Hadamards(*index), *stages, Hadamards(*index))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qtorch.circuits.qsp_circuit import QSPCircuit
 from qtorch.circuits.qsp_nodes import Grid
-from qtorch.circuits.steps import CNot, Hadamards, Rotation, Step, Steps
+from qtorch.circuits.steps import CNot, Hadamards, InSequence, Rotation, Subcircuit
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class SignalLCU(QSPCircuit):
     num_inputs = 1
     num_weights = 0
 
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
-        return Steps(Rotation("X", 0, -2 * inputs), CNot(0, 1), Hadamards(0))
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
+        return InSequence(Rotation("X", 0, -2 * inputs), CNot(0, 1), Hadamards(0))
 
     def observables(self) -> list[qml.operation.Operator]:
         return [qml.Z(0), qml.Z(1)]

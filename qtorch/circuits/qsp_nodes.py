@@ -1,4 +1,4 @@
-"""Nodes that fix a QSP circuit's outputs, which are polynomials in the cosines of its inputs."""
+"""Sample points that determine a QSP circuit's outputs: polynomials in its inputs' cosines."""
 
 from dataclasses import dataclass
 
@@ -10,15 +10,15 @@ from qtorch.maths.kan import to_slots
 from qtorch.maths.mixing import hadamard
 
 
-def _cardinal(theta: Tensor, count: int) -> Tensor:
-    """The weight of each node's value at each angle, on a new last dimension."""
+def _interpolation_weights(theta: Tensor, count: int) -> Tensor:
+    """The weight of each sample point's value at each angle, on a new last dimension."""
     waves = torch.cos(theta.unsqueeze(-1) * torch.arange(count, device=theta.device))
     return waves @ fit_matrix(count, theta.dtype, theta.device).t()
 
 
 @dataclass(frozen=True)
 class Grid:
-    """For any polynomial of degree below `count` in each input: every combination of nodes."""
+    """For any polynomial of degree below `count` in each input: a full grid of sample points."""
 
     num_inputs: int
     count: int
@@ -32,7 +32,7 @@ class Grid:
         return torch.cartesian_prod(*axes).view(-1, self.num_inputs)
 
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
-        first, *others = _cardinal(inputs, self.count).unbind(2)
+        first, *others = _interpolation_weights(inputs, self.count).unbind(2)
         result = torch.einsum("rck,knco->rnco", first, values.unflatten(0, (self.count, -1)))
         for weights in others:
             result = torch.einsum("rck,rknco->rnco", weights, result.unflatten(1, (self.count, -1)))
@@ -52,11 +52,11 @@ class Cross:
 
     def nodes(self) -> Tensor:
         angles = node_angles(self.count)
-        moves = torch.kron(torch.eye(self.num_inputs).to(angles), (angles - angles[0])[1:, None])
-        return angles[0] + torch.nn.functional.pad(moves, (0, 0, 1, 0))
+        offsets = torch.kron(torch.eye(self.num_inputs).to(angles), (angles - angles[0])[1:, None])
+        return angles[0] + torch.nn.functional.pad(offsets, (0, 0, 1, 0))
 
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
-        weights = _cardinal(inputs, self.count)[..., 1:].flatten(2)
+        weights = _interpolation_weights(inputs, self.count)[..., 1:].flatten(2)
         return values[0] + torch.einsum("rcn,nco->rco", weights, values[1:] - values[0])
 
 
@@ -76,5 +76,5 @@ class Diagonal:
 
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
         slots = values.shape[-1]
-        weights = _cardinal(to_slots(inputs, slots, 2), self.count)
+        weights = _interpolation_weights(to_slots(inputs, slots, 2), self.count)
         return hadamard(torch.einsum("rcik,kci->rci", weights, slots * hadamard(values)))

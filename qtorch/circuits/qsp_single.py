@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qtorch.circuits.qsp_circuit import QSPCircuit, eq2, half_chain
 from qtorch.circuits.qsp_nodes import Grid
-from qtorch.circuits.steps import CNot, Hadamards, Rotation, Step, Steps, when_set
+from qtorch.circuits.steps import CNot, Hadamards, InSequence, Rotation, Subcircuit, when_set
 from qtorch.maths.qsp import eq2_phases, polynomial_degree
 
 
@@ -59,14 +59,16 @@ class SeparateQSP(SingleQSP):
     def variance(self) -> Fraction:
         return Fraction(1, 1 if self.readout == "real" else 4)
 
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
         if self.readout != "real":
-            basis = Hadamards(0) if self.readout == "plus" else Steps()
-            return Steps(basis, eq2(inputs, weights[None], self.signal, 0, []), basis)
+            basis = Hadamards(0) if self.readout == "plus" else InSequence()
+            return InSequence(basis, eq2(inputs, weights[None], self.signal, 0, []), basis)
         if self.signal == "direct":
-            return Steps(Hadamards(0), eq2(inputs, weights[None], "direct", 1, [], 0), Hadamards(0))
-        turns: list[Step] = [Rotation("Y", 0, angle) for angle in weights[:, None]]
-        return Steps(half_chain(turns, Rotation("Z", 0, inputs)), Hadamards(0))
+            return InSequence(
+                Hadamards(0), eq2(inputs, weights[None], "direct", 1, [], 0), Hadamards(0)
+            )
+        rotations: list[Subcircuit] = [Rotation("Y", 0, angle) for angle in weights[:, None]]
+        return InSequence(half_chain(rotations, Rotation("Z", 0, inputs)), Hadamards(0))
 
     def observables(self) -> list[qml.operation.Operator]:
         return [qml.Z(0)]
@@ -96,27 +98,27 @@ class QubitizedQSP(SingleQSP):
 
     @property
     def num_wires(self) -> int:
-        return self.signals + (self.readout == "real")
+        return self.signals + 1 if self.readout == "real" else self.signals
 
     @property
     def variance(self) -> Fraction:
         return Fraction(2 ** (self.signals - 1))
 
-    def steps(self, inputs: Tensor, weights: Tensor) -> Step:
+    def steps(self, inputs: Tensor, weights: Tensor) -> Subcircuit:
         wires, ancilla = range(self.signals), self.signals
         phases = eq2_phases(weights, self.signal)[:, None]
         theta = inputs * (-2 if self.signal == "direct" else -1)
-        paths = Steps(
+        paths = InSequence(
             *(CNot(wire, wire + 1) for wire in wires[:-1]),
             *(Rotation("Z", wire, -2 * phases[wire + 1]) for wire in wires),
         )
         if self.readout != "real":
             signals = (Rotation("X", wire, theta) for wire in wires)
-            return Steps(*signals, paths, Hadamards(*wires[:-1]))
+            return InSequence(*signals, paths, Hadamards(*wires[:-1]))
         # The ladder and the phases need no control: on |0...0> they only add a phase, which the
         # ancilla is given back along with φ_0. RY(-π/2) has the first row of a Hadamard.
         quarter = np.array([0, -math.pi / 2])
-        return Steps(
+        return InSequence(
             Hadamards(ancilla),
             *(Rotation("X", wire, when_set(theta), [ancilla]) for wire in wires),
             paths,

@@ -21,7 +21,7 @@ from qtorch.maths.mixing import hadamard
 _OPERATIONS = {RX: qml.RX, RY: qml.RY, RZ: qml.RZ, CNOT: qml.CNOT}
 
 
-class Step(ABC):
+class Subcircuit(ABC):
     """A part of a circuit, with its numbers of gates and of CNOTs among them."""
 
     gates: int
@@ -32,10 +32,10 @@ class Step(ABC):
         """Queue the gates, or those of the inverse."""
 
 
-class Steps(Step):
-    """Steps in order of time. With `inverse`, what undoes them."""
+class InSequence(Subcircuit):
+    """Subcircuits in order of time. With `inverse`, the adjoint of that sequence."""
 
-    def __init__(self, *steps: Step, inverse: bool = False) -> None:
+    def __init__(self, *steps: Subcircuit, inverse: bool = False) -> None:
         self.steps, self.inverse = steps, inverse
         self.gates = sum(step.gates for step in steps)
         self.cnots = sum(step.cnots for step in steps)
@@ -46,7 +46,7 @@ class Steps(Step):
             step.queue(inverse)
 
 
-class Hadamards(Step):
+class Hadamards(Subcircuit):
     """A Hadamard gate on each wire."""
 
     def __init__(self, *wires: int) -> None:
@@ -57,7 +57,7 @@ class Hadamards(Step):
             qml.Hadamard(wire)
 
 
-class CNot(Step):
+class CNot(Subcircuit):
     """One CNOT."""
 
     def __init__(self, control: int, target: int) -> None:
@@ -67,10 +67,10 @@ class CNot(Step):
         qml.CNOT(self.wires)
 
 
-class Rotation(Step):
+class Rotation(Subcircuit):
     """A rotation of `target` by `angles[..., i]` where the control wires hold i.
 
-    It is 2^k plain rotations between CNOTs in Gray-code order, whose angles are the Hadamard
+    The gates are 2^k rotations between CNOTs in Gray-code order, whose angles are the Hadamard
     transform of `angles`. Angles in a NumPy array are constants, which are never differentiated.
     """
 
@@ -97,7 +97,7 @@ class Rotation(Step):
         self.change.queue()
 
 
-class SignFlip(Step):
+class SignFlip(Subcircuit):
     """A factor of -1 on the marked basis states of `wires`, up to a global phase."""
 
     def __init__(self, wires: Sequence[int], marked: Sequence[int]) -> None:
@@ -119,7 +119,7 @@ def when_set(angles: Tensor) -> Tensor:
     return torch.nn.functional.pad(angles, (angles.shape[-1], 0))
 
 
-def uniform(wires: Sequence[int], count: int) -> Step:
+def uniform(wires: Sequence[int], count: int) -> Subcircuit:
     """From |0> to the equal superposition of the first `count` basis states."""
     if count == 1 << len(wires):
         return Hadamards(*wires)
@@ -128,7 +128,7 @@ def uniform(wires: Sequence[int], count: int) -> Step:
     for position, wire in enumerate(wires):
         zero, one = np.sqrt(present.reshape(1 << position, 2, -1).sum(2)).T
         steps.append(Rotation("Y", wire, 2 * np.arctan2(one, zero), wires[:position]))
-    return Steps(*steps)
+    return InSequence(*steps)
 
 
 def parity(sign: int, wires: Sequence[int], bits: int) -> qml.operation.Operator:
