@@ -32,7 +32,7 @@ def record_rows(
         function: A PennyLane function of the inputs alone.
         inputs: The batch, or one row.
         new_tracer: Gives the tracer for a call with these inputs, if any.
-        takes_batches: What is known of this function for batches with as many rows as features.
+        takes_batches: A cache, by size, of whether the function broadcasts over a square batch.
     """
 
     def call(given: Tensor) -> Recording:
@@ -41,13 +41,13 @@ def record_rows(
     if inputs.dim() < 2:
         return Recordings(call(inputs), False, iter(()))
     rows, features = inputs.shape
-    # A function for one row may write to it, and must not find what the trial on the batch wrote.
-    refusal, untouched = None, inputs.clone()
+    # The function may change its input in place, so the calls on single rows need a clean copy.
+    batch_error, untouched = None, inputs.clone()
     try:
         whole = call(inputs)
         fits = whole.tape.batch_size == rows or (whole.tape.batch_size is None and rows == 1)
     except Exception as error:
-        refusal, fits = error, False
+        batch_error, fits = error, False
     # In a square batch, `inputs[k]` has the right length and the wrong meaning.
     if fits and rows == features > 1:
         if whole.tracer and whole.tracer.rows_intact:
@@ -60,11 +60,11 @@ def record_rows(
     try:
         first = call(untouched[0].clone())
     except Exception as error:
-        if refusal is None:
+        if batch_error is None:
             return Recordings(whole, False, iter(()))
-        if str(error) != str(refusal):
-            refusal.add_note(f"Called with one row, it raises {type(error).__name__}: {error}")
-        raise refusal from None
+        if str(error) != str(batch_error):
+            batch_error.add_note(f"Called with one row, it raises {type(error).__name__}: {error}")
+        raise batch_error from None
     others = (record(partial(function, untouched[k].clone())) for k in range(1, rows))
     return Recordings(first, True, others)
 

@@ -22,27 +22,40 @@ Strength: TypeAlias = float | Tensor
 MAX_KRAUS_WIRES = 4
 
 #: What a channel makes of the Bloch vector: a factor for X, Y and Z, and then a shift along Z.
-Bloch = tuple[Strength, ...]
+BlochMap = tuple[Strength, ...]
 
 
-def _thermal(excited: Strength, t1: Strength, t2: Strength, time: Strength) -> Bloch:
+def _thermal(excited: Strength, t1: Strength, t2: Strength, time: Strength) -> BlochMap:
     kept, coherent = qml.math.exp(-time / t1), qml.math.exp(-time / t2)
     return coherent, coherent, kept, (1 - kept) * (1 - 2 * excited)
 
 
-def _damping(gamma: Strength, excited: Strength = 0) -> Bloch:
+def _damping(gamma: Strength, excited: Strength = 0) -> BlochMap:
     coherent = (1 - gamma) ** 0.5
     return coherent, coherent, 1 - gamma, gamma * (1 - 2 * excited)
 
 
-_BLOCH: dict[type, Callable[..., Bloch]] = {
-    qml.DepolarizingChannel: lambda p: (*[1 - p * (4 / 3)] * 3, 0),
-    qml.BitFlip: lambda p: (1, *[1 - 2 * p] * 2, 0),
-    qml.PhaseFlip: lambda p: (*[1 - 2 * p] * 2, 1, 0),
-    qml.PhaseDamping: lambda gamma: (*[(1 - gamma) ** 0.5] * 2, 1, 0),
+def _contraction(factor: Strength, shift: Strength = 0) -> BlochMap:
+    return factor, factor, factor, shift
+
+
+def _dephasing(factor: Strength) -> BlochMap:
+    return factor, factor, 1, 0
+
+
+def _bit_flip(p: Strength) -> BlochMap:
+    factor = 1 - 2 * p
+    return 1, factor, factor, 0
+
+
+_BLOCH: dict[type, Callable[..., BlochMap]] = {
+    qml.DepolarizingChannel: lambda p: _contraction(1 - p * (4 / 3)),
+    qml.BitFlip: _bit_flip,
+    qml.PhaseFlip: lambda p: _dephasing(1 - 2 * p),
+    qml.PhaseDamping: lambda gamma: _dephasing((1 - gamma) ** 0.5),
     qml.AmplitudeDamping: _damping,
     qml.GeneralizedAmplitudeDamping: _damping,
-    qml.ResetError: lambda zero, one: (*[1 - zero - one] * 3, zero - one),
+    qml.ResetError: lambda zero, one: _contraction(1 - zero - one, zero - one),
     qml.ThermalRelaxationError: _thermal,
 }
 
@@ -69,7 +82,7 @@ def _from_kraus_matrices(op: qml.operation.Channel, wires: Wires) -> Channel:
 
 
 def _one_wire(op: qml.operation.Channel, kind: type, wire: int) -> Channel:
-    # In NumPy, a strength out of range gives NaN or infinity, and is refused for its margins.
+    # In NumPy, a strength out of range gives NaN or infinity, not an error. The margins catch it.
     given = [each.double() if isinstance(each, Tensor) else np.float64(each) for each in op.data]
     with np.errstate(all="ignore"):
         x, y, z, shift = _BLOCH[kind](*given)

@@ -64,7 +64,7 @@ class DecomposedTape:
     Args:
         recording: The call.
         options: How to decompose it.
-        decomposer: One that has already numbered some wires.
+        decomposer: A decomposer to use, if one has already numbered some wires.
     """
 
     def __init__(
@@ -77,10 +77,10 @@ class DecomposedTape:
         self._declared_wires = len(options.device_wires or ()) if options.is_declared else 0
         decomposer = decomposer or Decomposer(options.dtype, options.takes_channels)
         # Decomposing takes torch calls too, which the tracer must follow.
-        following = self._tracer or nullcontext()
+        tracing = self._tracer or nullcontext()
         try:
-            # A queue to throw away. Unlike `stop_recording`, it takes PennyLane's lock on threads.
-            with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), following:
+            # A throwaway queue, which unlike `stop_recording` holds PennyLane's thread lock.
+            with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), tracing:
                 self._decompose(tape, options, decomposer)
         except Unsupported:
             raise
@@ -110,7 +110,7 @@ class DecomposedTape:
         self.measurements = Measurements(tape.measurements, every_wire, decomposer, readout_noise)
 
     def traced(self, checked: bool) -> tuple[TracedCircuit, list[Tensor]]:
-        """The circuit as a function of the tracer's leaves, and those; or `Untraceable`.
+        """The circuit as a function of the tracer's leaves, and the leaves, or `Untraceable`.
 
         Args:
             checked: Whether the circuit will be run on values, so that assumptions can be checked.
@@ -122,7 +122,7 @@ class DecomposedTape:
         if self.measurements.trained:
             raise Untraceable("an observable is trainable")
         # `StatePrep` and `BasisState` convert their argument to NumPy, once, to check it. That is
-        # no branch of the user's, and an assumption can repeat the check.
+        # not control flow in the user's code, and an assumption can repeat the check.
         checking = [op for op in self._operations if _checks_values(op, tracer)]
         if len(checking) != len(tracer.exported):
             raise Untraceable("it converts a tensor to NumPy")
@@ -136,10 +136,10 @@ class DecomposedTape:
                 not_bits = total(absolute(value * (value - 1)))
                 assumptions.append(Assumption(tracer.nodes(not_bits)[0], answer=False))
                 continue
-            divided = not bool(((exported.detach() - 1).abs() <= _NORM_TOLERANCE).all())
-            far = AT_MOST(AT_MOST(absolute(value - 1), _NORM_TOLERANCE), 0)
-            assumptions.append(Assumption(tracer.nodes(far)[0], answer=divided))
-            if state is not None and not (checked or divided) and _normalises(op):
+            was_normalised = not bool(((exported.detach() - 1).abs() <= _NORM_TOLERANCE).all())
+            is_off_norm = AT_MOST(AT_MOST(absolute(value - 1), _NORM_TOLERANCE), 0)
+            assumptions.append(Assumption(tracer.nodes(is_off_norm)[0], answer=was_normalised))
+            if state is not None and not (checked or was_normalised) and _normalises(op):
                 state = state / value.with_codes(value.codes[..., None])
         return self._circuit(tracer, state, assumptions if checked else []), tracer.sources
 

@@ -34,7 +34,7 @@ _GENERATED = (qml.DoubleExcitationPlus, qml.DoubleExcitationMinus, qml.Fermionic
 
 
 def fixed(value: object, what: str) -> np.ndarray:
-    """The numbers in a value that no gradient is to reach."""
+    """A constant as a NumPy array. A trainable value, named by `what`, is `Unsupported`."""
     if not isinstance(value, Tensor):
         return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if is_traced(value):
@@ -47,7 +47,7 @@ class Decomposer:
 
     Args:
         dtype: The precision to which a given matrix must be unitary.
-        takes_channels: Whether noise channels are taken, which only the simulator can run.
+        takes_channels: Whether noise channels are allowed, which only the simulator can run.
 
     Attributes:
         is_random: Whether a template draws its gates anew each time.
@@ -91,7 +91,7 @@ class Decomposer:
             target = wires[-(zero ^ one).bit_length()]
             others = (*controls, *(wire for wire in wires if wire != target))
             euler = (Gate(name, (*others, target), angle) for name, angle in euler_angles(rotation))
-            yield from _between(_zeros(one, wires), euler)
+            yield from _with_zero_controls(_zero_wires(one, wires), euler)
 
     def matrix(self, operator: Operator) -> np.ndarray:
         """The matrix of an operator that has no trainable part, on its own wires."""
@@ -125,9 +125,13 @@ class Decomposer:
             angles = math.pi * op.data[0].double()
             yield from (Gate(RX, (wire,), angles[k]) for k, wire in enumerate(wires))
         elif isinstance(op, qml.ops.Controlled):
-            own = self.wires(op.control_wires)
-            zeros = [wire for wire, value in zip(own, op.control_values, strict=True) if not value]
-            yield from _between(zeros, self._gate(op.base, controls + own))
+            control_wires = self.wires(op.control_wires)
+            zeros = [
+                wire
+                for wire, value in zip(control_wires, op.control_values, strict=True)
+                if not value
+            ]
+            yield from _with_zero_controls(zeros, self._gate(op.base, controls + control_wires))
         elif isinstance(op, qml.ops.Adjoint):
             yield from _inverse(self._gate(op.base, controls))
         elif isinstance(op, qml.ops.Exp):
@@ -198,19 +202,23 @@ def _phase(angle: Angle, wires: Wires) -> Gates:
 def _diagonal(phases: list[Angle], wires: tuple[int, ...], controls: Wires) -> Gates:
     for state, angle in enumerate(phases):
         if not isinstance(angle, float) or angle:
-            yield from _between(_zeros(state, wires), _phase(angle, controls + wires))
+            yield from _with_zero_controls(
+                _zero_wires(state, wires), _phase(angle, controls + wires)
+            )
 
 
-def _zeros(state: int, wires: tuple[int, ...]) -> list[int]:
+def _zero_wires(state: int, wires: tuple[int, ...]) -> list[int]:
     return [wire for bit, wire in enumerate(reversed(wires)) if not state >> bit & 1]
 
 
-def _between(flipped: list[int], gates: Iterable[Gate[Angle] | Channel[Angle]]) -> Gates:
+def _with_zero_controls(
+    zero_wires: list[int], gates: Iterable[Gate[Angle] | Channel[Angle]]
+) -> Gates:
     """The gates between X gates, which makes those wires control on 0."""
-    flips = [pauli_x(wire) for wire in flipped]
-    yield from flips
+    x_gates = [pauli_x(wire) for wire in zero_wires]
+    yield from x_gates
     yield from gates
-    yield from flips
+    yield from x_gates
 
 
 def _real(angle: complex | Tensor) -> Angle:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 #: The basis that a measurement needs on each of its wires, as `(wire, basis)` pairs.
 Needs: TypeAlias = frozenset[tuple[int, Hashable]]
 
-#: This is colouring a graph, which is hard, so a large case gets the best that these steps find.
+#: Grouping is graph colouring, which is NP-hard, so the search stops after this many steps.
 _MAX_STEPS = 50_000
 
 
@@ -21,11 +21,11 @@ def fewest_groups(needs: tuple[Needs, ...]) -> list[list[int]]:
     [[0, 2], [1, 3]]
     """
     # A set of measurements is an integer, with a bit for each.
-    clashes = _clashes(needs)
+    conflicts = _conflicts(needs)
     best: tuple[int, ...] = ()
-    for position, clash in enumerate(clashes):
-        best = _placements(best, position, clash)[0]
-    order = sorted(range(len(needs)), key=lambda position: -clashes[position].bit_count())
+    for position, conflict in enumerate(conflicts):
+        best = _placements(best, position, conflict)[0]
+    order = sorted(range(len(needs)), key=lambda position: -conflicts[position].bit_count())
     pending: list[tuple[int, tuple[int, ...]]] = [(0, ())]
     for _ in range(_MAX_STEPS):
         if not pending or len(best) < 3:
@@ -36,12 +36,12 @@ def fewest_groups(needs: tuple[Needs, ...]) -> list[list[int]]:
         if placed == len(order):
             best = groups
         else:
-            choices = _placements(groups, order[placed], clashes[order[placed]])
+            choices = _placements(groups, order[placed], conflicts[order[placed]])
             pending += [(placed + 1, choice) for choice in reversed(choices)]
     return sorted([k for k in range(len(needs)) if group >> k & 1] for group in best)
 
 
-def _clashes(needs: Sequence[Needs]) -> list[int]:
+def _conflicts(needs: Sequence[Needs]) -> list[int]:
     on_wire, in_basis = defaultdict[int, int](int), defaultdict[Hashable, int](int)
     for position, pairs in enumerate(needs):
         for pair in pairs:
@@ -51,10 +51,10 @@ def _clashes(needs: Sequence[Needs]) -> list[int]:
     return [functools.reduce(int.__or__, sets, 0) for sets in others]
 
 
-def _placements(groups: tuple[int, ...], position: int, clash: int) -> list[tuple[int, ...]]:
+def _placements(groups: tuple[int, ...], position: int, conflict: int) -> list[tuple[int, ...]]:
     """The groups with one more measurement: in each that can take it, and lastly in a new one."""
     return [
         (*groups[:k], group | 1 << position, *groups[k + 1 :])
         for k, group in enumerate((*groups, 0))
-        if not group & clash
+        if not group & conflict
     ]

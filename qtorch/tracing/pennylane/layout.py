@@ -27,7 +27,7 @@ class MeasurementLayout(NamedTuple):
     def of(
         cls, recording: Recording, shapes: Sequence[tuple[int, ...]], batched: bool
     ) -> "MeasurementLayout":
-        """For a call on a batch or on one row, whose measurements' results have these shapes."""
+        """The layout of a call on a batch or on one row, whose measurements have these shapes."""
         tape, returned, _ = recording
         stacked = is_stacked(returned)
         parts = [_listed(part) for part in _listed(returned)] if stacked else [_listed(returned)]
@@ -48,7 +48,7 @@ class MeasurementLayout(NamedTuple):
         return cls((len(parts), *widths) if stacked else (*widths,), stacked)
 
     def arranged(self, outputs: Tensor) -> Tensor:
-        """From `(*, *shape)`."""
+        """`(*, *shape)` outputs, with their dimensions in PennyLane's order."""
         return outputs.movedim(-2, 0).contiguous() if self.stacked else outputs
 
 

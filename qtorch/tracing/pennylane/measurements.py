@@ -29,10 +29,10 @@ _NOISE = -1
 
 
 #: How each wire is measured: as a Pauli operator, or after gates on it and perhaps on others.
-Letters: TypeAlias = dict[int, str | tuple[Gate | Channel, ...]]
+WireBases: TypeAlias = dict[int, str | tuple[Gate | Channel, ...]]
 
 
-class _Terms:
+class _BasisTerms:
     """What is read in one basis of some wires: Pauli words, and tables by their wires' order."""
 
     def __init__(self) -> None:
@@ -40,21 +40,24 @@ class _Terms:
         self.tables: defaultdict[tuple[int, ...], list[tuple[int, int, float]]] = defaultdict(list)
 
 
-def _basis(members: Sequence[tuple[Needs, _Terms]]) -> Basis:
-    letters: dict[int, Any] = {wire: letter for needs, _ in members for wire, letter in needs}
-    del letters[_NOISE]
+def _basis(members: Sequence[tuple[Needs, _BasisTerms]]) -> Basis:
+    # The values are those of `WireBases` and, at `_NOISE`, a number.
+    wire_bases: dict[int, Any] = {
+        wire: wire_basis for needs, _ in members for wire, wire_basis in needs
+    }
+    del wire_bases[_NOISE]
     changes: list[tuple[Gate, ...]] = []
-    for wire, letter in sorted(letters.items()):
-        if letter in ("X", "Y"):
-            changes.append((to_z_basis(letter, wire),))
-        elif letter != "Z" and letter not in changes:
-            changes.append(letter)
+    for wire, wire_basis in sorted(wire_bases.items()):
+        if wire_basis in ("X", "Y"):
+            changes.append((to_z_basis(wire_basis, wire),))
+        elif wire_basis != "Z" and wire_basis not in changes:
+            changes.append(wire_basis)
     tables = (table for _, each in members for table in each.tables.items())
     readouts = [Readout(wires, False, tuple(terms)) for wires, terms in tables]
     if words := [word for _, each in members for word in each.words]:
         wires = tuple(sorted({wire for _, word, _ in words for wire in word}))
         bit = {wire: 1 << place for place, wire in enumerate(reversed(wires))}
-        terms = ((column, sum(map(bit.__getitem__, word)), by) for column, word, by in words)
+        terms = ((column, sum(map(bit.__getitem__, word)), scale) for column, word, scale in words)
         readouts.append(Readout(wires, True, tuple(terms)))
     return Basis(tuple(gate for change in changes for gate in change), tuple(readouts))
 
@@ -65,7 +68,7 @@ class Measurements:
     Args:
         measurements: What the function returned.
         every_wire: What `qml.probs()` without wires measures.
-        decomposer: The one that numbered the gates' wires.
+        decomposer: The decomposer that numbered the gates' wires.
         readout_noise: For each measurement, the operations that it alone sees, if any does.
     """
 
@@ -77,7 +80,7 @@ class Measurements:
         readout_noise: Sequence[Sequence[Operator]] = (),
     ) -> None:
         self._decomposer, self._every_wire = decomposer, every_wire
-        self._terms: defaultdict[Needs, _Terms] = defaultdict(_Terms)
+        self._terms: defaultdict[Needs, _BasisTerms] = defaultdict(_BasisTerms)
         #: The shape of each measurement's result.
         self.shapes: list[tuple[int, ...]] = []
         self.outputs = 0
@@ -86,9 +89,9 @@ class Measurements:
         self.probabilities: list[range] = []
         variances = []
         noises: list[Sequence[Operator]] = []
-        numbers: list[int] = []  # Of each trained word's noise.
+        numbers: list[int] = []  # The number of each trained word's readout noise.
         for measurement, noise in zip_longest(measurements, readout_noise, fillvalue=()):
-            self._noise = _number_of(noise, noises)
+            self._noise = _noise_index(noise, noises)
             kind = type(measurement)
             shape: tuple[int, ...] = ()
             if kind is ProbabilityMP:
@@ -129,7 +132,8 @@ class Measurements:
         return results.index_add(1, torch.tensor(columns, device=means.device), terms)
 
     def _readout_noise(self, noise: Sequence[Operator]) -> list[Gate | Channel]:
-        # `BitFlip(0)` makes the circuit noisy. Only then may a basis hold gates that are not fixed.
+        # Prepend `BitFlip(0)` to select the density-matrix simulator, which alone accepts arbitrary
+        # gates in a change of basis.
         idle = [qml.BitFlip(0, wire) for op in noise for wire in op.wires][:1]
         return list(self._decomposer.gates([*idle, *noise]))
 
@@ -137,16 +141,18 @@ class Measurements:
         wires = self._decomposer.wires(measurement.wires or self._every_wire)
         if len(wires) > _MAX_TABLE_WIRES:
             raise Unsupported(f"it returns the probabilities of over {_MAX_TABLE_WIRES} wires")
-        letters: Letters = dict.fromkeys(wires, "Z")
+        wire_bases: WireBases = dict.fromkeys(wires, "Z")
         for factor in () if measurement.obs is None else _factors(measurement.obs):
-            letters |= self._letters(factor, self._decomposer.gates(factor.diagonalizing_gates()))
+            wire_bases |= self._wire_bases(
+                factor, self._decomposer.gates(factor.diagonalizing_gates())
+            )
         terms = ((self.outputs + bits, bits, 1.0) for bits in range(2 ** len(wires)))
-        self._table(letters).extend(terms)
+        self._table(wire_bases).extend(terms)
         return 2 ** len(wires)
 
     def _moment(self, measurement: MeasurementProcess, column: int, power: int) -> None:
         if (observable := measurement.obs) is not None:
-            # PennyLane keeps the Pauli words' factors, which miss a tensor's changes in place.
+            # PennyLane caches `pauli_rep`, which goes stale when a tensor is changed in place.
             if any(isinstance(value, Tensor) for value in observable.data):
                 if isinstance(observable, qml.Hamiltonian):  # Rebuilding one makes torch warn.
                     observable = qml.ops.Sum(*observable.operands)
@@ -157,60 +163,64 @@ class Measurements:
             wires = self._decomposer.wires(measurement.wires)
             self._eigenvalues(dict.fromkeys(wires, "Z"), values**power, column)
 
-    def _observable(self, observable: Operator, column: int, power: int, by: float = 1) -> None:
+    def _observable(self, observable: Operator, column: int, power: int, scale: float = 1) -> None:
         wires = self._decomposer.wires(observable.wires)
         words = observable.pauli_rep
         is_trained = any(isinstance(each, Tensor) and is_traced(each) for each in observable.data)
         if is_trained and words is not None and power == 1:
-            self.trained += [(column, word, by * _factor(k)) for word, k in words.items()]
+            self.trained += [(column, word, scale * _factor(k)) for word, k in words.items()]
             return
         for value in observable.data:
             fixed(value, "an observable")
         if words is not None:
-            words = qml.pauli.PauliSentence({word: _number(k) for word, k in words.items()})
+            words = qml.pauli.PauliSentence({word: _real_number(k) for word, k in words.items()})
             for word, factor in (words if power == 1 else words @ words).items():
-                self._word(word, column, by * factor.real)
+                self._word(word, column, scale * factor.real)
         elif isinstance(observable, qml.ops.Sum) and power == 1:
             for term in observable.operands:
-                self._observable(term, column, power, by)
+                self._observable(term, column, power, scale)
         elif isinstance(observable, qml.ops.SProd):
-            factor = _number(observable.scalar) ** power
-            self._observable(observable.base, column, power, by * factor)
+            factor = _real_number(observable.scalar) ** power
+            self._observable(observable.base, column, power, scale * factor)
         elif isinstance(observable, qml.Projector) and len(observable.data[0]) == len(wires):
             bits = int("".join(str(int(bit)) for bit in observable.data[0]), 2)
-            self._table(dict.fromkeys(wires, "Z")).append((column, bits, by))
+            self._table(dict.fromkeys(wires, "Z")).append((column, bits, scale))
         else:
             if len(wires) > _MAX_TABLE_WIRES:
                 raise Unsupported(f"an observable has a matrix and over {_MAX_TABLE_WIRES} wires")
-            letters: Letters = {}
+            wire_bases: WireBases = {}
             spectra = []
             for part in _factors(observable):
                 values, vectors = self._decomposer.eigenbasis(part)
                 own = self._decomposer.wires(part.wires)
-                letters |= self._letters(part, self._decomposer.unitary(vectors.conj().T, own))
+                wire_bases |= self._wire_bases(
+                    part, self._decomposer.unitary(vectors.conj().T, own)
+                )
                 spectra.append(np.array([1, -1]) if type(part) in _PAULIS else values)
-            self._eigenvalues(letters, by * functools.reduce(np.kron, spectra) ** power, column)
+            self._eigenvalues(
+                wire_bases, scale * functools.reduce(np.kron, spectra) ** power, column
+            )
 
-    def _letters(self, factor: Operator, gates: Gates) -> Letters:
+    def _wire_bases(self, factor: Operator, gates: Gates) -> WireBases:
         """How to measure an operator that these gates make diagonal."""
-        letter = _PAULIS.get(type(factor)) or tuple(gate.mapped(_number) for gate in gates)
-        return dict.fromkeys(self._decomposer.wires(factor.wires), letter or "Z")
+        wire_basis = _PAULIS.get(type(factor)) or tuple(gate.mapped(_real_number) for gate in gates)
+        return dict.fromkeys(self._decomposer.wires(factor.wires), wire_basis or "Z")
 
     def _word(self, word: qml.pauli.PauliWord, column: int, factor: float) -> None:
         wires = self._decomposer.wires(word)
         needs = frozenset([*zip(wires, word.values(), strict=True), (_NOISE, self._noise)])
         self._terms[needs].words.append((column, wires, factor))
 
-    def _eigenvalues(self, letters: Letters, values: np.ndarray, column: int) -> None:
+    def _eigenvalues(self, wire_bases: WireBases, values: np.ndarray, column: int) -> None:
         terms = ((column, bits, float(value)) for bits, value in enumerate(values.tolist()))
-        self._table(letters).extend(terms)
+        self._table(wire_bases).extend(terms)
 
-    def _table(self, letters: Letters) -> list[tuple[int, int, float]]:
-        needs = frozenset([*letters.items(), (_NOISE, self._noise)])
-        return self._terms[needs].tables[tuple(letters)]
+    def _table(self, wire_bases: WireBases) -> list[tuple[int, int, float]]:
+        needs = frozenset([*wire_bases.items(), (_NOISE, self._noise)])
+        return self._terms[needs].tables[tuple(wire_bases)]
 
 
-def _number_of(noise: Sequence[Operator], known: list[Sequence[Operator]]) -> int:
+def _noise_index(noise: Sequence[Operator], known: list[Sequence[Operator]]) -> int:
     """The place of these operations among the known ones, to which they are added if new."""
     for number, other in enumerate(known):
         if len(other) == len(noise) and all(map(is_same, noise, other)):
@@ -232,7 +242,7 @@ def _factor(value: object) -> Tensor:
     return factor
 
 
-def _number(value: object) -> float:
+def _real_number(value: object) -> float:
     number = complex(fixed(value, "an observable").item())
     if number.imag:
         raise Unsupported("an observable is not Hermitian")

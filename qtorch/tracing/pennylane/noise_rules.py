@@ -37,10 +37,13 @@ class NoiseRules:
         return self.given
 
     def noisy(self, operations: list[Operator]) -> list[Operator]:
-        """The operations with their templates opened, and with the noise around each."""
-        kept = int(bool(operations) and isinstance(operations[0], qml.operation.StatePrepBase))
+        """The operations with their templates expanded, and with the noise around each."""
+        if operations and isinstance(operations[0], qml.operation.StatePrepBase):
+            expanded = [operations[0], *_expanded(operations[1:])]
+        else:
+            expanded = list(_expanded(operations))
         result = []
-        for op in (*operations[:kept], *_opened(operations[kept:])):
+        for op in expanded:
             around = [op]
             for noise in self._noise(self.model.model_map, op):
                 # A rule that queues the gate itself says which of its noise comes first.
@@ -81,10 +84,10 @@ class NoiseRules:
         return NoiseRules, (self.given,)
 
 
-def _opened(operations: Iterable[Operator]) -> Iterator[Operator]:
+def _expanded(operations: Iterable[Operator]) -> Iterator[Operator]:
     for op in operations:
         is_composite = hasattr(qml.templates, op.name) or isinstance(op, qml.ops.Adjoint)
-        yield from _opened(op.decomposition()) if is_composite and op.has_decomposition else [op]
+        yield from _expanded(op.decomposition()) if is_composite and op.has_decomposition else [op]
 
 
 def is_same(op: Operator, other: Operator) -> bool:

@@ -37,5 +37,5 @@ def in_isolation(job: Callable[[], T]) -> T:
 def in_standard_order(tape: qml.tape.QuantumScript) -> list[Hashable]:
     """A tape's wires, in the order that a device without wires of its own gives them."""
     acted_on = {wire for op in tape.operations for wire in op.wires}
-    is_counted = all(set(used) == set(range(len(used))) for used in (acted_on, tape.wires))
-    return sorted(tape.wires) if is_counted else list(tape.wires)
+    is_consecutive = all(set(used) == set(range(len(used))) for used in (acted_on, tape.wires))
+    return sorted(tape.wires) if is_consecutive else list(tape.wires)

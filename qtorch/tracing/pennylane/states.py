@@ -55,8 +55,8 @@ class DensityTape(DecomposedTape):
     def __init__(self, recording: Recording, options: TapeOptions) -> None:
         operations = recording.tape.operations
         if rules := options.noise_rules:
-            following = recording.tracer or nullcontext()
-            with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), following:
+            tracing = recording.tracer or nullcontext()
+            with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), tracing:
                 operations = rules.noisy(operations)
         tape, wires = _without_measurements(operations, options)
         decomposer = Decomposer(options.dtype, options.takes_channels)
@@ -72,7 +72,10 @@ class DensityTape(DecomposedTape):
 def with_outcomes_kept(
     tape: qml.tape.QuantumScript, wires: Sequence[Hashable]
 ) -> qml.tape.QuantumScript:
-    """PennyLane copies an outcome to another wire only if the measured one is used again."""
+    """The tape with an `Identity` on each wire, if it has mid-circuit measurements.
+
+    `qml.defer_measurements` copies an outcome to another wire only if the measured one is reused.
+    """
     if not any(isinstance(op, qml.ops.MidMeasure) for op in tape.operations):
         return tape
     return tape.copy(operations=[*tape.operations, *map(qml.Identity, wires)])
@@ -97,7 +100,7 @@ class _PhaseKeepingDecomposer(Decomposer):
         return super().gates(operations, controls or (_PHASE_WIRE,))
 
     def _gate(self, op: Operator, controls: Wires) -> Gates:
-        # These two are cheap only without the extra control.
+        # X and `BasisState` are special cases, since they are cheap only without the extra control.
         has_tensor_bits = isinstance(op, qml.BasisState) and isinstance(op.data[0], Tensor)
         if type(op) is qml.X and len(controls) <= 2:
             yield pauli_x(self.wires(op.wires)[0], controls[1:])
