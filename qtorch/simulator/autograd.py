@@ -1,8 +1,8 @@
 """A compiled kernel as one node of torch's autograd graph.
 
 On small tensors a step costs what its torch calls and autograd nodes cost, so a kernel does all
-the work in one. It gives values and derivatives on the CPU. Everything else takes its reference
-implementation in plain torch: other devices, forward mode, `torch.func` and compilation.
+the work in one node. Kernels give values and derivatives on the CPU. Everything else takes their
+reference implementation in plain torch: other devices, forward mode, `torch.func` and compilation.
 """
 
 import operator
@@ -21,7 +21,7 @@ from qtorch.simulator.higher_derivatives import (
     gradients,
     gradients_through,
     is_readable,
-    wanted_by,
+    wanted_gradients,
 )
 
 _requires_grad = operator.attrgetter("requires_grad")
@@ -37,12 +37,12 @@ class Kernel(Differentiable):
 
     #: Whether `backward` also takes a gradient that is one number expanded, as that of a sum is.
     takes_expanded_gradient = False
-    #: Whether it has a `derivative`. Without one, higher derivatives take the reference.
+    #: Whether `derivative` is implemented. If not, higher derivatives use `reference`.
     has_derivatives = False
 
     @abstractmethod
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
-        """The result, which must be no view. With `keep`, it is followed by what `backward` needs.
+        """The result, which must not be a view, and with `keep` the tensors that `backward` needs.
 
         The tensors are contiguous and on the CPU.
         """
@@ -85,27 +85,27 @@ def is_first_order(grad: Tensor) -> bool:
     return not (torch.is_grad_enabled() or is_batched_gradient(grad))
 
 
-class _Node(torch.autograd.Function):
+class _KernelFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, *tensors: Tensor) -> Tensor:
         result, *kept = kernel.forward(tensors, True)
         ctx.kernel = kernel
-        # All through autograd, so that `torch.utils.checkpoint` can free it.
+        # No tensor is stored on `ctx` directly, so that `torch.utils.checkpoint` can free them all.
         ctx.save_for_backward(*tensors, *kept)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         kernel, saved, needed = ctx.kernel, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        again = torch.is_grad_enabled()
-        if not is_readable(grad) or (again and not kernel.has_derivatives):
+        create_graph = torch.is_grad_enabled()
+        if not is_readable(grad) or (create_graph and not kernel.has_derivatives):
             return None, *gradients_through(kernel.reference, saved[: len(needed)], needed, grad)
-        if again:
-            wanted = False, *wanted_by(ctx, len(needed), inputs=0)
+        if create_graph:
+            wanted = False, *wanted_gradients(ctx, len(needed), inputs=0)
             return tuple(gradients(kernel, wanted, grad.contiguous(), *contiguous(saved)))
         if not (kernel.takes_expanded_gradient and not any(grad.stride())):
             grad = grad.contiguous()
         return None, *kernel.backward(grad, needed, contiguous(saved))
 
 
-_apply = direct_apply(_Node)
+_apply = direct_apply(_KernelFunction)

@@ -40,7 +40,7 @@ class Simulation:
     def __call__(self, leaves: Sequence[Tensor]) -> Tensor:
         _, rows, copies, shape, dtype, _ = self.job
         schedule = self._schedule(leaves)
-        # A kernel can write the final shape itself, which saves a small step an autograd node.
+        # A kernel can write the final shape itself, which saves an autograd node for the reshape.
         if plan := schedule.only_plan:
             return dispatch(PlanRun(plan, rows, copies, shape, dtype), leaves)(*leaves)
 

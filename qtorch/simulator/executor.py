@@ -38,7 +38,7 @@ class Executor(Hashable, Protocol):
     """One way to run plans."""
 
     def accepts(self, plan: Plan, leaves: Sequence[Tensor]) -> bool:
-        """Whether it can run this plan on these tensors. This is asked at every call."""
+        """Whether the executor can run this plan on these tensors. Checked on every call."""
 
     def prepare(self, run: PlanRun, leaves: Sequence[TensorType]) -> Callable[..., Tensor]:
         """A differentiable function of such leaves, which the engine keeps for later calls.

@@ -24,8 +24,8 @@ _ORDINARY = (Tensor, nn.Parameter)
 class Differentiable(ABC):
     """A function of contiguous tensors on the CPU, which works out its own gradients."""
 
-    #: It is linear in each of this many last tensors.
-    linear = 0
+    #: The function is linear in each of its last `linear_arguments` tensors.
+    linear_arguments = 0
 
     @abstractmethod
     def reference(self, *tensors: Tensor) -> Tensor:
@@ -38,17 +38,17 @@ class Differentiable(ABC):
         """The result and then each tensor's gradient, as far as they are wanted.
 
         Args:
-            wanted: One answer for the result, and one for each tensor.
+            wanted: One flag for the result, and one for each tensor.
             grad: The result's gradient.
             saved: The tensors, then anything that a forward pass kept.
         """
 
-    def can_derive(self, along: tuple[bool, ...]) -> bool:
-        """Whether `derivative` can move these tensors."""
+    def has_derivative_along(self, along: tuple[bool, ...]) -> bool:
+        """Whether `derivative` supports a direction in the tensors that `along` marks."""
         return True
 
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Differentiable:
-        """The derivative along a direction: a function of one more tensor for each that moves."""
+        """The Jacobian-vector product, which also takes a direction for each marked tensor."""
         raise NotImplementedError
 
 
@@ -69,59 +69,66 @@ def gradients_through(
     grad: Tensor | Sequence[Tensor],
 ) -> list[Tensor | None]:
     """A backward pass that calls `function` again, and leaves the rest to autograd."""
-    again = torch.is_grad_enabled()
+    create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Aliases keep the derivatives partial where one argument was computed from another.
         aliases = [tensor.view_as(tensor) for tensor in tensors]
         wanted = list(compress(aliases, needed))
         result = function(*aliases)
         grads = iter(
-            torch.autograd.grad(result, wanted, grad, create_graph=again, allow_unused=True)
+            torch.autograd.grad(result, wanted, grad, create_graph=create_graph, allow_unused=True)
         )
     return [next(grads) if need else None for need in needed]
 
 
-def directional(function: Callable[..., Tensor], along: Sequence[bool], *tensors: Tensor) -> Tensor:
-    """`Differentiable.derivative` in torch. A gradient is linear in that of the result."""
+def directional_derivative(
+    function: Callable[..., Tensor], along: Sequence[bool], *tensors: Tensor
+) -> Tensor:
+    """`Differentiable.derivative` in torch, by the double-backward trick.
+
+    A vector-Jacobian product is linear in its vector, so differentiating it in that vector gives
+    the Jacobian-vector product.
+    """
     arguments, directions = tensors[: len(along)], tensors[len(along) :]
     with torch.enable_grad():
         grad = torch.zeros_like(function(*arguments), requires_grad=True)
         grads = compress(gradients_through(function, arguments, along, grad), along)
         pairs = zip(grads, directions, strict=True)
         total = sum((each * other).sum() for each, other in pairs if each is not None)
-        return torch.autograd.grad(_tied(total, grad), grad, create_graph=True)[0]
+        return torch.autograd.grad(_connected(total, grad), grad, create_graph=True)[0]
 
 
-def _tied(total: Tensor | int, *tensors: Tensor) -> Tensor:
-    """`total`, with a gradient for each tensor even if that is zero."""
+def _connected(total: Tensor | int, *tensors: Tensor) -> Tensor:
+    """`total` plus an empty sum of each tensor, so that each gets a gradient, if only of zeros."""
     return cast(Tensor, sum((tensor[None][:0].sum() for tensor in tensors), total))
 
 
 def is_readable(grad: Tensor) -> bool:
-    """Whether a kernel can read a gradient. Torch keeps some zeros in no memory at all."""
+    """Whether a kernel can read a gradient. Torch's zero tensors have no storage."""
     if is_batched_gradient(grad) or not fits_kernel((grad,)):
         return False
     return grad.data_ptr() != 0 or not grad.numel()
 
 
 def contiguous(saved: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Hooks on saved tensors may give them back with other strides."""
+    """The saved tensors made contiguous, since saved-tensor hooks may change their strides."""
     return saved if all(map(Tensor.is_contiguous, saved)) else [t.contiguous() for t in saved]
 
 
-def wanted_by(ctx: Any, count: int, inputs: int) -> list[bool]:
+def wanted_gradients(ctx: Any, count: int, inputs: int) -> list[bool]:
     """Which of a node's first `count` tensors this pass wants a gradient of.
 
-    That of the tensor at `inputs` is cheap and nearly always wanted, and then asking is slow.
+    The tensor at position `inputs` counts as wanted whenever it requires a gradient. Its gradient
+    is cheap and nearly always wanted, and asking the autograd engine is slow in just that case.
     """
     nodes = enumerate(ctx.next_functions[:count])
     return [node is not None and (k == inputs or is_wanted(node)) for k, (node, _) in nodes]
 
 
-class _Gradients(torch.autograd.Function):
+class _GradientsFunction(torch.autograd.Function):
     """The wanted gradients of `(grad * kernel(*tensors)).sum()`, in `grad` and in each tensor.
 
-    It takes `grad`, the tensors and what the kernel kept. Its own backward pass is a sum of such
+    The inputs are `grad`, the tensors and what the kernel kept. The backward pass is a sum of such
     nodes, so derivatives of every order stay on kernels.
     """
 
@@ -139,21 +146,29 @@ class _Gradients(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *directions: Tensor | None) -> tuple[Tensor | None, ...]:
         kernel, given, count = ctx.kernel, contiguous(ctx.saved_tensors), len(directions)
-        wanted, unused = wanted_by(ctx, count, inputs=1), [None] * (len(given) - count)
-        moves = {k: each for k, each in enumerate(directions) if each is not None}
-        along = tuple(k in moves and k < count - kernel.linear for k in range(1, count))
-        if not (all(map(is_readable, moves.values())) and kernel.can_derive(along)):
-            return None, *_through_reference(kernel, wanted, given[:count], moves), *unused
+        wanted, unused = wanted_gradients(ctx, count, inputs=1), [None] * (len(given) - count)
+        given_directions = {k: each for k, each in enumerate(directions) if each is not None}
+        along = tuple(
+            k in given_directions and k < count - kernel.linear_arguments for k in range(1, count)
+        )
+        if not (
+            all(map(is_readable, given_directions.values())) and kernel.has_derivative_along(along)
+        ):
+            return (
+                None,
+                *_through_reference(kernel, wanted, given[:count], given_directions),
+                *unused,
+            )
         totals: Sequence[Tensor | None] = [None] * count
         if any(along):
-            new = [moves.pop(k).contiguous() for k in compress(range(1, count), along)]
+            new = [given_directions.pop(k).contiguous() for k in compress(range(1, count), along)]
             derived = kernel.derivative(along, given[1:])
             totals = gradients(derived, wanted + [False] * len(new), *given[:count], *new)
-        # The number is linear in the others, so there a direction takes its tensor's place.
-        for k, move in moves.items():
+        # The sum is linear in the remaining tensors, so each direction simply replaces its tensor.
+        for k, direction in given_directions.items():
             others = [*wanted[:k], False, *wanted[k + 1 :]]
-            term = gradients(kernel, others, *given[:k], move.contiguous(), *given[k + 1 :])
-            totals = list(map(_plus, totals, term))
+            term = gradients(kernel, others, *given[:k], direction.contiguous(), *given[k + 1 :])
+            totals = list(map(_add_optional, totals, term))
         return None, *totals[:count], *unused
 
 
@@ -166,7 +181,7 @@ def gradients(
     return kernel.value_and_gradients(wanted, *given)
 
 
-def _plus(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+def _add_optional(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     return second if first is None else first if second is None else first + second
 
 
@@ -174,16 +189,16 @@ def _through_reference(
     kernel: Differentiable,
     wanted: Sequence[bool],
     given: Sequence[Tensor],
-    moves: dict[int, Tensor],
+    given_directions: dict[int, Tensor],
 ) -> list[Tensor | None]:
-    """The backward pass of `_Gradients` in plain torch."""
+    """The backward pass of `_GradientsFunction` in plain torch."""
 
     def reference(*given: Tensor) -> list[Tensor]:
-        total = _tied((given[0] * kernel.reference(*given[1:])).sum(), *given)
-        found = torch.autograd.grad(total, [given[k] for k in moves], create_graph=True)
-        return [_tied(each, *given) for each in found]
+        total = _connected((given[0] * kernel.reference(*given[1:])).sum(), *given)
+        found = torch.autograd.grad(total, [given[k] for k in given_directions], create_graph=True)
+        return [_connected(each, *given) for each in found]
 
-    return gradients_through(reference, given, wanted, list(moves.values()))
+    return gradients_through(reference, given, wanted, list(given_directions.values()))
 
 
-_apply = direct_apply(_Gradients)
+_apply = direct_apply(_GradientsFunction)

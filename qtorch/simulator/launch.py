@@ -1,4 +1,4 @@
-"""Calling a circuit's kernel on tensors, on as many threads as pay."""
+"""Calling a circuit's kernel on tensors, on as many threads as are worthwhile."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from qtorch.simulator.autograd import Kernel, TensorType
 from qtorch.simulator.density import density_bytecode
 from qtorch.simulator.density.density_sweep import density_sweep
 from qtorch.simulator.executor import Plan, PlanRun
-from qtorch.simulator.higher_derivatives import directional
+from qtorch.simulator.higher_derivatives import directional_derivative
 from qtorch.simulator.simd.bytecode import OUT_OF_MEMORY, Bytecode
 from qtorch.simulator.simd.jit import compiled
 from qtorch.simulator.simd.lanes import LANES
@@ -27,14 +27,16 @@ from qtorch.simulator.statevector.state_sweep import state_sweep
 from qtorch.simulator.torch_executor import in_torch
 from qtorch.threads import on_threads
 
-#: Final states up to this size are kept for the backward pass, which otherwise repeats them.
+#: Final states up to this size are kept for the backward pass, which otherwise recomputes them.
 MAX_KEPT_BYTES = 2**26
-#: In pairs of amplitudes: the least work whose result is worth keeping, or that earns a thread.
+#: Work is counted in pairs of amplitudes. Below this much, recomputing is cheaper than keeping.
 LEAST_KEPT_WORK = 2**11
+#: The least work for which another thread is worth starting.
 WORK_PER_THREAD = 2**18
+#: The work of a backward pass, in forward passes.
 _BACKWARD_COST = 3
 
-_size_and_kind = operator.attrgetter("shape", "dtype", "is_cpu")
+_shape_dtype_device = operator.attrgetter("shape", "dtype", "is_cpu")
 
 
 @functools.lru_cache(maxsize=128)
@@ -45,7 +47,7 @@ def _bytecode(plan: Plan, itemsize: int) -> Bytecode:
 
 
 class PlanKernel(Kernel):
-    """A plan's bytecode, ready for leaves of given types. Whatever can be is worked out here, once.
+    """A plan's bytecode, with all that depends only on the leaves' types computed in advance.
 
     Args:
         sweep: The function that interprets the bytecode, with the arguments of `state_sweep`.
@@ -74,16 +76,22 @@ class PlanKernel(Kernel):
         self._kept = states if is_kept else 0
         self._shared = [place for place, leaf in enumerate(plan.table.leaves) if not leaf.per_row]
         self._expected = sum(1 << bit for bit, each in enumerate(plan.assumptions) if each.answer)
-        self._sizes_and_kinds = [leaf[:3] for leaf in leaves]
+        self._leaf_types = [leaf[:3] for leaf in leaves]
         self._sizes = [rows, copies, len(leaves)]
         # The kernel reads by address, so a wrong size would be a wrong result, or a crash.
         assert math.prod(shape) == rows * copies * plan.columns
-        for (per_row, size), (given, kind, *_) in zip(plan.table.leaves, leaves, strict=True):
+        for (per_row, size), (given, leaf_dtype, *_) in zip(plan.table.leaves, leaves, strict=True):
             wanted = [rows, copies, size] if per_row else [copies, size]
-            if given.numel() != math.prod(wanted) or kind not in (torch.float32, torch.float64):
-                raise ValueError(f"The circuit takes {wanted} floats, but got {kind} {[*given]}.")
+            if given.numel() != math.prod(wanted) or leaf_dtype not in (
+                torch.float32,
+                torch.float64,
+            ):
+                raise ValueError(
+                    f"The circuit takes {wanted} floats, but got {leaf_dtype} {[*given]}."
+                )
             row_stride = copies * size if per_row else 0
-            self._sizes += (kind == torch.float64, row_stride, size)
+            is_double = 1 if leaf_dtype == torch.float64 else 0
+            self._sizes += (is_double, row_stride, size)
 
     def reference(self, *tensors: Tensor) -> Tensor:
         return self._reference(*tensors)
@@ -91,8 +99,8 @@ class PlanKernel(Kernel):
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
         # `empty_like` is the quickest way to a new tensor, and ignores the default device.
         result = torch.empty_like(self._result, memory_format=torch.contiguous_format)
-        made = (result, result.new_empty(self._kept)) if keep and self._kept else (result,)
-        kept = made[1].data_ptr() if len(made) > 1 else 0
+        outputs = (result, result.new_empty(self._kept)) if keep and self._kept else (result,)
+        kept = outputs[1].data_ptr() if len(outputs) > 1 else 0
         table = [result.data_ptr(), 1, kept, *self._sizes, *map(Tensor.data_ptr, tensors)]
         if self._work < 2 * WORK_PER_THREAD:
             answers = self._run(table, False, 0, self._jobs)
@@ -102,7 +110,7 @@ class PlanKernel(Kernel):
             wrong = answers ^ self._expected
             assumptions = self._plan_run.plan.assumptions
             raise next(each for bit, each in enumerate(assumptions) if wrong >> bit & 1).error()
-        return made
+        return outputs
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
@@ -111,23 +119,26 @@ class PlanKernel(Kernel):
         self._check_unchanged(leaves)
         grads = [torch.zeros_like(leaves[k]) if need else None for k, need in enumerate(needed)]
         kept = saved[-1].data_ptr() if len(saved) > len(leaves) else 0
-        table = [grad.data_ptr(), grad.is_contiguous(), kept, *self._sizes]
+        grad_stride = 1 if grad.is_contiguous() else 0  # Otherwise `grad` is one number, expanded.
+        table = [grad.data_ptr(), grad_stride, kept, *self._sizes]
         table += map(Tensor.data_ptr, leaves)
         if _BACKWARD_COST * self._work < 2 * WORK_PER_THREAD:
             self._run(table + _addresses(grads), True, 0, self._jobs)
             return grads
         # Each thread has a gradient of its own for a shared leaf. They are added in a fixed order.
         others = [list(grads) for _ in range(1, self._threads(_BACKWARD_COST))]
-        for own, place in product(others, self._shared):
-            own[place] = torch.zeros_like(leaves[place]) if needed[place] else None
-        self._on_threads([table + _addresses(own) for own in (grads, *others)], True)
-        for own, place in product(others, self._shared):
-            if (whole := grads[place]) is not None and (part := own[place]) is not None:
+        for thread_grads, place in product(others, self._shared):
+            thread_grads[place] = torch.zeros_like(leaves[place]) if needed[place] else None
+        self._on_threads(
+            [table + _addresses(thread_grads) for thread_grads in (grads, *others)], True
+        )
+        for thread_grads, place in product(others, self._shared):
+            if (whole := grads[place]) is not None and (part := thread_grads[place]) is not None:
                 whole += part
         return grads
 
     def _check_unchanged(self, saved: Sequence[Tensor]) -> None:
-        if list(map(_size_and_kind, saved[: len(self._leaves)])) != self._sizes_and_kinds:
+        if list(map(_shape_dtype_device, saved[: len(self._leaves)])) != self._leaf_types:
             raise RuntimeError("A tensor's shape or dtype changed before its backward pass.")
 
     def _threads(self, cost: int) -> int:
@@ -136,7 +147,7 @@ class PlanKernel(Kernel):
         return min(worthwhile, torch.get_num_threads(), self._jobs, affordable)
 
     def _on_threads(self, tables: Sequence[list[int]], backwards: bool) -> int:
-        """A thread's jobs depend on sizes alone, so that results repeat bit for bit."""
+        """Run one thread for each table. Sizes alone fix the split, so results are repeatable."""
         spans = pairwise(self._jobs * thread // len(tables) for thread in range(len(tables) + 1))
         work = zip(tables, spans, strict=True)
         jobs = [functools.partial(self._run, table, backwards, *span) for table, span in work]
@@ -179,12 +190,14 @@ class StateKernel(PlanKernel):
         if along not in self._derivatives:
             run = self._plan_run
             plan = derivative_plan(cast(StatePlan, run.plan), along)
-            who = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
-            limits.check_memory(who, min(run.rows, LANES), 2 * run.dtype.itemsize << plan.num_wires)
+            subject = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
+            limits.check_memory(
+                subject, min(run.rows, LANES), 2 * run.dtype.itemsize << plan.num_wires
+            )
             self._derivatives[along] = StateKernel(
                 run._replace(plan=plan),
                 [*self._leaves, *compress(self._leaves, along)],
-                functools.partial(directional, self._reference, along),
+                functools.partial(directional_derivative, self._reference, along),
             )
         return self._derivatives[along]
 

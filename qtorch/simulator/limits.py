@@ -6,12 +6,13 @@ MAX_NOISY_QUBITS = 10
 MAX_STATE_BYTES = 4 * 2**30
 
 
-def check_qubits(who: str, qubits: int, cure: str) -> None:
+def check_qubits(subject: str, qubits: int, advice: str) -> None:
     """Refuse a circuit that is too wide to simulate."""
     if qubits > MAX_QUBITS:
         memory = f" ({_gibibytes(8 << qubits)} per row)" if qubits < 50 else ""
         raise ValueError(
-            f"{who} needs {qubits} qubits{memory}; the simulator's limit is {MAX_QUBITS}. {cure}"
+            f"{subject} needs {qubits} qubits{memory}; the simulator's limit is {MAX_QUBITS}. "
+            f"{advice}"
         )
 
 
@@ -25,15 +26,15 @@ def check_noisy_qubits(qubits: int) -> None:
         )
 
 
-def check_memory(who: str, rows: int, bytes_per_row: int) -> None:
+def check_memory(subject: str, rows: int, bytes_per_row: int) -> None:
     """Refuse a batch whose states would pass the limit."""
     if rows * bytes_per_row > MAX_STATE_BYTES:
         fitting = MAX_STATE_BYTES // bytes_per_row
-        cure = f"Pass at most {fitting:,} rows at a time" if fitting else "Use a smaller circuit"
+        advice = f"Pass at most {fitting:,} rows at a time" if fitting else "Use a smaller circuit"
         states = "one row" if rows == 1 else f"{rows:,} rows"
         raise ValueError(
-            f"{who} needs {_gibibytes(rows * bytes_per_row)} of memory for the states of "
-            f"{states}; the limit is {_gibibytes(MAX_STATE_BYTES)}. {cure}, or use fewer qubits."
+            f"{subject} needs {_gibibytes(rows * bytes_per_row)} of memory for the states of "
+            f"{states}; the limit is {_gibibytes(MAX_STATE_BYTES)}. {advice}, or use fewer qubits."
         )
 
 

@@ -13,7 +13,7 @@ from qtorch.maths.mixing import hadamard
 
 
 class Reader(NamedTuple):
-    """Tables for one `Readout`: which of its outcomes each of the basis's is, and its terms."""
+    """One `Readout` as tensors. `outcome` maps each outcome of the basis to one of the readout."""
 
     outcome: Tensor
     outcomes: int

@@ -34,10 +34,10 @@ class Schedule(NamedTuple, Generic[Runnable]):
         direct: The plans whose sum goes straight into the columns.
         mixtures: Sums of plans that give probabilities, from which shots can be drawn.
         outcomes: How many of those probabilities, side by side, belong to each basis.
-        readers: For each of those bases, the way from its probabilities to the columns.
+        readers: For each of those bases, the tables that turn its probabilities into columns.
         is_noisy: Whether the plans are of density matrices.
         columns: How many columns there are.
-        variances: The circuit's, if it has any.
+        variances: The positions of the outputs that are variances, if there are any.
         matrix_wires: If not 0, the columns are the density matrix of this many wires.
     """
 
@@ -108,21 +108,21 @@ def make_schedule(
     sampled: list[Basis] = []
     if circuit.is_mixed:
         limits.check_noisy_qubits(circuit.state_wires)
-        shares = _shares(circuit.bases or [Basis((), ())])
-        direct = [(plan_matrix(circuit, basis.change), share) for basis, share in shares.items()]
+        weights = _basis_weights(circuit.bases or [Basis((), ())])
+        direct = [(plan_matrix(circuit, basis.change), weight) for basis, weight in weights.items()]
     elif circuit.is_noisy:
         alternatives = defaultdict[tuple[Readout, ...], list[Basis]](list)
         for basis in circuit.bases:
             alternatives[basis.readouts].append(basis)
         exact: dict[Basis, float] = {}
         for readouts, bases in alternatives.items():
-            shares = _shares(bases)
+            weights = _basis_weights(bases)
             if has_shots or not all(readout.parities for readout in readouts):
                 sampled.append(bases[0])
-                mixtures.append(tuple((plan_distribution(circuit, b), shares[b]) for b in shares))
+                mixtures.append(tuple((plan_distribution(circuit, b), weights[b]) for b in weights))
             else:
-                exact |= shares
-        direct = [(plan_columns(circuit, group), 1.0) for group in _sharing_a_run(circuit, exact)]
+                exact |= weights
+        direct = [(plan_columns(circuit, group), 1.0) for group in _grouped_by_run(circuit, exact)]
     elif has_shots:
         sampled, mixtures = list(circuit.bases), [((plan_distributions(circuit), 1.0),)]
     else:
@@ -139,14 +139,16 @@ def make_schedule(
     )
 
 
-def _shares(alternatives: Sequence[Basis]) -> dict[Basis, float]:
+def _basis_weights(alternatives: Sequence[Basis]) -> dict[Basis, float]:
     """The probability of each distinct one among equally likely bases."""
     return {basis: count / len(alternatives) for basis, count in Counter(alternatives).items()}
 
 
-def _sharing_a_run(circuit: TracedCircuit, shares: dict[Basis, float]) -> list[dict[Basis, float]]:
-    """Bases share a run where they have gates in common, and differ only on single wires."""
-    on_single_wires = all(len(gate.wires) == 1 for basis in shares for gate in basis.change)
-    if shares and circuit.gates and on_single_wires:
-        return [shares]
-    return [{basis: share} for basis, share in shares.items()]
+def _grouped_by_run(
+    circuit: TracedCircuit, weights: dict[Basis, float]
+) -> list[dict[Basis, float]]:
+    """Group the bases by plan. They share one if the circuit has gates and each change is local."""
+    on_single_wires = all(len(gate.wires) == 1 for basis in weights for gate in basis.change)
+    if weights and circuit.gates and on_single_wires:
+        return [weights]
+    return [{basis: weight} for basis, weight in weights.items()]

@@ -46,15 +46,17 @@ def state_tangents(circuit: TracedCircuit, leaves: Sequence[Tensor]) -> Tangents
 
 
 class _ShiftRule:
-    """With ψ(s) for the state after a shift by s, the derivative in a parameter is:
+    """The shifted copies of a circuit that give its state's derivatives.
+
+    With ψ(s) for the state after a shift by s, the derivative in a parameter is:
 
     - ψ(π) / 2 for a rotation, as ψ is a cos(θ/2) + b sin(θ/2);
     - (ψ(π) - ψ(-π)) / 4 for one with controls, where ψ has a constant part too;
     - ψ(1) - ψ(0) for an amplitude, in which ψ is linear.
     """
 
-    def __init__(self, circuit: TracedCircuit, moving: Sequence[int]) -> None:
-        chosen, nodes = parameters_reading(circuit, moving), parameters(circuit)
+    def __init__(self, circuit: TracedCircuit, trainable_leaves: Sequence[int]) -> None:
+        chosen, nodes = parameters_reading(circuit, trainable_leaves), parameters(circuit)
         self.circuit = with_shifts(circuit, chosen, per_row=False)
         self.values = NodeValues(circuit, [nodes[parameter] for parameter in chosen])
         #: For each parameter, the factor of the state without a shift.

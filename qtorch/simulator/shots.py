@@ -12,7 +12,7 @@ from qtorch.checkpointing import drawn_once
 class ShotNoise:
     """Draws what `shots` measurements would give. Gradients are those of the exact values.
 
-    Without a generator it draws from torch's own, so `torch.manual_seed` fixes the noise.
+    Without a generator torch's global one is used, so `torch.manual_seed` fixes the noise.
     """
 
     shots: int
@@ -41,16 +41,16 @@ class ShotNoise:
 
     def _binomial(self, trials: Tensor, probability: Tensor) -> Tensor:
         device = self.generator.device if self.generator else trials.device
-        chance = probability.nan_to_num().clamp(0, 1).to(device, torch.float64)
+        clamped = probability.nan_to_num().clamp(0, 1).to(device, torch.float64)
         if self.generator is None:
-            return torch.binomial(trials, chance)
+            return torch.binomial(trials, clamped)
         state = self.generator.get_state()
         first_state = drawn_once(lambda: state)
-        # A checkpoint's second call repeats the first one's shots, and leaves the stream alone.
-        stream = (
+        # Recomputing a checkpoint must draw the same shots again, without advancing the generator.
+        generator_to_use = (
             self.generator if first_state is state else torch.Generator().set_state(first_state)
         )
-        return torch.binomial(trials.to(device), chance, stream).to(trials.device)
+        return torch.binomial(trials.to(device), clamped, generator_to_use).to(trials.device)
 
     def _observed(self, counts: Tensor, exact: Tensor) -> Tensor:
         return (counts / self.shots).to(exact.dtype) + (exact - exact.detach())

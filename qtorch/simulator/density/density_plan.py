@@ -1,4 +1,4 @@
-"""A noisy circuit as steps from nothing to one of three results."""
+"""Plans for a noisy circuit: its expectation values, its probabilities or its density matrix."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ from qtorch.ir.traced_circuit import Assumption, Basis, Instruction, TracedCircu
 from qtorch.simulator import limits
 from qtorch.simulator.density import pauli_maps
 from qtorch.simulator.density.fusion import DensityStep, fused, trimmed
-from qtorch.simulator.density.maps import ONE, Algebra, PauliMap, products
+from qtorch.simulator.density.maps import ONE, EntryArithmetic, PauliMap, products
 from qtorch.simulator.density.pauli_maps import COLUMN, IMAGINARY
 
 
@@ -33,45 +33,47 @@ class DensityPlan:
     assumptions: tuple[Assumption, ...]
 
 
-def plan_columns(circuit: TracedCircuit, shares: Mapping[Basis, float]) -> DensityPlan:
-    """The sum of these shares of the columns of bases that read only parities."""
-    # One basis changes the state itself. Several share a state, and each one's Pauli words are
-    # pulled back through its own change.
-    is_alone = len(shares) == 1
-    changes = [gate for basis in shares for gate in basis.change]
-    measured = {wire for basis in shares for wire in basis.wires}
-    rotated = set() if is_alone else {wire for gate in changes for wire in gate.wires}
-    planner = _Planner(circuit, changes if is_alone else [], measured, rotated, changes)
-    algebra, wires, terms = planner.algebra, sorted(measured | rotated), defaultdict(list)
-    for basis, share in shares.items():
-        words = pauli_maps.parities(basis.readouts, wires, share)
-        for each in reversed([*pauli_maps.gate_maps(algebra, () if is_alone else basis.change)]):
-            words = algebra.summed(*products(words, each))
+def plan_columns(circuit: TracedCircuit, weights: Mapping[Basis, float]) -> DensityPlan:
+    """The plan for a weighted sum of the columns of bases that measure only products of Z."""
+    # A single change of basis is applied to the state. Several bases share one state, so each
+    # change is applied to that basis's observables instead (the Heisenberg picture).
+    is_single_basis = len(weights) == 1
+    changes = [gate for basis in weights for gate in basis.change]
+    measured = {wire for basis in weights for wire in basis.wires}
+    rotated = set() if is_single_basis else {wire for gate in changes for wire in gate.wires}
+    planner = _Planner(circuit, changes if is_single_basis else [], measured, rotated, changes)
+    arithmetic, wires, terms = planner.arithmetic, sorted(measured | rotated), defaultdict(list)
+    for basis, weight in weights.items():
+        words = pauli_maps.parities(basis.readouts, wires, weight)
+        for each in reversed(
+            [*pauli_maps.gate_maps(arithmetic, () if is_single_basis else basis.change)]
+        ):
+            words = arithmetic.summed(*products(words, each))
         for place, entry in words.entries.items():
             terms[place].append((entry, ONE))
-    return planner.finished([algebra.summed((COLUMN, *wires), terms)], {COLUMN: circuit.columns})
+    return planner.finished([arithmetic.summed((COLUMN, *wires), terms)], {COLUMN: circuit.columns})
 
 
 def plan_distribution(circuit: TracedCircuit, basis: Basis) -> DensityPlan:
     """The probabilities of a basis's outcomes."""
     planner = _Planner(circuit, basis.change, basis.wires, (), basis.change)
-    ends = map(pauli_maps.probabilities, basis.wires)
-    return planner.finished(ends, dict.fromkeys(basis.wires, 2))
+    readout_maps = map(pauli_maps.probabilities, basis.wires)
+    return planner.finished(readout_maps, dict.fromkeys(basis.wires, 2))
 
 
 def plan_matrix(circuit: TracedCircuit, last: Sequence[Instruction]) -> DensityPlan:
-    """The density matrix after these last gates: each wire's row and column, and then the part."""
+    """The density matrix after `last`. Axes: each wire's row and column, then real or imaginary."""
     wires = range(circuit.state_wires)
-    ends = map(pauli_maps.matrix_entries, wires)
+    readout_maps = map(pauli_maps.matrix_entries, wires)
     planner = _Planner(circuit, last, (), wires, ())
-    return planner.finished(ends, {**dict.fromkeys(wires, 4), IMAGINARY: 2})
+    return planner.finished(readout_maps, {**dict.fromkeys(wires, 4), IMAGINARY: 2})
 
 
 class _Planner:
     """Collects the maps of the gates in a measurement's light cone.
 
     Args:
-        circuit: Whose gates come first.
+        circuit: The circuit, whose gates come first.
         last: The gates that follow them.
         measured: The wires that are read in the computational basis.
         rotated: The wires that are read in any other way.
@@ -92,16 +94,19 @@ class _Planner:
         wires = {*measured, *rotated, *prepared, *(wire for gate in kept for wire in gate.wires)}
         limits.check_noisy_qubits(len(wires))
         self._qubits, self._leaves = len(wires), circuit.leaves
-        self.algebra = algebra = Algebra(circuit)
-        self._maps = [*pauli_maps.prepared(algebra, start)] if start else []
+        self.arithmetic = arithmetic = EntryArithmetic(circuit)
+        self._maps = [*pauli_maps.prepared(arithmetic, start)] if start else []
         self._maps += map(pauli_maps.ground_state, sorted(wires - prepared))
-        self._maps += pauli_maps.gate_maps(algebra, kept)
-        self._assumptions = [*circuit.assumptions, *self._in_range([*circuit.gates, *changes])]
+        self._maps += pauli_maps.gate_maps(arithmetic, kept)
+        self._assumptions = [
+            *circuit.assumptions,
+            *self._strength_checks([*circuit.gates, *changes]),
+        ]
 
-    def finished(self, ends: Iterable[PauliMap], result: Mapping[int, int]) -> DensityPlan:
+    def finished(self, readout_maps: Iterable[PauliMap], result: Mapping[int, int]) -> DensityPlan:
         """The plan, given the maps that read the state and the size of each wire of the result."""
-        graph, maps = self.algebra.graph, [*self._maps, *ends]
-        steps, one = trimmed(fused(self.algebra, maps, self._qubits), result), graph.constant(1)
+        graph, maps = self.arithmetic.graph, [*self._maps, *readout_maps]
+        steps, one = trimmed(fused(self.arithmetic, maps, self._qubits), result), graph.constant(1)
         roots = {one, *(node for step in steps for _, _, _, node in step.terms)}
         roots.update(assumption.node for assumption in self._assumptions)
         table, positions = node_table(self._leaves, graph.nodes, roots)
@@ -120,9 +125,9 @@ class _Planner:
             tuple(each._replace(node=positions[each.node]) for each in self._assumptions),
         )
 
-    def _in_range(self, gates: Iterable[Instruction]) -> list[Assumption]:
-        """That no margin of a channel is negative. A constant that is gets refused at once."""
-        graph = self.algebra.graph
+    def _strength_checks(self, gates: Iterable[Instruction]) -> list[Assumption]:
+        """Assumptions that the channels' strengths are in range. Constants are checked at once."""
+        graph = self.arithmetic.graph
         channels = (gate for gate in gates if isinstance(gate, Channel))
         negatives = defaultdict[str, Expression](lambda: graph[ZERO])
         for rule, node in sorted({(each.rule, node) for each in channels for node in each.margins}):

@@ -23,7 +23,7 @@ from qtorch.simulator.density.fusion import DensityStep
 from qtorch.simulator.statevector.state_reference import MAX_KEPT_BYTES
 
 
-class _Stage(NamedTuple):
+class _DensityStage(NamedTuple):
     """The state's `shape`, an `order` that puts the step's axes first, and then the step.
 
     Each of its `outputs` is the sum of `width` terms, padded with zeros.
@@ -49,7 +49,7 @@ class DensityTables(NamedTuple):
     """
 
     evaluator: Evaluator
-    stages: tuple[_Stage, ...]
+    stages: tuple[_DensityStage, ...]
     terms: tuple[int, ...]
     dtype: torch.dtype
 
@@ -79,29 +79,29 @@ def density_tables(plan: DensityPlan, dtype: torch.dtype, device: torch.device) 
             by_row[row].append((column, (in_rows if has_rows else in_shared)[node], factor))
         width = max(map(len, by_row.values()), default=1)
         terms = np.zeros((math.prod(step.after), width, 3))
-        for row, own in by_row.items():
-            terms[row, : len(own)] = own
+        for row, row_terms in by_row.items():
+            terms[row, : len(row_terms)] = row_terms
         columns, nodes, factors = torch.tensor(terms, device=device).flatten(0, 1).unbind(1)
         counts = math.prod(step.before), math.prod(rest.values()), len(terms), width
         tensors = columns.long(), nodes.long(), factors.reshape(-1, 1, 1).clone()
-        stages.append(_Stage((*sizes.values(),), (*order,), *counts, has_rows, *tensors))
+        stages.append(_DensityStage((*sizes.values(),), (*order,), *counts, has_rows, *tensors))
         sizes = {a: n for a, n in zip(step.axes, step.after, strict=False) if n > 1} | rest
     products = tuple(stage.outputs * stage.width * stage.others for stage in stages)
     return DensityTables(evaluator, tuple(stages), products, dtype)
 
 
 def _results(tables: DensityTables, leaves: Sequence[Tensor], rows: int, copies: int) -> Tensor:
-    dtype, bytes_a_term = tables.dtype, copies * tables.dtype.itemsize
+    dtype, bytes_per_term = tables.dtype, copies * tables.dtype.itemsize
     if not torch.compiler.is_compiling():
-        limits.check_memory("A noisy circuit", rows, max(tables.terms) * bytes_a_term)
+        limits.check_memory("A noisy circuit", rows, max(tables.terms) * bytes_per_term)
     shared, by_row = tables.evaluator.stacks(leaves, rows, copies)
 
-    def arranged(state: Tensor, stage: _Stage, *sizes: int) -> Tensor:
+    def arranged(state: Tensor, stage: _DensityStage, *sizes: int) -> Tensor:
         batch, count = state.shape[-2:], len(stage.order)
         moved = state.reshape(*stage.shape, *batch).permute(*stage.order, count, count + 1)
         return moved.reshape(*sizes, *batch)
 
-    def run(state: Tensor, stages: Sequence[_Stage]) -> Tensor:
+    def run(state: Tensor, stages: Sequence[_DensityStage]) -> Tensor:
         for stage in stages:
             values = by_row if stage.has_rows else shared
             entries = values.index_select(0, stage.nodes) * stage.factors
@@ -110,10 +110,10 @@ def _results(tables: DensityTables, leaves: Sequence[Tensor], rows: int, copies:
             state = terms.unflatten(0, (stage.outputs, stage.width)).sum(1)
         return state
 
-    # Tied to every leaf, so that one which no step reads has a gradient of zero.
+    # The empty sum connects every leaf to the graph, so an unused leaf gets zeros rather than None.
     state = (shared.new_ones(1, copies, 1) + by_row[:0].sum()).to(dtype)
     *stages, last = tables.stages
-    if is_transformed() or rows * sum(tables.terms) * bytes_a_term <= MAX_KEPT_BYTES:
+    if is_transformed() or rows * sum(tables.terms) * bytes_per_term <= MAX_KEPT_BYTES:
         state = run(state, stages)
     else:
         length = math.isqrt(len(stages))

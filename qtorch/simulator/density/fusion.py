@@ -1,14 +1,22 @@
-"""From maps to the steps that executors run: neighbours fused, and idle Pauli words dropped."""
+"""From maps to the steps that executors run: neighbours fused, and unused Pauli words dropped."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from qtorch.simulator.density.maps import BY_ROW, CONSTANT, ONE, Algebra, PauliMap, Place, products
+from qtorch.simulator.density.maps import (
+    BY_ROW,
+    CONSTANT,
+    ONE,
+    EntryArithmetic,
+    MatrixIndex,
+    PauliMap,
+    products,
+)
 
 #: The kernel sums this many terms in one pass over the state, so more cost as much as another step.
-TERMS_A_PASS = 4
+TERMS_PER_PASS = 4
 #: On fewer qubits, multiplying two matrices for each row costs more than applying both.
 _QUBITS_WORTH_PRODUCTS = 4
 
@@ -26,26 +34,30 @@ class DensityStep(NamedTuple):
     terms: tuple[tuple[int, int, float, int], ...]
 
 
-def fused(algebra: Algebra, maps: Iterable[PauliMap], qubits: int) -> list[PauliMap]:
-    """Each run on one wire as one map, and then those joined to their neighbours on two wires."""
+def fused(arithmetic: EntryArithmetic, maps: Iterable[PauliMap], qubits: int) -> list[PauliMap]:
+    """Multiply consecutive one-wire maps together, and then into neighbouring two-wire maps."""
 
     def joined(later: PauliMap, earlier: PauliMap) -> PauliMap | None:
-        low, high = sorted(map(algebra.kind, (later, earlier)))
+        low, high = sorted(map(arithmetic.variability, (later, earlier)))
         if low != CONSTANT and high == BY_ROW and qubits < _QUBITS_WORTH_PRODUCTS:
             return None
         wires, terms = products(later, earlier)
-        most = max(TERMS_A_PASS, _most_terms(later.entries), _most_terms(earlier.entries))
-        return algebra.summed(wires, terms) if _most_terms(terms) <= most else None
+        most = max(TERMS_PER_PASS, _max_terms(later.entries), _max_terms(earlier.entries))
+        return arithmetic.summed(wires, terms) if _max_terms(terms) <= most else None
 
-    for widest in (1, 2):
+    for max_wires in (1, 2):
         kept: dict[int, PauliMap] = {}
         latest: dict[int, int] = {}
         for number, each in enumerate(maps):
             for place in sorted({latest[wire] for wire in each.wires if wire in latest}):
                 other = kept[place]
                 narrow, wide = sorted((other.wires, each.wires), key=len)
-                meet = set(narrow) <= set(wide) and all(latest[wire] == place for wire in narrow)
-                if not (meet and len(wide) <= widest and (product := joined(each, other))):
+                are_adjacent = set(narrow) <= set(wide) and all(
+                    latest[wire] == place for wire in narrow
+                )
+                if not (
+                    are_adjacent and len(wide) <= max_wires and (product := joined(each, other))
+                ):
                     continue
                 if len(each.wires) < len(other.wires):
                     kept[place] = product
@@ -85,14 +97,20 @@ def trimmed(maps: Sequence[PauliMap], result: Mapping[int, int]) -> list[Density
         before = [sorted({given[k] for _, given in live} or {0}) for k in range(len(wires))]
         needed |= zip(wires, before, strict=True)
         sizes = tuple(map(len, before)), tuple(map(len, after))
-        unchanged = sum(output == given and e == ONE for (output, given), e in live.items())
-        if before != after or not unchanged == len(live) == math.prod(sizes[0]):
-            terms = ((_number(o, after), _number(g, before), *e) for (o, g), e in live.items())
+        is_identity = (
+            before == after
+            and len(live) == math.prod(sizes[0])
+            and all(output == given and e == ONE for (output, given), e in live.items())
+        )
+        if not is_identity:
+            terms = (
+                (_flat_index(o, after), _flat_index(g, before), *e) for (o, g), e in live.items()
+            )
             steps.append(DensityStep(tuple(axes[wire] for wire in wires), *sizes, tuple(terms)))
     return steps[::-1]
 
 
-def _number(word: Sequence[int], kept: Sequence[list[int]]) -> int:
+def _flat_index(word: Sequence[int], kept: Sequence[list[int]]) -> int:
     number = 0
     for letter, letters in zip(word, kept, strict=True):
         number = number * len(letters) + letters.index(letter)
@@ -103,7 +121,7 @@ def _within(word: Sequence[int], allowed: Sequence[Iterable[int]]) -> bool:
     return all(letter in letters for letter, letters in zip(word, allowed, strict=True))
 
 
-def _most_terms(places: Iterable[Place]) -> int:
-    """In any row or column."""
+def _max_terms(places: Iterable[MatrixIndex]) -> int:
+    """The largest number of entries in any row or column."""
     counts = Counter(side for place in places for side in enumerate(place))
     return max(counts.values(), default=0)

@@ -1,7 +1,8 @@
 """Sparse real matrices on a few wires, whose entries are expressions, and their products.
 
-A density matrix is held as the mean of each Pauli word: 4^n real numbers, with I, X, Y and Z as
-0 to 3 on each wire. Gates, channels, preparations and readouts are all such maps.
+A density matrix is held as the expectation value of each Pauli word: 4^n real numbers, with I, X, Y
+and Z as 0 to 3 on each wire. Gates, channels, preparations and readouts are all linear maps of
+these numbers (Pauli transfer matrices).
 """
 
 from collections import defaultdict
@@ -12,11 +13,12 @@ from qtorch.ir.expressions import Graph, leaves_read, per_row_leaves
 from qtorch.ir.operations import ADD, MUL, SUB
 from qtorch.ir.traced_circuit import TracedCircuit
 
-#: An index on each of a map's wires.
-Word = tuple[int, ...]
-Place = tuple[Word, Word]
+#: One index for each of a map's wires. On a qubit, 0 to 3 stand for I, X, Y and Z.
+PauliWord = tuple[int, ...]
+#: The `(output, input)` of an entry, which are its row and column.
+MatrixIndex = tuple[PauliWord, PauliWord]
 
-#: What is left of cos(π/2), or of two equal products that should cancel.
+#: Smaller factors are rounding error, such as cos(π/2) or two equal products that should cancel.
 _ROUNDING = 2e-16
 CONSTANT, SHARED, BY_ROW = range(3)
 
@@ -29,18 +31,18 @@ class MapEntry(NamedTuple):
 
 
 ONE = MapEntry(1.0)
-Products = Mapping[Place, list[tuple[MapEntry, MapEntry]]]
+ProductTerms = Mapping[MatrixIndex, list[tuple[MapEntry, MapEntry]]]
 
 
 class PauliMap(NamedTuple):
     """The entries at `(output, input)`. Those that are missing are zero."""
 
     wires: tuple[int, ...]
-    entries: Mapping[Place, MapEntry]
+    entries: Mapping[MatrixIndex, MapEntry]
 
 
-class Algebra:
-    """Sums and products of entries. What they need is added to a circuit's nodes."""
+class EntryArithmetic:
+    """Adds and multiplies `MapEntry`s, appending the nodes that this takes to a circuit's graph."""
 
     def __init__(self, circuit: TracedCircuit) -> None:
         self.graph, self._per_row = Graph(circuit.nodes), per_row_leaves(circuit.leaves)
@@ -56,7 +58,7 @@ class Algebra:
         factor = self.graph.constant(entry.factor)
         return self.graph.apply(MUL, factor, entry.node) if entry.node else factor
 
-    def kind(self, each: PauliMap) -> int:
+    def variability(self, each: PauliMap) -> int:
         """Whether a map is `CONSTANT`, `SHARED` by all rows, or differs `BY_ROW`."""
         masks = leaves_read(self.graph.nodes, self._leaves_read)
         read = {masks[entry.node] for entry in each.entries.values()}
@@ -64,7 +66,7 @@ class Algebra:
             return BY_ROW
         return SHARED if any(read) else CONSTANT
 
-    def summed(self, wires: tuple[int, ...], products: Products) -> PauliMap:
+    def summed(self, wires: tuple[int, ...], products: ProductTerms) -> PauliMap:
         """The map whose entries are these sums of products."""
         return sparse(wires, {place: self._sum(pairs) for place, pairs in products.items()})
 
@@ -72,10 +74,10 @@ class Algebra:
         graph, factors = self.graph, defaultdict[int, float](float)
         for (first, a), (second, b) in pairs:
             factors[graph.apply(MUL, *sorted((a, b))) if a and b else a or b] += first * second
-        terms = [MapEntry(factor, node) for node, factor in factors.items() if _counts(factor)]
+        terms = [MapEntry(factor, node) for node, factor in factors.items() if _is_nonzero(factor)]
         if len(terms) < 2:
             return terms[0] if terms else MapEntry(0.0)
-        # The factors are mostly equal but for their signs, and then cost no products.
+        # The factors are mostly equal up to sign, so taking out the largest saves multiplications.
         scale, total = max(abs(term.factor) for term in terms), 0
         for factor, node in sorted(terms, reverse=True):
             part = self.node(MapEntry(abs(factor) / scale, node))
@@ -83,30 +85,34 @@ class Algebra:
         return MapEntry(scale, total)
 
 
-def sparse(wires: tuple[int, ...], entries: Mapping[Place, MapEntry]) -> PauliMap:
+def sparse(wires: tuple[int, ...], entries: Mapping[MatrixIndex, MapEntry]) -> PauliMap:
     """A map without its zeros."""
     return PauliMap(
-        wires, {place: entry for place, entry in entries.items() if _counts(entry.factor)}
+        wires, {place: entry for place, entry in entries.items() if _is_nonzero(entry.factor)}
     )
 
 
-def products(later: PauliMap, earlier: PauliMap) -> tuple[tuple[int, ...], Products]:
-    """The wires and the terms of one map after another, whose wires are among the other's."""
-    is_first = len(earlier.wires) <= len(later.wires)
-    narrow, wide = (earlier, later) if is_first else (later, earlier)
+def products(later: PauliMap, earlier: PauliMap) -> tuple[tuple[int, ...], ProductTerms]:
+    """The wires and unsummed terms of `later @ earlier`. One's wires must include the other's."""
+    narrow_is_earlier = len(earlier.wires) <= len(later.wires)
+    narrow, wide = (earlier, later) if narrow_is_earlier else (later, earlier)
     at = [wide.wires.index(wire) for wire in narrow.wires]
-    meeting = defaultdict(list)
+    by_shared_index = defaultdict(list)
     for (output, given), entry in narrow.entries.items():
-        meeting[output if is_first else given].append((given if is_first else output, entry))
+        by_shared_index[output if narrow_is_earlier else given].append(
+            (given if narrow_is_earlier else output, entry)
+        )
     found = defaultdict(list)
     for (output, given), entry in wide.entries.items():
-        word = list(given if is_first else output)
-        for letters, other in meeting[tuple(word[k] for k in at)]:
+        word = list(given if narrow_is_earlier else output)
+        for letters, other in by_shared_index[tuple(word[k] for k in at)]:
             for k, letter in zip(at, letters, strict=True):
                 word[k] = letter
-            found[(output, (*word,)) if is_first else ((*word,), given)].append((entry, other))
+            found[(output, (*word,)) if narrow_is_earlier else ((*word,), given)].append(
+                (entry, other)
+            )
     return wide.wires, found
 
 
-def _counts(factor: float) -> bool:
-    return not abs(factor) < _ROUNDING  # A NaN counts.
+def _is_nonzero(factor: float) -> bool:
+    return not abs(factor) < _ROUNDING  # Negated, so that NaN is kept.

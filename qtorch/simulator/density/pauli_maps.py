@@ -15,31 +15,41 @@ from qtorch.ir.gates import CZ, ROTATIONS, Channel, Gate, multiplexed
 from qtorch.ir.operations import COS, SIN
 from qtorch.ir.traced_circuit import Amplitudes, Instruction, Readout
 from qtorch.maths.paulis import PAULIS, transfer_entries
-from qtorch.simulator.density.maps import ONE, Algebra, MapEntry, PauliMap, Place, Word, sparse
+from qtorch.simulator.density.maps import (
+    ONE,
+    EntryArithmetic,
+    MapEntry,
+    MatrixIndex,
+    PauliMap,
+    PauliWord,
+    sparse,
+)
 
-#: Wires that are no qubits. The second one's index is a column of the result.
+#: Dummy wires, which are not qubits. The index on `COLUMN` is a column of the result.
 IMAGINARY, COLUMN = -1, -2
 
 
-def gate_maps(algebra: Algebra, gates: Iterable[Instruction]) -> Iterator[PauliMap]:
+def gate_maps(arithmetic: EntryArithmetic, gates: Iterable[Instruction]) -> Iterator[PauliMap]:
     """The maps of gates and channels."""
     for gate in gates:
         if isinstance(gate, Channel):
             wires = gate.wires
-            entries = {_place(wires, row, col): algebra.entry(n) for row, col, n in gate.entries}
+            entries = {
+                _matrix_index(wires, row, col): arithmetic.entry(n) for row, col, n in gate.entries
+            }
             yield sparse(wires, entries)
         elif gate.name in ROTATIONS:
-            yield from _rotation(algebra, gate)
+            yield from _rotation(arithmetic, gate)
         else:
             yield _controlled_pauli_map(gate)
 
 
 def ground_state(wire: int) -> PauliMap:
-    """|0>, in which I and Z have the mean 1."""
+    """|0>, in which I and Z have the expectation value 1."""
     return PauliMap((wire,), {((0,), (0,)): ONE, ((3,), (0,)): ONE})
 
 
-def prepared(algebra: Algebra, start: Amplitudes) -> Iterator[PauliMap]:
+def prepared(arithmetic: EntryArithmetic, start: Amplitudes) -> Iterator[PauliMap]:
     """The state with these amplitudes: |ψ><ψ| on twice the wires, and then wire by wire."""
     kets, count = start.wires, len(start.wires)
     bras = tuple(COLUMN - 1 - k for k in range(count))
@@ -48,17 +58,17 @@ def prepared(algebra: Algebra, start: Amplitudes) -> Iterator[PauliMap]:
         yield _complex(
             wires,
             {
-                (bits, (0,) * count): (algebra.entry(real), algebra.entry(imaginary, sign))
+                (bits, (0,) * count): (arithmetic.entry(real), arithmetic.entry(imaginary, sign))
                 for bits, real, imaginary in columns
             },
         )
-    traces: Mapping[Place, tuple[MapEntry, MapEntry]]
+    traces: Mapping[MatrixIndex, tuple[MapEntry, MapEntry]]
     traces = {((p, 0), (j, i)): _parts(value) for (p, i, j), value in np.ndenumerate(PAULIS)}
     yield from (_complex(pair, traces) for pair in zip(kets, bras, strict=True))
 
 
 def probabilities(wire: int) -> PauliMap:
-    """To the chances of 0 and 1."""
+    """The map from a wire's Pauli expectation values to the probabilities of 0 and 1."""
     signs = {(0, 0): 1, (0, 3): 1, (1, 0): 1, (1, 3): -1}
     return PauliMap(
         (wire,), {((bit,), (p,)): MapEntry(sign / 2) for (bit, p), sign in signs.items()}
@@ -66,41 +76,46 @@ def probabilities(wire: int) -> PauliMap:
 
 
 def matrix_entries(wire: int) -> PauliMap:
-    """To the density matrix's entry (i, j), at the index 2i + j."""
+    """The map from a wire's Pauli expectation values to density matrix entry (i, j), at 2i + j."""
     entries = np.ndenumerate(PAULIS / 2)
     return _complex((wire,), {((2 * i + j,), (p,)): _parts(value) for (p, i, j), value in entries})
 
 
-def parities(readouts: Iterable[Readout], wires: Sequence[int], share: float) -> PauliMap:
-    """To a share of the columns of readouts that take means of products of Z, on these wires."""
-    factors = defaultdict[Place, float](float)
+def parities(readouts: Iterable[Readout], wires: Sequence[int], weight: float) -> PauliMap:
+    """The map to `weight` times the columns of readouts that measure products of Z on `wires`."""
+    factors = defaultdict[MatrixIndex, float](float)
     for own, _, terms in readouts:
         for column, bits, factor in terms:
             chosen = {wire for bit, wire in enumerate(reversed(own)) if bits >> bit & 1}
-            word = [3 * (wire in chosen) for wire in wires]
-            factors[(column, *[0] * len(wires)), (0, *word)] += share * factor
+            word = [3 if wire in chosen else 0 for wire in wires]
+            factors[(column, *[0] * len(wires)), (0, *word)] += weight * factor
     return PauliMap(
         (COLUMN, *wires), {place: MapEntry(factor) for place, factor in factors.items()}
     )
 
 
-def _rotation(algebra: Algebra, gate: Gate[int]) -> Iterator[PauliMap]:
-    """With controls, a multiplexer of equal rotations, whose signs alternate."""
-    share = algebra.entry(gate.angle, 0.5 ** len(gate.controls))
-    if share.node:
-        angle = algebra.graph[algebra.node(share)]
+def _rotation(arithmetic: EntryArithmetic, gate: Gate[int]) -> Iterator[PauliMap]:
+    """The maps of a rotation. A controlled one splits into equal angles of alternating sign."""
+    weight = arithmetic.entry(gate.angle, 0.5 ** len(gate.controls))
+    if weight.node:
+        angle = arithmetic.graph[arithmetic.node(weight)]
         cos, sin = MapEntry(1.0, COS(angle).node), MapEntry(1.0, SIN(angle).node)
     else:
-        finite = share.factor if math.isfinite(share.factor) else math.nan
+        finite = weight.factor if math.isfinite(weight.factor) else math.nan
         cos, sin = MapEntry(math.cos(finite)), MapEntry(math.sin(finite))
-    # A rotation leaves the Pauli operator `a` of its axis alone, and turns `b` towards `c`.
+    # A rotation leaves the Pauli operator `a` of its axis alone, and rotates `b` towards `c`.
     a, b, c = ((1 + (ROTATIONS.index(gate.name) + k) % 3,) for k in range(3))
     for part in multiplexed(gate.name, gate.target, gate.controls, lambda k: (-1) ** k.bit_count()):
         if part.name != gate.name:
             yield _controlled_pauli_map(part)
             continue
         plus, minus = (MapEntry(sign * sin.factor, sin.node) for sign in (part.angle, -part.angle))
-        rotated: dict[Place, MapEntry] = {(b, b): cos, (b, c): minus, (c, b): plus, (c, c): cos}
+        rotated: dict[MatrixIndex, MapEntry] = {
+            (b, b): cos,
+            (b, c): minus,
+            (c, b): plus,
+            (c, c): cos,
+        }
         yield sparse(part.wires, {((0,), (0,)): ONE, (a, a): ONE, **rotated})
 
 
@@ -110,17 +125,18 @@ def _controlled_pauli_map(gate: Gate[int]) -> PauliMap:
 
 
 @functools.cache
-def _controlled_pauli(pauli: int, controls: int) -> Mapping[Place, MapEntry]:
+def _controlled_pauli(pauli: int, controls: int) -> Mapping[MatrixIndex, MapEntry]:
     unitary = np.eye(2 << controls, dtype=complex)
     unitary[-2:, -2:] = PAULIS[pauli]
     wires = range(1 + controls)
     return {
-        _place(wires, row, col): MapEntry(sign) for row, col, sign in transfer_entries([unitary])
+        _matrix_index(wires, row, col): MapEntry(sign)
+        for row, col, sign in transfer_entries([unitary])
     }
 
 
-def _place(wires: Sequence[int], row: int, column: int) -> Place:
-    def word(index: int) -> Word:
+def _matrix_index(wires: Sequence[int], row: int, column: int) -> MatrixIndex:
+    def word(index: int) -> PauliWord:
         return tuple(index >> 2 * k & 3 for k in reversed(range(len(wires))))
 
     return word(row), word(column)
@@ -131,9 +147,9 @@ def _parts(value: complex) -> tuple[MapEntry, MapEntry]:
 
 
 def _complex(
-    wires: tuple[int, ...], entries: Mapping[Place, tuple[MapEntry, MapEntry]]
+    wires: tuple[int, ...], entries: Mapping[MatrixIndex, tuple[MapEntry, MapEntry]]
 ) -> PauliMap:
-    real: dict[Place, MapEntry] = {}
+    real: dict[MatrixIndex, MapEntry] = {}
     for (output, given), (a, b) in entries.items():
         block = {(0, 0): a, (0, 1): MapEntry(-b.factor, b.node), (1, 0): b, (1, 1): a}
         real |= {((*output, i), (*given, j)): entry for (i, j), entry in block.items()}

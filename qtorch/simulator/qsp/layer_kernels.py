@@ -1,6 +1,6 @@
 """The QSP layers on the CPU, each as one autograd node with a reference in plain torch."""
 
-# Each kernel names the tensors that `Kernel` takes in any number.
+# Subclasses give names to the `*tensors` of `Kernel`, which mypy reports as a bad override.
 # mypy: disable-error-code="override"
 
 import math
@@ -14,14 +14,15 @@ from qtorch.maths.mixing import index_bits
 from qtorch.maths.precision import exact_matmul
 from qtorch.simulator.autograd import fits_kernel
 from qtorch.simulator.qsp.polynomials import Polynomials
-from qtorch.simulator.qsp.qsp_launch import launch, parts_for
+from qtorch.simulator.qsp.qsp_launch import launch, thread_count
 from qtorch.simulator.qsp.series_kernel import SeriesKernel
 
 #: A squash costs about as much as this many terms of a series.
 _SQUASH_TERMS = 8
 #: Past this, tables that hold each coefficient in every lane no longer stay in cache.
 _CACHED_COEFFICIENTS = 1 << 16
-_BASIS_AT_ONCE = 1 << 20
+#: The gradient of a Chebyshev basis is computed in blocks of about this many numbers.
+_MAX_BASIS_BLOCK = 1 << 20
 
 
 def kan_layer(
@@ -40,24 +41,24 @@ def kan_layer(
     if fits_kernel([x]):
         (rows, inputs), (slots, count) = x.shape, parameters.shape
         if per_edge:
-            kind = EdgeProducts if _products_pay(rows, inputs, outputs, count) else EdgeMeans
-        elif _edges_pay(rows, inputs, slots, bool(mixing_angles)):
+            kind = EdgeProducts if _products_are_faster(rows, inputs, outputs, count) else EdgeMeans
+        elif _edges_are_faster(rows, inputs, slots, bool(mixing_angles)):
             series = polynomials(parameters) if polynomials else parameters
             edges = _as_edges(series, inputs, outputs, *mixing_angles)
             return kan_layer(squash, None, True, outputs, x, edges)
     return kind(squash, polynomials, outputs)(x, parameters, *mixing_angles)
 
 
-def _edges_pay(rows: int, inputs: int, slots: int, learned: bool) -> bool:
+def _edges_are_faster(rows: int, inputs: int, slots: int, learned: bool) -> bool:
     """Whether so few features feed so many slots and rows that mixing coefficients is quicker.
 
     Hadamard mixing has so cheap a backward pass that a training step would gain nothing.
     """
-    lopsided = inputs <= 8 and slots >= 256 and rows * slots >= 1 << 19
-    return lopsided and (learned or not torch.is_grad_enabled())
+    few_inputs_many_slots = inputs <= 8 and slots >= 256 and rows * slots >= 1 << 19
+    return few_inputs_many_slots and (learned or not torch.is_grad_enabled())
 
 
-def _products_pay(rows: int, inputs: int, outputs: int, count: int) -> bool:
+def _products_are_faster(rows: int, inputs: int, outputs: int, count: int) -> bool:
     """Whether matrix products beat a pass over the edges, by measured costs of about 0.15 ns each.
 
     A pass sets up each edge at the cost of 75 rows. Products take more torch calls, and move the
@@ -87,8 +88,14 @@ class Activations(SeriesKernel):
         shape, elements = x.shape, x.numel()
         if features not in (1, shape[-1 - self.size]) or scale.dim() or scale.requires_grad:
             return ()
-        run = elements if features == 1 else math.prod(shape[-self.size :]) if self.size else 1
-        parts = parts_for(elements * (count + _SQUASH_TERMS) // 4)
+        # How many consecutive elements belong to one feature.
+        if features == 1:
+            run = elements
+        elif self.size:
+            run = math.prod(shape[-self.size :])
+        else:
+            run = 1
+        parts = thread_count(elements * (count + _SQUASH_TERMS) // 4)
         return parts, elements, features, run, count, self.squash == "tanh"
 
     def evaluate(self, x: Tensor, series: Tensor, scale: Tensor) -> tuple[Tensor, ...]:
@@ -100,7 +107,10 @@ class Activations(SeriesKernel):
     def gradients(
         self, grad: Tensor, needed: Sequence[bool], x: Tensor, series: Tensor, scale: Tensor
     ) -> list[Tensor | None]:
-        x_grad, shares = torch.empty_like(x) if needed[0] else None, _shares(series, self.sizes[0])
+        x_grad, partial_grads = (
+            torch.empty_like(x) if needed[0] else None,
+            _per_thread_zeros(series, self.sizes[0]),
+        )
         given = scale.data_ptr(), series.data_ptr(), x.data_ptr(), grad.data_ptr()
         launch(
             "qsp_series",
@@ -109,20 +119,34 @@ class Activations(SeriesKernel):
             *self.sizes,
             *given,
             _address(x_grad),
-            shares.data_ptr(),
+            partial_grads.data_ptr(),
         )
-        return [x_grad, _joined(shares, self.sizes[0]), None]
+        return [x_grad, _summed_over_threads(partial_grads, self.sizes[0]), None]
 
-    def derived(
+    def derivative_gradients(
         self, order: int, needed: Sequence[bool], grad: Tensor, direction: Tensor, *tensors: Tensor
     ) -> list[Tensor | None]:
         x, series, scale = tensors
-        parts, elements, features, _, count, by_tanh = self.sizes
+        parts, elements, features, _, count, uses_tanh = self.sizes
         # The kernel takes rows of features.
         dim = -1 - self.size if features > 1 else -1
         moved = [each.movedim(dim, -1).contiguous() for each in (grad, direction, x)]
-        sizes = parts, elements // features, *[features] * 3, count, 0, False, by_tanh, False, order
-        *found, series_grad = _derived_slots(sizes, needed, *moved, series * scale)
+        rows, inputs, outputs, slots = elements // features, features, features, features
+        stages, per_edge, mixes = 0, False, False
+        sizes = (
+            parts,
+            rows,
+            inputs,
+            outputs,
+            slots,
+            count,
+            stages,
+            per_edge,
+            uses_tanh,
+            mixes,
+            order,
+        )
+        *found, series_grad = _slot_derivative_gradients(sizes, needed, *moved, series * scale)
         found = [None if each is None else each.movedim(-1, dim) for each in found]
         return [*found, None if series_grad is None else series_grad * scale, None]
 
@@ -153,9 +177,9 @@ class MixedSlots(SeriesKernel):
         if mixing_angles and mixing_angles[0].shape != (bits, slots // 2):
             return ()
         stages = bits if mixing_angles else 0
-        parts = parts_for(rows * slots * (count + _SQUASH_TERMS + stages) // 3)
-        kind = stages, self.per_edge, self.squash == "tanh"
-        return parts, rows, inputs, self.size, slots, count, *kind
+        parts = thread_count(rows * slots * (count + _SQUASH_TERMS + stages) // 3)
+        uses_tanh = self.squash == "tanh"
+        return parts, rows, inputs, self.size, slots, count, stages, self.per_edge, uses_tanh
 
     def evaluate(self, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
         y = x.new_empty((self.sizes[1], self.size))
@@ -168,14 +192,16 @@ class MixedSlots(SeriesKernel):
         self, grad: Tensor, needed: Sequence[bool], x: Tensor, *parameters: Tensor
     ) -> list[Tensor | None]:
         x_grad = torch.empty_like(x) if needed[0] else None
-        shares = [_shares(each, self.sizes[0]) for each in parameters]
+        partial_grads = [_per_thread_zeros(each, self.sizes[0]) for each in parameters]
         given = parameters[0].data_ptr(), parameters[-1].data_ptr(), x.data_ptr(), grad.data_ptr()
-        wanted = _address(x_grad), shares[0].data_ptr(), shares[-1].data_ptr()
+        wanted = _address(x_grad), partial_grads[0].data_ptr(), partial_grads[-1].data_ptr()
         launch("qsp_slots", "backward", x.dtype, *self.sizes, *given, *wanted)
-        return [x_grad, *[_joined(each, self.sizes[0]) for each in shares]]
+        return [x_grad, *[_summed_over_threads(each, self.sizes[0]) for each in partial_grads]]
 
-    def derived(self, order: int, needed: Sequence[bool], *tensors: Tensor) -> list[Tensor | None]:
-        return _derived_slots((*self.sizes, True, order), needed, *tensors)
+    def derivative_gradients(
+        self, order: int, needed: Sequence[bool], *tensors: Tensor
+    ) -> list[Tensor | None]:
+        return _slot_derivative_gradients((*self.sizes, True, order), needed, *tensors)
 
 
 class EdgeMeans(MixedSlots):
@@ -188,7 +214,7 @@ class EdgeMeans(MixedSlots):
 
 
 class EdgeProducts(EdgeMeans):
-    """The same by matrix products with a Chebyshev basis, which is quicker for many edges."""
+    """`EdgeMeans` by matrix products with a Chebyshev basis, which is quicker for many edges."""
 
     def evaluate(self, x: Tensor, series: Tensor) -> tuple[Tensor, ...]:
         basis = x.new_empty((x.shape[0], x.shape[1] * series.shape[1]))
@@ -210,20 +236,24 @@ class EdgeProducts(EdgeMeans):
                 self._launch("backward", rows, series, exact_matmul(given, weights), wanted)
         return [x_grad, series_grad]
 
-    def derived(self, order: int, needed: Sequence[bool], *tensors: Tensor) -> list[Tensor | None]:
+    def derivative_gradients(
+        self, order: int, needed: Sequence[bool], *tensors: Tensor
+    ) -> list[Tensor | None]:
         if torch.is_autocast_enabled("cpu"):
             with torch.autocast("cpu", enabled=False):
-                return self.derived(order, needed, *tensors)
+                return self.derivative_gradients(order, needed, *tensors)
         grad, direction, x, series = tensors
         weights = series.view(self.size, -1)
-        by_direction, by_x = (torch.empty_like(x) if needed[k] else None for k in (0, 2))
-        by_basis = exact_matmul(grad, weights) if needed[0] or needed[2] else None
-        basis = x.new_empty(len(x) * (needed[1] or needed[3]), weights.shape[1])
-        addresses = map(_address, (x, direction, by_basis, basis, by_x, by_direction))
+        direction_grad, x_grad = (torch.empty_like(x) if needed[k] else None for k in (0, 2))
+        basis_grad = exact_matmul(grad, weights) if needed[0] or needed[2] else None
+        # An empty tensor has the address 0, which tells the kernel not to write the basis.
+        basis_rows = len(x) if needed[1] or needed[3] else 0
+        basis = x.new_empty(basis_rows, weights.shape[1])
+        addresses = map(_address, (x, direction, basis_grad, basis, x_grad, direction_grad))
         launch("qsp_derivatives", "basis", x.dtype, *self._sizes(x, series), order, *addresses)
         value = exact_matmul(basis, weights.t()) if needed[1] else None
-        by_series = exact_matmul(grad.t(), basis).view(series.shape) if needed[3] else None
-        return [by_direction, value, by_x, by_series]
+        series_grad = exact_matmul(grad.t(), basis).view(series.shape) if needed[3] else None
+        return [direction_grad, value, x_grad, series_grad]
 
     def _launch(self, function: str, x: Tensor, series: Tensor, *others: Tensor) -> None:
         addresses = [tensor.data_ptr() for tensor in (x, *others)]
@@ -231,30 +261,46 @@ class EdgeProducts(EdgeMeans):
 
     def _sizes(self, x: Tensor, series: Tensor) -> tuple[int, ...]:
         elements, count = x.numel(), series.shape[1]
-        parts = parts_for(elements * (count + _SQUASH_TERMS) // 3)
+        parts = thread_count(elements * (count + _SQUASH_TERMS) // 3)
         return parts, elements, x.shape[1], count, self.squash == "tanh"
 
 
-def _derived_slots(
+def _slot_derivative_gradients(
     sizes: Sequence[int], needed: Sequence[bool], *tensors: Tensor
 ) -> list[Tensor | None]:
-    """`SeriesKernel.derived`, by the kernel for slots."""
+    """`SeriesKernel.derivative_gradients`, by the kernel for slots."""
     grad, direction, x, series, *angles = tensors
     parts = sizes[0]
-    by_direction = torch.empty_like(x) if needed[0] else None
+    direction_grad = torch.empty_like(x) if needed[0] else None
     value = torch.empty_like(grad) if needed[1] else None
-    by_x = torch.empty_like(x) if needed[2] else None
-    by_series = _shares(series, parts) if needed[3] else None
-    by_angles = _shares(angles[0], parts) if angles and needed[4] else None
-    given = series, tensors[-1], x, direction, grad, value, by_x, by_direction, by_series, by_angles
+    x_grad = torch.empty_like(x) if needed[2] else None
+    series_grad = _per_thread_zeros(series, parts) if needed[3] else None
+    angles_grad = _per_thread_zeros(angles[0], parts) if angles and needed[4] else None
+    given = (
+        series,
+        tensors[-1],
+        x,
+        direction,
+        grad,
+        value,
+        x_grad,
+        direction_grad,
+        series_grad,
+        angles_grad,
+    )
     launch("qsp_derivatives", "slots", x.dtype, *sizes, *map(_address, given))
-    shares = [by_series, by_angles][: 1 + len(angles)]
-    return [by_direction, value, by_x, *[s if s is None else _joined(s, parts) for s in shares]]
+    partial_grads = [series_grad, angles_grad] if angles else [series_grad]
+    return [
+        direction_grad,
+        value,
+        x_grad,
+        *[s if s is None else _summed_over_threads(s, parts) for s in partial_grads],
+    ]
 
 
 def _blocks(width: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
     """Blocks of rows, for which the gradient of a basis this wide takes little memory."""
-    rows = max(128, _BASIS_AT_ONCE // width)
+    rows = max(128, _MAX_BASIS_BLOCK // width)
     if len(tensors[0]) <= rows:
         return [tensors]
     return zip(*(tensor.split(rows) for tensor in tensors), strict=True)
@@ -264,10 +310,10 @@ def _address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()
 
 
-def _shares(tensor: Tensor, parts: int) -> Tensor:
-    """Zeros in which each part adds up its share of a tensor's gradient."""
+def _per_thread_zeros(tensor: Tensor, parts: int) -> Tensor:
+    """One buffer of zeros for each thread to accumulate a tensor's gradient in."""
     return torch.zeros_like(tensor) if parts == 1 else tensor.new_zeros(parts, *tensor.shape)
 
 
-def _joined(shares: Tensor, parts: int) -> Tensor:
-    return shares if parts == 1 else shares.sum(0)
+def _summed_over_threads(partial_grads: Tensor, parts: int) -> Tensor:
+    return partial_grads if parts == 1 else partial_grads.sum(0)

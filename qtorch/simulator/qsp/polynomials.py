@@ -1,6 +1,6 @@
 """The Chebyshev series of QSP circuits, from the kernels for their chains of rotations."""
 
-# Each kernel names the tensors that `Kernel` takes in any number.
+# Subclasses give names to the `*tensors` of `Kernel`, which mypy reports as a bad override.
 # mypy: disable-error-code="override"
 
 from collections.abc import Sequence
@@ -10,13 +10,14 @@ from torch import Tensor
 
 from qtorch.maths import qsp
 from qtorch.maths.chebyshev import fit_matrix
-from qtorch.simulator.qsp.qsp_launch import CheckedKernel, launch, outline, parts_for
+from qtorch.simulator.qsp.qsp_launch import CheckedKernel, launch, tensor_metadata, thread_count
 
 
 class Polynomials(CheckedKernel):
     """From `(circuits, d + 1)` angles to each circuit's readout as a series.
 
-    It is a kernel of its own, and `run` and `undo` also let a layer's kernel start from the angles.
+    Besides being a kernel itself, this lets a layer's kernel start from the angles, by calling
+    `series_of` and `angle_gradients` directly.
     """
 
     def __init__(self, signal: str = "half-angle", readout: str = "real") -> None:
@@ -25,34 +26,34 @@ class Polynomials(CheckedKernel):
     def reference(self, angles: Tensor) -> Tensor:
         return qsp.coefficients(angles, self.signal, self.readout)
 
-    def measure(self, angles: Tensor) -> tuple[int, ...]:
+    def launch_sizes(self, angles: Tensor) -> tuple[int, ...]:
         if angles.dim() != 2:
             return ()
         circuits, length = angles.shape
         count = qsp.polynomial_degree(length - 1, self.readout) + 1
-        return parts_for(circuits * count * count), circuits, length, count
+        return thread_count(circuits * count * count), circuits, length, count
 
-    def run(self, angles: Tensor) -> Tensor:
+    def series_of(self, angles: Tensor) -> Tensor:
         """The series, once `sizes` is set."""
         series = angles.new_empty(self.sizes[1], self.sizes[3])
         self._launch("forward", angles, series.data_ptr())
         return series
 
-    def undo(self, angles: Tensor, grad: Tensor) -> Tensor:
+    def angle_gradients(self, angles: Tensor, grad: Tensor) -> Tensor:
         """The angles' gradient, from that of the series."""
         result = torch.empty_like(angles)
         self._launch("backward", angles, grad.data_ptr(), result.data_ptr())
         return result
 
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
-        self.saved = outline(tensors)
-        return (self.run(tensors[0]),)
+        self.saved = tensor_metadata(tensors)
+        return (self.series_of(tensors[0]),)
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
     ) -> list[Tensor]:
         self.check_unchanged(saved)
-        return [self.undo(saved[0], grad)]
+        return [self.angle_gradients(saved[0], grad)]
 
     def _launch(self, function: str, angles: Tensor, *addresses: int) -> None:
         dtype, sizes = angles.dtype, self.sizes

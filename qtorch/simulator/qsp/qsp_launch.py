@@ -17,14 +17,14 @@ _WORK_FOR_A_THREAD = 1 << 20
 _PRECISIONS = (torch.float32, torch.float64)
 
 
-def parts_for(work: int) -> int:
+def thread_count(work: int) -> int:
     """How many threads should share this many steps."""
     worthwhile = work // _WORK_FOR_A_THREAD
     return min(torch.get_num_threads(), worthwhile) if worthwhile > 1 else 1
 
 
 def launch(module: str, function: str, dtype: torch.dtype, parts: int, *arguments: int) -> None:
-    """Run a function of a module in `kernels` once for each part, on a thread each."""
+    """Run a function of a module in `loops` once for each part, on a thread each."""
     kernel = _kernel(module, function, dtype)
     if parts == 1:
         kernel(0.0, 0, 1, *arguments)
@@ -42,15 +42,15 @@ def _kernel(module: str, function: str, dtype: torch.dtype) -> Callable[..., Non
 
 
 class CheckedKernel(Kernel):
-    """A kernel for one call, whose reference takes any tensors that it was not written for."""
+    """A kernel made for one call. Unsupported dtypes and shapes fall back on `reference`."""
 
     #: How many threads run the kernel, and then the numbers that it takes before its addresses.
     sizes: tuple[int, ...]
-    #: The `outline` of the tensors and of what `forward` kept.
+    #: The `tensor_metadata` of the tensors and of what `forward` kept.
     saved: list[object]
 
     @abstractmethod
-    def measure(self, *tensors: Tensor) -> tuple[int, ...]:
+    def launch_sizes(self, *tensors: Tensor) -> tuple[int, ...]:
         """The `sizes` for these tensors, or nothing if their shapes do not suit the kernel."""
 
     def __call__(self, *tensors: Tensor) -> Tensor:
@@ -60,18 +60,18 @@ class CheckedKernel(Kernel):
         for tensor in tensors:
             if tensor.dtype is not dtype:
                 return self.reference(*tensors)
-        self.sizes = self.measure(*tensors)
+        self.sizes = self.launch_sizes(*tensors)
         return Kernel.__call__(self, *tensors) if self.sizes else self.reference(*tensors)
 
     def check_unchanged(self, saved: Sequence[Tensor]) -> None:
         """Refuse what autograd overlooks: an assignment to `.data`, as in `layer.double()`."""
-        if outline(saved) != self.saved[: len(saved)]:
+        if tensor_metadata(saved) != self.saved[: len(saved)]:
             raise RuntimeError(
                 "A QSP layer's input or parameters changed their dtype, shape or device between "
                 "the forward and the backward pass. Change them before or after both."
             )
 
 
-def outline(tensors: Sequence[Tensor]) -> list[object]:
+def tensor_metadata(tensors: Sequence[Tensor]) -> list[object]:
     """What a kernel assumes of the memory behind each tensor."""
     return [(tensor.is_cpu, tensor.dtype, tensor.shape) for tensor in tensors]

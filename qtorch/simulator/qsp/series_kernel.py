@@ -1,6 +1,6 @@
 """What the QSP layers' kernels share, and their derivatives along directions of the input."""
 
-# Each kernel names the tensors that `Kernel` takes in any number.
+# Subclasses give names to the `*tensors` of `Kernel`, which mypy reports as a bad override.
 # mypy: disable-error-code="override"
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from qtorch.maths import kan
-from qtorch.simulator.higher_derivatives import Differentiable, directional
+from qtorch.simulator.higher_derivatives import Differentiable, directional_derivative
 from qtorch.simulator.qsp.polynomials import Polynomials
-from qtorch.simulator.qsp.qsp_launch import CheckedKernel, outline
+from qtorch.simulator.qsp.qsp_launch import CheckedKernel, tensor_metadata
 
 
 class SeriesKernel(CheckedKernel):
@@ -23,9 +23,9 @@ class SeriesKernel(CheckedKernel):
 
     Args:
         squash: `"tanh"` or `"clamp"`.
-        polynomials: What makes series of the parameters if they are angles. With None they are
+        polynomials: Converts the parameters to series if they are angles. With None they are
             Chebyshev coefficients already. Either way there is one row for each circuit.
-        size: What the subclass needs to know of the output.
+        size: The number of outputs or, for `Activations`, of dimensions after the features.
     """
 
     has_derivatives = True
@@ -35,7 +35,7 @@ class SeriesKernel(CheckedKernel):
 
     @abstractmethod
     def sizes_for(self, x: Tensor, circuits: int, count: int, *others: Tensor) -> tuple[int, ...]:
-        """`measure`, for series of `count` coefficients."""
+        """`launch_sizes`, for series of `count` coefficients."""
 
     @abstractmethod
     def reference_from_signals(self, signals: Tensor, series: Tensor, *others: Tensor) -> Tensor:
@@ -52,14 +52,17 @@ class SeriesKernel(CheckedKernel):
         """The gradients of the arguments of `evaluate`."""
 
     @abstractmethod
-    def derived(
+    def derivative_gradients(
         self, order: int, needed: Sequence[bool], grad: Tensor, direction: Tensor, *tensors: Tensor
     ) -> list[Tensor | None]:
-        """For a derivative in `x`, as far as they are needed: the gradient of its `direction`, its
-        value, and the gradients of the arguments of `evaluate`.
+        """Evaluate and backpropagate the derivative of this `order` in `x`, along `direction`.
+
+        Returns:
+            The gradient of `direction`, the derivative's value, and the gradients of the arguments
+            of `evaluate`. `needed` has a flag for each.
         """
 
-    def can_derive(self, along: tuple[bool, ...]) -> bool:
+    def has_derivative_along(self, along: tuple[bool, ...]) -> bool:
         return not any(along[1:])
 
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> SeriesDerivative:
@@ -69,20 +72,20 @@ class SeriesKernel(CheckedKernel):
         series = self.polynomials.reference(parameters) if self.polynomials else parameters
         return self.reference_from_signals(kan.squashed(x, self.squash), series, *others)
 
-    def measure(self, x: Tensor, parameters: Tensor, *others: Tensor) -> tuple[int, ...]:
+    def launch_sizes(self, x: Tensor, parameters: Tensor, *others: Tensor) -> tuple[int, ...]:
         circuits, count = parameters.shape
         if count < 2:
             return ()
         if self.polynomials:
-            self.polynomials.sizes = *_, count = self.polynomials.measure(parameters)
+            self.polynomials.sizes = *_, count = self.polynomials.launch_sizes(parameters)
         return self.sizes_for(x, circuits, count, *others)
 
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
         x, parameters, *others = tensors
-        series = self.polynomials.run(parameters) if self.polynomials else parameters
+        series = self.polynomials.series_of(parameters) if self.polynomials else parameters
         result, *kept = self.evaluate(x, series, *others)
         if keep:
-            self.saved = outline((*tensors, *kept, series))
+            self.saved = tensor_metadata((*tensors, *kept, series))
         return result, *kept, series
 
     def backward(
@@ -92,20 +95,20 @@ class SeriesKernel(CheckedKernel):
         x, parameters, *others, series = saved
         grads = self.gradients(grad, needed, x, series, *others)
         if self.polynomials and grads[1] is not None:
-            grads[1] = self.polynomials.undo(parameters, grads[1]) if needed[1] else None
+            grads[1] = self.polynomials.angle_gradients(parameters, grads[1]) if needed[1] else None
         return grads
 
 
 class SeriesDerivative(Differentiable):
-    """A function of a layer's tensors, and then of `order` directions.
+    """A layer's derivative in its input: a function of the layer's tensors and `order` directions.
 
     Each polynomial reads one feature, so only the directions' product matters.
 
     Args:
         layer: The kernel of the forward pass.
-        series: Its polynomials.
+        series: The layer's Chebyshev coefficients.
         lower: The reference implementation of the derivative before this one.
-        along: Which of that one's tensors move: the input alone.
+        along: Which tensors of `lower` are differentiated. Only the input can be.
         order: Which derivative this is.
     """
 
@@ -117,31 +120,35 @@ class SeriesDerivative(Differentiable):
         along: Sequence[bool],
         order: int,
     ) -> None:
-        self.layer, self.series, self.linear = layer, series, order
+        self.layer, self.series, self.linear_arguments = layer, series, order
         self._lower, self._along = lower, along
 
     def reference(self, *tensors: Tensor) -> Tensor:
-        return directional(self._lower, self._along, *tensors)
+        return directional_derivative(self._lower, self._along, *tensors)
 
-    def can_derive(self, along: tuple[bool, ...]) -> bool:
-        return self.layer.can_derive(along)
+    def has_derivative_along(self, along: tuple[bool, ...]) -> bool:
+        return self.layer.has_derivative_along(along)
 
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Differentiable:
-        return SeriesDerivative(self.layer, self.series, self.reference, along, self.linear + 1)
+        return SeriesDerivative(
+            self.layer, self.series, self.reference, along, self.linear_arguments + 1
+        )
 
     def value_and_gradients(
         self, wanted: Sequence[bool], grad: Tensor, *saved: Tensor
     ) -> Sequence[Tensor | None]:
-        layer, order = self.layer, self.linear
-        tensors, directions, moving = saved[:-order], saved[-order:], wanted[-order:]
+        layer, order = self.layer, self.linear_arguments
+        tensors, directions, wants_directions = saved[:-order], saved[-order:], wanted[-order:]
         layer.check_unchanged(tensors)
         x, parameters, *others = tensors
         product = functools.reduce(torch.mul, directions)
-        needed = any(moving), *wanted[:-order]
-        by_product, *found = layer.derived(order, needed, grad, product, x, self.series, *others)
+        needed = any(wants_directions), *wanted[:-order]
+        product_grad, *found = layer.derivative_gradients(
+            order, needed, grad, product, x, self.series, *others
+        )
         if layer.polynomials and found[2] is not None:
-            found[2] = layer.polynomials.undo(parameters, found[2])
-        for k, is_moving in enumerate(moving):
-            factors = by_product, *directions[:k], *directions[k + 1 :]
-            found.append(functools.reduce(torch.mul, factors) if is_moving else None)  # type: ignore[arg-type]
+            found[2] = layer.polynomials.angle_gradients(parameters, found[2])
+        for k, is_wanted in enumerate(wants_directions):
+            factors = product_grad, *directions[:k], *directions[k + 1 :]
+            found.append(functools.reduce(torch.mul, factors) if is_wanted else None)  # type: ignore[arg-type]
         return found

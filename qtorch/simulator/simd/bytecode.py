@@ -23,7 +23,7 @@ NODE_LENGTH = 3
 RESULTS, RESULTS_STEP, KEPT, ROWS, COPIES, LEAVES, FIRST_LEAF = range(7)
 IS_DOUBLE, ROW_STRIDE, COPY_STRIDE, LEAF_LENGTH = range(4)
 
-#: What a kernel returns, in place of its answers to the assumptions, if it got no memory.
+#: What a kernel returns, in place of its answers to the assumptions, if `malloc` failed.
 OUT_OF_MEMORY = -1
 
 
@@ -31,7 +31,7 @@ class Bytecode(NamedTuple):
     """A plan as an array of integers, with what a launch needs to know about it.
 
     Attributes:
-        address: The array's, which is slow to look up.
+        address: The array's address, stored because looking it up is slow.
         state_size: The floats in a tile's final state, or 0 if a backward pass has no use for it.
         scratch: The bytes of memory that a thread needs for a backward pass.
         work: About how many pairs of amplitudes the steps touch for one tile of rows.

@@ -48,13 +48,13 @@ _COSINE = [(-1) ** k * term for k, term in enumerate(_EXPONENTIAL[::2])]
 _expm1_tail = _polynomial(_EXPONENTIAL[2:8], _EXPONENTIAL[2:14])
 _sine_over_angle = _polynomial(_SINE[:7], _SINE[:11])
 _cosine = _polynomial(_COSINE[:7], _COSINE[:11])
-#: What each precision rounds away from π.
-_rest_of_pi = _polynomial([math.pi - float(np.float32(math.pi))], [math.sin(math.pi)])
+#: π minus its nearest float, as a constant polynomial so that it follows the precision.
+_pi_rounding_error = _polynomial([math.pi - float(np.float32(math.pi))], [math.sin(math.pi)])
 
 
 @intrinsic
 def clamped(_: object, x: Vector, bound: Vector) -> SignatureAndCodegen:
-    """A vector brought between another, `bound`, and its negative. NaN stays NaN."""
+    """A vector clamped to `[-bound, bound]`, lane by lane. NaN stays NaN."""
 
     def codegen(
         context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
@@ -99,36 +99,36 @@ def _power_of_two(_: object, exponent: Vector) -> SignatureAndCodegen:
 
 
 @inner
-def squashed(x: Lanes, by_tanh: int) -> Lanes:
+def squashed(x: Lanes, uses_tanh: int) -> Lanes:
     """A vector brought into [-1, 1] by tanh, or else by clamping."""
     always_inline()
-    if not by_tanh:
+    if not uses_tanh:
         return clamped(x, vector(1.0, x))
     # From 20 on, tanh rounds to 1 in either precision.
     twice = clamped(x, vector(20.0, x)) * 2.0
     exponent = nearest_integer(twice * (1 / _LN_2))
-    rest = twice - exponent * _LN_2
+    remainder = twice - exponent * _LN_2
     power = _power_of_two(exponent)
     # exp(2x) - 1, in a form that keeps its digits near zero.
-    expm1 = power * (rest + rest * rest * _expm1_tail(rest)) + (power - 1.0)
+    expm1 = power * (remainder + remainder * remainder * _expm1_tail(remainder)) + (power - 1.0)
     return expm1 / (expm1 + 2.0)
 
 
 @inner
-def before_squash(grad: Lanes, x: Lanes, signal: Lanes, by_tanh: int) -> Lanes:
-    """The gradient of `x` from that of its squashed `signal`. Clamping passes it on at ±1."""
+def squash_backward(grad: Lanes, x: Lanes, signal: Lanes, uses_tanh: int) -> Lanes:
+    """The gradient of `x` from that of its squashed `signal`. A clamp passes it at ±1 too."""
     always_inline()
-    return grad * (1.0 - signal * signal) if by_tanh else _where_equal(x, signal, grad)
+    return grad * (1.0 - signal * signal) if uses_tanh else _where_equal(x, signal, grad)
 
 
 @inner
 def cosine_and_sine(angle: Lanes) -> tuple[Lanes, Lanes]:
-    """Of a vector."""
+    """The cosine and the sine of each lane."""
     always_inline()
-    half_turns = nearest_integer(angle * (1 / math.pi))
-    rest = angle - half_turns * math.pi - half_turns * _rest_of_pi(angle)
-    # An angle so large that it has no digits left below π still gives a rotation.
-    rest = clamped(rest, vector(1.6, angle))
-    odd = half_turns - 2.0 * nearest_integer(half_turns * 0.5)
-    sign, square = 1.0 - 2.0 * odd * odd, rest * rest
-    return sign * _cosine(square), sign * rest * _sine_over_angle(square)
+    pi_multiples = nearest_integer(angle * (1 / math.pi))
+    remainder = angle - pi_multiples * math.pi - pi_multiples * _pi_rounding_error(angle)
+    # For a huge angle the remainder is all rounding error. Clamping keeps cos² + sin² at 1.
+    remainder = clamped(remainder, vector(1.6, angle))
+    odd = pi_multiples - 2.0 * nearest_integer(pi_multiples * 0.5)
+    sign, square = 1.0 - 2.0 * odd * odd, remainder * remainder
+    return sign * _cosine(square), sign * remainder * _sine_over_angle(square)

@@ -19,18 +19,18 @@ from qtorch.simulator.simd.lanes import CPU_FEATURES
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-#: For a function that only kernels call.
+#: `numba.njit` for a function that only kernels call, which needs no wrapper for Python.
 inner: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     no_cpython_wrapper=True, **_OPTIONS
 )
 
 
-class _Notice(event.Listener):
+class _CompilationNotice(event.Listener):
     given = False
 
     def on_start(self, _: object) -> None:
-        if not _Notice.given:
-            _Notice.given = True
+        if not _CompilationNotice.given:
+            _CompilationNotice.given = True
             logging.getLogger("qtorch").warning(
                 "qtorch is compiling its kernels for this machine. That takes a few seconds, once."
             )
@@ -41,7 +41,7 @@ class _Notice(event.Listener):
 
 def announced() -> AbstractContextManager[None]:
     """A block in which the process's first compilation tells the user why there is a wait."""
-    return event.install_listener("numba:compile", _Notice())
+    return event.install_listener("numba:compile", _CompilationNotice())
 
 
 def cached(function: Callable[..., Any], **options: object) -> Dispatcher:
@@ -57,15 +57,15 @@ def compiled(function: Callable[..., Any], dtype: torch.dtype) -> Callable[..., 
     """A kernel for float32 or float64, from numba's cache on disk if it is there.
 
     Args:
-        function: It takes a zero, which arrives in `dtype`, and then integers: sizes and addresses.
-            It runs without the interpreter's lock.
+        function: A function of a zero, whose type sets the precision, and then of integers: sizes
+            and addresses. The kernel releases the GIL.
         dtype: The precision.
     """
-    own = FunctionType(function.__code__, function.__globals__)
+    variant = FunctionType(function.__code__, function.__globals__)
     # Numba's cache notices a change only in the function's own file, and processes that add two
     # variants to one entry at once can mix them up. So each variant has a name of its own.
-    own.__qualname__ = f"{function.__name__}_{dtype.itemsize}_{_fingerprint()}"
-    kernel = cached(own)
+    variant.__qualname__ = f"{function.__name__}_{dtype.itemsize}_{_fingerprint()}"
+    kernel = cached(variant)
     zero = numba.float64 if dtype == torch.float64 else numba.float32
     with announced():
         return kernel.compile((zero, *[numba.int64] * (function.__code__.co_argcount - 1)))

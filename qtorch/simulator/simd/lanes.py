@@ -20,7 +20,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 CPU_FEATURES = config.CPU_FEATURES
 if CPU_FEATURES is None:
     CPU_FEATURES = binding.get_host_cpu_features().flatten()
-#: As many as one register holds in float32. In float64 a vector takes two.
+#: The float32 numbers that fit one SIMD register. A vector of float64 takes two registers.
 LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 
 #: What a numba intrinsic returns: its signature, and the function that generates its LLVM code.
@@ -62,7 +62,7 @@ def _as_vector(
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
-def _place(
+def _vector_pointer(
     context: BaseContext, builder: ir.IRBuilder, arguments: Sequence[ir.Value], dtype: types.Float
 ) -> ir.Value:
     kind = context.get_value_type(Vector(dtype))
@@ -97,7 +97,7 @@ def load(_: object, start: types.CPointer, index: types.Integer) -> SignatureAnd
     def codegen(
         context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
     ) -> ir.Value:
-        return builder.load(_place(context, builder, arguments, start.dtype), align=4)
+        return builder.load(_vector_pointer(context, builder, arguments, start.dtype), align=4)
 
     return Vector(start.dtype)(start, types.int64), codegen
 
@@ -112,7 +112,7 @@ def store(
         context: BaseContext, builder: ir.IRBuilder, _: object, arguments: Sequence[ir.Value]
     ) -> None:
         vector = _as_vector(context, builder, arguments[2], value, Vector(start.dtype))
-        builder.store(vector, _place(context, builder, arguments, start.dtype), align=4)
+        builder.store(vector, _vector_pointer(context, builder, arguments, start.dtype), align=4)
 
     return types.void(start, types.int64, value), codegen
 
@@ -166,7 +166,7 @@ def _lanewise(name: str) -> Callable[[Lanes], Lanes]:
 nearest_integer = _lanewise("rint")
 
 
-def _define(operators: tuple[Callable[..., object], ...], instruction: str) -> None:
+def _define_arithmetic(operators: tuple[Callable[..., object], ...], instruction: str) -> None:
     def result(left: types.Type, right: types.Type) -> Vector | None:
         return next((each for each in (left, right) if isinstance(each, Vector)), None)
 
@@ -189,10 +189,10 @@ def _define(operators: tuple[Callable[..., object], ...], instruction: str) -> N
             lower_builtin(each, *kinds)(codegen)
 
 
-_define((operator.add, operator.iadd), "fadd")
-_define((operator.sub, operator.isub), "fsub")
-_define((operator.mul, operator.imul), "fmul")
-_define((operator.truediv,), "fdiv")
+_define_arithmetic((operator.add, operator.iadd), "fadd")
+_define_arithmetic((operator.sub, operator.isub), "fsub")
+_define_arithmetic((operator.mul, operator.imul), "fmul")
+_define_arithmetic((operator.truediv,), "fdiv")
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Working out a plan's nodes inside a kernel, for a tile of rows, and their gradients.
+"""Evaluating a plan's expression nodes inside a kernel, for a tile of rows, and their gradients.
 
 Nodes are float64 in either precision, so that a large multiple of an input loses nothing.
 """
@@ -22,7 +22,10 @@ _SINGLE = np.float32(0)
 def evaluate(
     code: Pointer, call: Pointer, values: Pointer, per_row: bool, row: int, copy: int
 ) -> None:
-    """The shared nodes, or those of the tile that starts at `row`. Spare lanes repeat the last."""
+    """Evaluate the nodes that all rows share or, if `per_row`, those of the tile from `row` on.
+
+    Padding lanes, past the end of the batch, repeat the last row.
+    """
     shared = code[bc.SHARED_NODES]
     first, end = (shared, code[bc.NODES]) if per_row else (0, shared)
     for index in range(first, end):
@@ -84,16 +87,16 @@ def differentiate(
                 else:
                     pointer(gradient, _SINGLE)[place] = slope
         elif _ADD <= op <= _DIV:
-            by_a = by_b = adjoint
+            a_grad = b_grad = adjoint
             if op == _SUB:
-                by_b = 0 - adjoint
+                b_grad = 0 - adjoint
             elif op == _MUL:
-                by_a, by_b = adjoint * load(values, b), adjoint * load(values, a)
+                a_grad, b_grad = adjoint * load(values, b), adjoint * load(values, a)
             elif op == _DIV:
-                by_a = adjoint / load(values, b)
-                by_b = 0 - by_a * load(values, at)
-            store(adjoints, a, load(adjoints, a) + by_a)
-            store(adjoints, b, load(adjoints, b) + by_b)
+                a_grad = adjoint / load(values, b)
+                b_grad = 0 - a_grad * load(values, at)
+            store(adjoints, a, load(adjoints, a) + a_grad)
+            store(adjoints, b, load(adjoints, b) + b_grad)
         elif op != _CONSTANT:
             for lane in range(LANES):
                 slopes = scalar_slopes(op, values[a + lane], values[b + lane], values[at + lane])

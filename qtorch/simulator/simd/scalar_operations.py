@@ -1,7 +1,7 @@
 """The table of operations as two functions of floats, which kernels call lane by lane.
 
-Numba cannot loop over a table of functions, so the table is written out as the source of a ladder
-of `if`s. For SIN, one rung of `scalar_slopes` reads:
+Numba cannot loop over a table of functions, so the table is written out as the source of a chain
+of `if`s. For SIN, the branch of `scalar_slopes` reads:
 
     if op == 12:
         v4 = 1.0 * _cos(a)
@@ -25,7 +25,7 @@ def opcode(operation: Operation) -> int:
 
 
 def _call(operation: Operation, arguments: list[str]) -> str:
-    # The factor makes a float of a truth value, which numba's `float` refuses.
+    # The factor makes a float of a bool, which numba's `float` refuses.
     return f"1.0 * _{operation.name}({', '.join(arguments[: operation.arity])})"
 
 
@@ -48,7 +48,7 @@ def _slope_lines(operation: Operation) -> Iterator[str]:
     yield f"return {names[first]}, {names[second]}"
 
 
-def _ladder(header: str, lines: Callable[[Operation], Iterator[str]], otherwise: str) -> str:
+def _if_chain(header: str, lines: Callable[[Operation], Iterator[str]], otherwise: str) -> str:
     source = [f"def {header}:"]
     for operation, number in _OPCODES.items():
         if operation.arity:
@@ -57,15 +57,15 @@ def _ladder(header: str, lines: Callable[[Operation], Iterator[str]], otherwise:
     return "\n".join([*source, f"    return {otherwise}", ""])
 
 
-def _compiled_ladders() -> tuple[Callable[..., float], Callable[..., tuple[float, float]]]:
+def _compiled_if_chains() -> tuple[Callable[..., float], Callable[..., tuple[float, float]]]:
     namespace: dict[str, Callable] = {}
     for name, operation in OPERATIONS.items():
         function = operation.on_floats
         namespace[f"_{name}"] = inner(function) if isinstance(function, FunctionType) else function
-    exec(_ladder("value(op, a, b)", _value_lines, "0.0"), namespace)
-    exec(_ladder("slopes(op, a, b, y)", _slope_lines, "0.0, 0.0"), namespace)
+    exec(_if_chain("value(op, a, b)", _value_lines, "0.0"), namespace)
+    exec(_if_chain("slopes(op, a, b, y)", _slope_lines, "0.0, 0.0"), namespace)
     return inner(namespace["value"]), inner(namespace["slopes"])
 
 
 #: `scalar_value(op, a, b)`, and `scalar_slopes(op, a, b, result)` in both arguments.
-scalar_value, scalar_slopes = _compiled_ladders()
+scalar_value, scalar_slopes = _compiled_if_chains()

@@ -1,4 +1,4 @@
-"""Memory for kernels: room to work in, and tiles, whose vectors are a matrix's columns."""
+"""Memory for kernels: scratch space, and tiles: `LANES` rows of a matrix, one vector a column."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ free = types.ExternalFunction("free", types.void(types.int64))
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 
 
-def _request(attribute: str) -> Callable[[], None]:
+def _function_attribute(attribute: str) -> Callable[[], None]:
     """A statement that gives LLVM an attribute for the function that holds it."""
 
     def codegen(_: object, builder: ir.IRBuilder, __: object, ___: object) -> None:
@@ -28,9 +28,9 @@ def _request(attribute: str) -> Callable[[], None]:
 
 
 #: Unrolling and vectorising these kernels' loops gains nothing, and doubles the time to compile.
-keep_compact = _request("optsize")
-#: For a short function in a hot loop, which a compact caller would otherwise call.
-always_inline = _request("alwaysinline")
+optimize_for_size = _function_attribute("optsize")
+#: For a short function in a hot loop, which a caller optimised for size would not inline.
+always_inline = _function_attribute("alwaysinline")
 
 
 @inner
@@ -48,7 +48,7 @@ def _size_of(_: object, number: types.Float) -> SignatureAndCodegen:
 
 
 @inner
-def share(total: int, part: int, parts: int) -> tuple[int, int]:
+def thread_range(total: int, part: int, parts: int) -> tuple[int, int]:
     """Where one of several nearly equal parts of `range(total)` starts and stops, in vectors."""
     size = (total + parts * LANES - 1) // (parts * LANES) * LANES
     return part * size, min(total, part * size + size)
@@ -67,15 +67,17 @@ def _masked(
     )
     counts = builder.shuffle_vector(number, number, _INDICES(None))
     mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), counts)
-    loads = action == "load"
-    arguments = [*leading, ir.IntType(32)(4), mask, *[kind(None)] * loads]
-    declared = ir.FunctionType(kind if loads else ir.VoidType(), [each.type for each in arguments])
+    arguments, returns = [*leading, ir.IntType(32)(4), mask], ir.VoidType()
+    if action == "load":
+        arguments.append(kind(None))  # Zeros, for the lanes that are masked out.
+        returns = kind
+    declared = ir.FunctionType(returns, [each.type for each in arguments])
     name = f"llvm.masked.{action}.v{LANES}{kind.element.intrinsic_name}.p0"
     return builder.call(cgutils.get_or_insert_function(builder.module, declared, name), arguments)
 
 
 @intrinsic
-def load_before(
+def masked_load(
     _: object, start: types.CPointer, index: types.Integer, stop: types.Integer
 ) -> SignatureAndCodegen:
     """`start[index : index + LANES]`, with zeros in place of `start[stop:]`."""
@@ -100,7 +102,7 @@ def load_before(
 
 
 @intrinsic
-def store_before(
+def masked_store(
     _: object, start: types.CPointer, index: types.Integer, stop: types.Integer, value: Vector
 ) -> SignatureAndCodegen:
     """`start[index : index + LANES] = value`, leaving `start[stop:]` alone."""
@@ -146,7 +148,7 @@ def _transpose(
                     rows[row & ~bit],
                     rows[row | bit],
                     _INDICES(
-                        [LANES * bool(i & bit) + (i & ~bit | row & bit) for i in range(LANES)]
+                        [(LANES if i & bit else 0) + (i & ~bit | row & bit) for i in range(LANES)]
                     ),
                 )
                 for row in range(LANES)
@@ -163,7 +165,7 @@ def read_tile(tile: Pointer, matrix: Pointer, width: int, row: int, stop: int) -
 
     Up to `LANES` vectors beyond the tile's `width` are overwritten.
     """
-    keep_compact()
+    optimize_for_size()
     rows = offset(matrix, row * width)
     # The last square of a tile reaches into the rows that follow, so there must be enough of them.
     if (stop - row - LANES) * width >= -width & LANES - 1:
@@ -177,11 +179,11 @@ def read_tile(tile: Pointer, matrix: Pointer, width: int, row: int, stop: int) -
 
 @inner
 def write_tile(tile: Pointer, matrix: Pointer, width: int, row: int, stop: int) -> None:
-    """The reverse of `read_tile`. It spoils later rows before `stop`: write tiles in order."""
-    keep_compact()
+    """The reverse of `read_tile`. Later rows before `stop` get overwritten, so go in order."""
+    optimize_for_size()
     rows = offset(matrix, row * width)
     if (stop - row - LANES) * width >= -width & LANES - 1:
-        # The last square goes first, so that the others mend what it spills into their rows.
+        # The last square goes first, so that the others overwrite what it spills into their rows.
         for column in range(width - 1 & -LANES, -1, -LANES):
             _transpose(offset(rows, column), width, offset(tile, column * LANES), LANES)
         return

@@ -3,7 +3,7 @@
 Each angle θ becomes θ + ε dθ, where ε² = 0, and the state becomes ψ + ε dψ. One more wire holds the
 two parts: ψ where it is 0 and dψ where it is 1. Gates act on both alike, and a rotation about P
 also adds -i (dθ / 2) P ψ to dψ, which is a `TangentGate`. The derivative of a probability pairs
-each part with the other. Deriving such a plan again adds another wire, so every order is exact.
+each part with the other. Differentiating again adds another wire, so every order is exact.
 """
 
 import functools
@@ -27,13 +27,19 @@ from qtorch.simulator.statevector.state_plan import (
 
 @functools.lru_cache(maxsize=128)
 def derivative_plan(plan: StatePlan, along: tuple[bool, ...]) -> StatePlan:
-    """A plan with one more leaf for each leaf that is marked: the direction in which that moves."""
+    """The plan of the Jacobian-vector product, with a new leaf for each marked leaf's direction."""
     leaves, graph = plan.table.leaves, Graph(plan.table.nodes)
-    moving = list(compress(range(len(leaves)), along))
-    tangent_of = tangents(graph, {leaf: place for place, leaf in enumerate(moving, len(leaves))})
-    steps = [new for step in plan.steps for new in _derived(step, tangent_of, plan.num_wires)]
+    differentiated = list(compress(range(len(leaves)), along))
+    tangent_of = tangents(
+        graph, {leaf: place for place, leaf in enumerate(differentiated, len(leaves))}
+    )
+    steps = [
+        new
+        for step in plan.steps
+        for new in _differentiated_steps(step, tangent_of, plan.num_wires)
+    ]
     table, positions = node_table(
-        (*leaves, *(leaves[leaf] for leaf in moving)),
+        (*leaves, *(leaves[leaf] for leaf in differentiated)),
         graph.nodes,
         [node for step in steps for node in nodes_of(step)],
     )
@@ -47,30 +53,36 @@ def derivative_plan(plan: StatePlan, along: tuple[bool, ...]) -> StatePlan:
     )
 
 
-def _derived(step: StateStep, tangent_of: Sequence[int], wire: int) -> Iterator[StateStep]:
+def _differentiated_steps(
+    step: StateStep, tangent_of: Sequence[int], wire: int
+) -> Iterator[StateStep]:
     """The steps that replace one, when `wire` marks the derivative."""
-    moves = tuple(tangent_of[node] for node in nodes_of(step))
+    tangent_nodes = tuple(tangent_of[node] for node in nodes_of(step))
     if isinstance(step, Measure) and not step.readouts:
         # Amplitudes are read where the other wires are 0.
         yield from (pauli_x(wire), step)
-    elif all(move == ZERO for move in moves):
+    elif all(tangent == ZERO for tangent in tangent_nodes):
         yield step
     elif isinstance(step, Amplitudes):
         wires, real, imaginary = step
-        yield Amplitudes((wire, *wires), real + moves[: len(real)], imaginary + moves[len(real) :])
+        yield Amplitudes(
+            (wire, *wires),
+            real + tangent_nodes[: len(real)],
+            imaginary + tangent_nodes[len(real) :],
+        )
     elif isinstance(step, TangentGate):
-        yield from (step, step._replace(node=moves[0], marks=(*step.marks, wire)))
+        yield from (step, step._replace(node=tangent_nodes[0], marks=(*step.marks, wire)))
     elif isinstance(step, FusedRotation):
         target, controls, rotations = step
         done = 0
-        for place, move in enumerate(moves):
-            if move == ZERO:
+        for place, tangent in enumerate(tangent_nodes):
+            if tangent == ZERO:
                 continue
             # A tangent gate commutes with its own rotation, so the first needs none before it.
             if place > 0:
                 yield FusedRotation(target, controls, rotations[done : place + 1])
                 done = place + 1
-            yield TangentGate(target, controls, rotations[place][0], move, (wire,))
+            yield TangentGate(target, controls, rotations[place][0], tangent, (wire,))
         if rotations[done:]:
             yield FusedRotation(target, controls, rotations[done:])
 

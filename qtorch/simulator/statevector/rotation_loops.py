@@ -30,7 +30,7 @@ def half_angles(code: Pointer, values: Pointer, cos_sin: Pointer, per_row: bool)
             store(cos_sin, 2 * LANES * index, 1)
             store(cos_sin, 2 * LANES * index + LANES, load(values, LANES * ~node) * 0.5)
             continue
-        # Whole periods go in float64, and the rest is small enough for either precision.
+        # Whole periods are removed in float64. The remainder is small enough for either precision.
         periods = load(values, LANES * node) * (0.25 / math.pi)
         half = (periods - nearest_integer(periods)) * (2 * math.pi)
         cos, sin = cosine_and_sine(vector(half, cos_sin))
@@ -47,21 +47,21 @@ def compose(code: Pointer, cos_sin: Pointer, quaternions: Pointer, per_row: bool
             continue
         q = offset(quaternions, 4 * LANES * index)
         for part in range(4):
-            store(q, LANES * part, part == 0)
+            store(q, LANES * part, 1 if part == 0 else 0)  # The identity.
         for item in range(step[bc.ITEMS], step[bc.ITEMS] + 2 * step[bc.COUNT], 2):
-            axis, wave = code[item], 2 * LANES * code[item + 1]
-            cos, sin = load(cos_sin, wave), load(cos_sin, wave + LANES)
+            axis, at = code[item], 2 * LANES * code[item + 1]
+            cos, sin = load(cos_sin, at), load(cos_sin, at + LANES)
             rotate_plane(q, LANES * (1 + axis), 0, cos, sin)
             rotate_plane(q, LANES * (1 + (axis + 2) % 3), LANES * (1 + (axis + 1) % 3), cos, sin)
 
 
 @inner
-def decompose(
+def compose_backward(
     code: Pointer, cos_sin: Pointer, slopes: Pointer, adjoints: Pointer, per_row: bool
 ) -> None:
     """`compose` and `half_angles` backwards, which leaves the slopes zero.
 
-    A step's slopes are those for a small last rotation about X, Y and Z. Turning that vector back
+    A step's slopes are those for a small last rotation about X, Y and Z. Rotating that vector back
     through each rotation gives the slope of the one before.
     """
     for index in range(code[bc.STEPS]):
@@ -84,7 +84,7 @@ def decompose(
 
 @inner
 def rotate_plane(start: Pointer, u: int, v: int, cos: Lanes, sin: Lanes) -> tuple[Lanes, Lanes]:
-    """Turn two vectors into (u cos + v sin, v cos - u sin), and give what they were."""
+    """Replace two vectors with (u cos + v sin, v cos - u sin), and return their old values."""
     first, second = load(start, u), load(start, v)
     store(start, u, cos * first + sin * second)
     store(start, v, cos * second - sin * first)

@@ -19,7 +19,7 @@ from qtorch.simulator.simd.lanes import LANES
 from qtorch.simulator.statevector.state_plan import FusedRotation, Measure, StatePlan, TangentGate
 
 # The header's own fields: counts and the starts of tables, and then the byte at which each part of
-# the scratch memory starts. The costate is the gradient in the state. START and COSTART hold the
+# the scratch memory starts. The costate is the state's gradient. START and COSTART hold the
 # state and the costate after the steps that are the same for all rows.
 _FIELDS = range(OWN_FIELDS, OWN_FIELDS + 19)
 SIZE, ANGLES, SHARED_ANGLES, ANGLE_TABLE, STEPS, SHARED_STEPS, STEP_TABLE = _FIELDS[:7]
@@ -34,7 +34,7 @@ STATE, START, COSTATE, COSTART, END = _FIELDS[14:]
 #   itself except in a derivative.
 KIND, HAS_ROWS, ORIGIN, DIMENSIONS, BASIS, COUNT, ITEMS, PARTNER = range(8)
 INNER_DIMENSIONS, INNER_BASIS = range(8, 10)
-#: A rotation about one axis turns two planes of a pair's four floats, which four masks pick.
+#: A rotation about one axis acts in two planes of a pair's four floats, which four masks pick.
 PLANES = 10
 STEP_LENGTH = 14
 #: A tangent gate is two steps: 1 changes only each plane's first float, and -1 only its second.
@@ -45,7 +45,7 @@ ONE_AXIS, GENERAL, PREPARE, PROBABILITIES, PARITIES, AMPLITUDES = range(6)
 
 def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
     """Write a plan out for floats of 4 or 8 bytes."""
-    writer, outcomes = _Writer(plan), 0
+    writer, outcomes = _StateWriter(plan), 0
     for step in plan.steps:
         if isinstance(step, Measure) and not step.readouts:
             writer.amplitudes(step.wires)
@@ -77,10 +77,10 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
         STEP_TABLE: writer.write(int(word) for step in steps for word in step),
     }
     # The parts of the scratch memory, in vectors. Five more after each state keep equal positions
-    # of two states from sharing a line of the cache.
+    # of two states from competing for one cache set.
     in_float64 = [len(plan.table.nodes), len(plan.table.nodes), 3 * len(steps)]
     state, start = size // LANES + 5, size // LANES + 5 if shared_steps else 5
-    others = [2 * len(angles), 4 * len(steps), plan.columns, writer.most_bins, *[state, start] * 2]
+    others = [2 * len(angles), 4 * len(steps), plan.columns, writer.max_bins, *[state, start] * 2]
     lengths = [8 * count for count in in_float64] + [itemsize * count for count in others]
     fields |= enumerate((np.cumsum([0, *lengths]) * LANES).tolist(), VALUES)
     array = writer.finished(plan.table, plan.assumptions, plan.columns, fields)
@@ -90,8 +90,8 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
     return Bytecode(array, array.ctypes.data, size, fields[END], work)
 
 
-class _Writer(BytecodeWriter):
-    """Writes steps, and follows where each basis state lies and which wires have left |0>."""
+class _StateWriter(BytecodeWriter):
+    """Writes steps, tracking where each basis state lies and which wires are active (not |0>)."""
 
     def __init__(self, plan: StatePlan) -> None:
         super().__init__(END + 1)
@@ -103,26 +103,26 @@ class _Writer(BytecodeWriter):
         nodes.update(~step.node for step in plan.steps if isinstance(step, TangentGate))
         ordered = sorted(nodes, key=lambda node: max(node, ~node))
         self.angles = {node: place for place, node in enumerate(ordered)}
-        self.shared_angles = sum(max(node, ~node) < plan.table.shared for node in nodes)
+        self.shared_angles = sum(1 for node in nodes if max(node, ~node) < plan.table.shared)
         self.masks = [2 * LANES << bit for bit in reversed(range(plan.num_wires))]
-        self.origin, self.most_bins = 0, 0
-        self.excited: set[int] = set()
+        self.origin, self.max_bins = 0, 0
+        self.active_wires: set[int] = set()
 
     def pauli_x(self, gate: Gate[int]) -> None:
-        if self.excited.issuperset(gate.controls):
-            self.excited.add(gate.target)
+        if self.active_wires.issuperset(gate.controls):
+            self.active_wires.add(gate.target)
             if gate.controls:
                 self.masks[gate.controls[0]] ^= self.masks[gate.target]
             else:
                 self.origin ^= self.masks[gate.target]
 
     def rotation(self, fused: FusedRotation) -> None:
-        if not self.excited.issuperset(fused.controls):
+        if not self.active_wires.issuperset(fused.controls):
             return
-        self.excited.add(fused.target)
+        self.active_wires.add(fused.target)
         axes, partner = {axis for axis, _ in fused.rotations}, self.masks[fused.target]
         items = [word for axis, node in fused.rotations for word in (axis, self.angles[node])]
-        free = self._free((fused.target, *fused.controls))
+        free = self._other_wires_basis((fused.target, *fused.controls))
         step = self._step(GENERAL, self.plan.has_rows(fused), free, len(fused.rotations), items)
         step[PARTNER] = partner
         for wire in fused.controls:
@@ -132,10 +132,13 @@ class _Writer(BytecodeWriter):
 
     def tangent(self, gate: TangentGate) -> None:
         target, controls, axis, node, marks = gate
-        if not self.excited.issuperset(controls):
+        if not self.active_wires.issuperset(controls):
             return
-        self.excited.update((target, *marks))
-        free, marked = self._free((target, *controls, *marks)), sum(self._masks_of(marks))
+        self.active_wires.update((target, *marks))
+        free, marked = (
+            self._other_wires_basis((target, *controls, *marks)),
+            sum(self._masks_of(marks)),
+        )
         a, b, c, d = _planes(axis, self.masks[target])
         halves = {1: (a ^ marked, b, c ^ marked, d), -1: (a, b ^ marked, c, d ^ marked)}
         for half, planes in halves.items():
@@ -146,7 +149,7 @@ class _Writer(BytecodeWriter):
                 step[ORIGIN] ^= self.masks[wire]
 
     def prepare(self, start: Amplitudes) -> None:
-        self.excited.update(start.wires)
+        self.active_wires.update(start.wires)
         items = [node for pair in zip(start.real, start.imaginary, strict=True) for node in pair]
         self._step(PREPARE, self.plan.has_rows(start), self._masks_of(start.wires), 0, items)
 
@@ -155,11 +158,11 @@ class _Writer(BytecodeWriter):
 
     def readout(self, readout: Readout) -> None:
         wires, parities, terms = readout
-        self.most_bins = max(self.most_bins, 2 ** len(wires))
+        self.max_bins = max(self.max_bins, 2 ** len(wires))
         items = [
             word for column, bits, factor in terms for word in (column, bits, float_bits(factor))
         ]
-        kind, others = PARITIES if parities else PROBABILITIES, self._free(wires)
+        kind, others = PARITIES if parities else PROBABILITIES, self._other_wires_basis(wires)
         step = self._step(kind, False, self._masks_of(wires), len(terms), items)
         step[INNER_DIMENSIONS], step[INNER_BASIS] = len(others), self.write([*others, 0])
         step[PARTNER] = sum(self.masks[len(self.masks) - self.plan.order :])
@@ -167,7 +170,7 @@ class _Writer(BytecodeWriter):
     def _step(
         self, kind: int, has_rows: bool, basis: list[int], count: int, items: list[int]
     ) -> list[int]:
-        # The walk's last move, which leads nowhere, takes the mask after the last.
+        # The Gray-code loop reads one mask past the end after its last position, hence the extra 0.
         start = [kind, has_rows, self.origin, len(basis), self.write([*basis, 0]), count]
         self.steps.append([*start, self.write(items), *[0] * (STEP_LENGTH - PARTNER)])
         return self.steps[-1]
@@ -175,10 +178,10 @@ class _Writer(BytecodeWriter):
     def _masks_of(self, wires: Sequence[int]) -> list[int]:
         return [self.masks[wire] for wire in reversed(wires)]
 
-    def _free(self, taken: Sequence[int]) -> list[int]:
-        """The other excited wires' span, in a basis whose walk stays near for as long as it can."""
+    def _other_wires_basis(self, taken: Sequence[int]) -> list[int]:
+        """A basis of the other active wires' masks, reduced and sorted for memory locality."""
         basis: list[int] = []
-        for mask in (self.masks[wire] for wire in self.excited if wire not in taken):
+        for mask in (self.masks[wire] for wire in self.active_wires if wire not in taken):
             for other in basis:
                 mask = min(mask, mask ^ other)
             basis.append(mask)
@@ -186,7 +189,7 @@ class _Writer(BytecodeWriter):
 
 
 def _planes(axis: int, partner: int) -> tuple[int, int, int, int]:
-    """The two pairs of floats that a rotation about X, Y or Z turns into each other."""
+    """The two pairs of floats that a rotation about X, Y or Z mixes with each other."""
     real0, imag0, real1, imag1 = 0, LANES, partner, partner ^ LANES
     about_x = real0, imag1, real1, imag0
     about_y = real1, real0, imag1, imag0

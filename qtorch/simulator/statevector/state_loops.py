@@ -25,7 +25,7 @@ from qtorch.simulator.statevector import state_bytecode as bc
 def _rotate_pair(
     state: Pointer, i: int, j: int, w: Lanes, x: Lanes, y: Lanes, z: Lanes
 ) -> tuple[Lanes, ...]:
-    """Multiply two amplitudes by a quaternion's matrix, and give what they were."""
+    """Multiply two amplitudes by a quaternion's matrix, and return their old values."""
     r0, i0, r1, i1 = load(state, i), load(state, i + LANES), load(state, j), load(state, j + LANES)
     store(state, i, w * r0 + z * i0 - y * r1 + x * i1)
     store(state, i + LANES, w * i0 - z * r0 - y * i1 - x * r1)
@@ -35,10 +35,13 @@ def _rotate_pair(
 
 
 @inner
-def _shear_plane(
+def _transform_plane(
     state: Pointer, u: int, v: int, cos: Lanes, up: Lanes, down: Lanes
 ) -> tuple[Lanes, Lanes]:
-    """Make (u cos + v up, v cos - u down) of two vectors, and give what they were."""
+    """Replace two vectors with (u cos + v up, v cos - u down), and return their old values.
+
+    For a rotation, `up` and `down` are both the sine. For half of a tangent gate, one is zero.
+    """
     first, second = load(state, u), load(state, v)
     store(state, u, cos * first + up * second)
     store(state, v, cos * second - down * first)
@@ -46,8 +49,8 @@ def _shear_plane(
 
 
 @inner
-def _walsh(bins: Pointer, bits: int) -> None:
-    """From probabilities to the means of all products of Z. It is its own transpose."""
+def _walsh_hadamard(bins: Pointer, bits: int) -> None:
+    """From probabilities to the means of all products of Z. The transform is its own transpose."""
     for bit in range(bits):
         half = LANES << bit
         for block in range(0, LANES << bits, 2 * half):
@@ -88,10 +91,11 @@ def forward(
                 step[bc.PLANES + 2],
                 step[bc.PLANES + 3],
             )
+            # Factors of 0 or 1 let tangent gates share the loop below, with no branch inside it.
             up, down = sin * int(step[bc.TANGENT_HALF] >= 0), sin * int(step[bc.TANGENT_HALF] <= 0)
             for k in range(1, end):
-                _shear_plane(state, i ^ a, i ^ b, cos, up, down)
-                _shear_plane(state, i ^ c, i ^ d, cos, up, down)
+                _transform_plane(state, i ^ a, i ^ b, cos, up, down)
+                _transform_plane(state, i ^ c, i ^ d, cos, up, down)
                 i ^= basis[trailing_zeros(k)]
         elif kind == bc.PREPARE:
             for k in range(1, end):
@@ -111,15 +115,17 @@ def forward(
                 (1 << step[bc.INNER_DIMENSIONS]) + 1,
             )
             for k in range(1, end):
-                chance, j = vector(0, values), i  # In float64, as it may have a million terms.
+                probability, j = vector(0, values), i  # In float64, as it may have a million terms.
                 for m in range(1, others_end):
                     own, other = offset(state, j), offset(state, j ^ step[bc.PARTNER])
-                    chance += load(own, 0) * load(other, 0) + load(own, LANES) * load(other, LANES)
+                    probability += load(own, 0) * load(other, 0) + load(own, LANES) * load(
+                        other, LANES
+                    )
                     j ^= others[trailing_zeros(m)]
-                store(bins, LANES * outcome, chance)
+                store(bins, LANES * outcome, probability)
                 i ^= basis[trailing_zeros(k)]
                 outcome ^= k & -k
-            _walsh(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            _walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
             for term in range(0, 3 * step[bc.COUNT], 3):
                 column, factor = LANES * items[term], np.int64(items[term + 2]).view(np.float64)
                 store(
@@ -148,7 +154,7 @@ def backward(
         kind, i, items = step[bc.KIND], step[bc.ORIGIN], offset(code, step[bc.ITEMS])
         basis, end = offset(code, step[bc.BASIS]), (1 << step[bc.DIMENSIONS]) + 1
         q, g, outcome = offset(quaternions, 4 * LANES * index), offset(slopes, 3 * LANES * index), 0
-        by_x = by_y = by_z = vector(0, state)
+        x_slope = y_slope = z_slope = vector(0, state)
         partner = step[bc.PARTNER]
         if kind == bc.GENERAL:
             w = load(q, 0)
@@ -156,11 +162,11 @@ def backward(
             for k in range(1, end):
                 r0, i0, r1, i1 = _rotate_pair(state, i, i ^ partner, w, x, y, z)
                 s0, t0, s1, t1 = _rotate_pair(costate, i, i ^ partner, w, x, y, z)
-                by_x = by_x + s0 * i1 - t0 * r1 + s1 * i0 - t1 * r0
-                by_y = by_y + s1 * r0 + t1 * i0 - s0 * r1 - t0 * i1
-                by_z = by_z + s0 * i0 - t0 * r0 - s1 * i1 + t1 * r1
+                x_slope = x_slope + s0 * i1 - t0 * r1 + s1 * i0 - t1 * r0
+                y_slope = y_slope + s1 * r0 + t1 * i0 - s0 * r1 - t0 * i1
+                z_slope = z_slope + s0 * i0 - t0 * r0 - s1 * i1 + t1 * r1
                 i ^= basis[trailing_zeros(k)]
-            for part, slope in enumerate((by_x, by_y, by_z)):
+            for part, slope in enumerate((x_slope, y_slope, z_slope)):
                 store(g, LANES * part, load(g, LANES * part) + slope)
         elif kind == bc.ONE_AXIS:
             cos, sin = load(q, 0), 0 - load(q, LANES * (1 + items[0]))
@@ -170,18 +176,20 @@ def backward(
                 step[bc.PLANES + 2],
                 step[bc.PLANES + 3],
             )
+            # As in `forward`, factors of 0 or 1 keep a branch out of the loop.
             goes_up, goes_down = int(step[bc.TANGENT_HALF] >= 0), int(step[bc.TANGENT_HALF] <= 0)
             up, down = sin * goes_up, sin * goes_down
             for k in range(1, end):
-                # The state takes the inverse and the costate the transpose. A shear's differ.
-                u, v = _shear_plane(state, i ^ a, i ^ b, cos, up, down)
-                s, t = _shear_plane(costate, i ^ a, i ^ b, cos, down, up)
-                by_x, by_y = by_x + s * v, by_y + t * u
-                u, v = _shear_plane(state, i ^ c, i ^ d, cos, up, down)
-                s, t = _shear_plane(costate, i ^ c, i ^ d, cos, down, up)
-                by_x, by_y = by_x + s * v, by_y + t * u
+                # The state takes the inverse and the costate the transpose, which are the same for
+                # a rotation but not for a tangent gate.
+                u, v = _transform_plane(state, i ^ a, i ^ b, cos, up, down)
+                s, t = _transform_plane(costate, i ^ a, i ^ b, cos, down, up)
+                x_slope, y_slope = x_slope + s * v, y_slope + t * u
+                u, v = _transform_plane(state, i ^ c, i ^ d, cos, up, down)
+                s, t = _transform_plane(costate, i ^ c, i ^ d, cos, down, up)
+                x_slope, y_slope = x_slope + s * v, y_slope + t * u
                 i ^= basis[trailing_zeros(k)]
-            slope = by_x * goes_up - by_y * goes_down
+            slope = x_slope * goes_up - y_slope * goes_down
             store(g, LANES * items[0], load(g, LANES * items[0]) + slope)
         elif kind == bc.PREPARE:
             for k in range(1, end):
@@ -205,7 +213,7 @@ def backward(
             for term in range(0, 3 * step[bc.COUNT], 3):
                 at, factor = LANES * items[term + 1], np.int64(items[term + 2]).view(np.float64)
                 store(bins, at, load(bins, at) + factor * load(outputs, LANES * items[term]))
-            _walsh(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            _walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
             others, others_end = (
                 offset(code, step[bc.INNER_BASIS]),
                 (1 << step[bc.INNER_DIMENSIONS]) + 1,

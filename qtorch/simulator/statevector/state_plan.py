@@ -23,9 +23,9 @@ class FusedRotation(NamedTuple):
 
 
 class Measure(NamedTuple):
-    """Read the state, which stays as it is. `wires` are all that the readouts use.
+    """Read the state without collapsing it. `wires` are all that the readouts use.
 
-    Without readouts, it gives the real and the imaginary part of each amplitude.
+    Without readouts, the step gives the real and the imaginary part of each amplitude.
     """
 
     wires: Wires
@@ -35,7 +35,8 @@ class Measure(NamedTuple):
 class TangentGate(NamedTuple):
     """The derivative of a rotation about P, which only a `derivative_plan` has.
 
-    It adds -i (node / 2) P times the state where all `marks` are 0 to that where all are 1.
+    The gate adds -i (node / 2) P times the part of the state where all wires in `marks` are 0 to
+    the part where all are 1.
     """
 
     target: int
@@ -54,9 +55,9 @@ class StatePlan:
     """What an executor of state vectors runs. Wire 0 is the highest bit.
 
     Attributes:
-        columns: How many numbers it gives for each row.
-        gives_distributions: They are the probabilities of each measurement's outcomes, side by
-            side, in place of the readouts' columns.
+        columns: How many numbers the result has for each row.
+        gives_distributions: Whether those are the probabilities of each measurement's outcomes,
+            side by side, in place of the readouts' columns.
         order: How many of the last wires mark derivatives, as `derivative_plan` explains.
     """
 
@@ -93,12 +94,12 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     changes = [cast(Sequence[Gate[int]], basis.change) for basis in circuit.bases]
     # All bases read one state, so each change is undone before the next. Its angles are constants.
     graph = Graph(circuit.nodes)
-    undoings = [
+    inverse_changes = [
         [gate.mapped(lambda node: graph.constant(-graph.nodes[node].value)) for gate in change]
         for change in changes[:-1]
     ]
 
-    every_gate = [gate for part in (gates, *changes, *undoings) for gate in part]
+    every_gate = [gate for part in (gates, *changes, *inverse_changes) for gate in part]
     used = {wire for gate in every_gate for wire in gate.wires}
     used.update(state_wires, start.wires if start else (), *(b.wires for b in circuit.bases))
     numbers = {wire: number for number, wire in enumerate(sorted(used))}
@@ -116,7 +117,7 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     def renumbered(old: Iterable[Gate[int]]) -> Iterable[Gate[int]]:
         return (Gate(gate.name, wires(gate.wires), *nodes(gate.values)) for gate in old)
 
-    fuser = _Fuser(table.shared)
+    fuser = _RotationFuser(table.shared)
     if start:
         fuser.steps.append(
             Amplitudes(wires(start.wires), nodes(start.real), nodes(start.imaginary))
@@ -126,7 +127,7 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
         fuser.measure(Measure(state_wires, ()))
     for number, basis in enumerate(circuit.bases):
         if number:
-            fuser.add(renumbered(reversed(undoings[number - 1])))
+            fuser.add(renumbered(reversed(inverse_changes[number - 1])))
         fuser.add(renumbered(changes[number]))
         readouts = tuple(each._replace(wires=wires(each.wires)) for each in basis.readouts)
         fuser.measure(Measure(wires(basis.wires), readouts))
@@ -140,7 +141,7 @@ def plan_distributions(circuit: TracedCircuit) -> StatePlan:
     return replace(plan_readouts(circuit), columns=outcomes, gives_distributions=True)
 
 
-class _Fuser:
+class _RotationFuser:
     """Adds each rotation to the latest `FusedRotation` on its wire, unless a step lies between."""
 
     def __init__(self, shared: int) -> None:
@@ -177,8 +178,8 @@ class _Fuser:
             and all(self._latest[wire] is latest for wire in controls)
         ):
             fused = latest
-        # RZ commutes with controls. An angle with rows stays late, so that more steps run only
-        # once.
+        # RZ commutes with controls, so it can join an earlier step. A per-row angle is not moved
+        # forward, because the steps before the first such angle run only once for all rows.
         elif gate.name == RZ and not controls and gate.angle < self._shared:
             fused = self._open_to_rz.get(target)
         if fused is None or len(fused.rotations) == _MAX_ROTATIONS:

@@ -24,15 +24,19 @@ from qtorch.simulator.readouts import Reader, read, readers
 from qtorch.simulator.statevector.state_plan import FusedRotation, Measure, StatePlan, nodes_of
 
 _BLOCK_WIRES = 4
-#: Past this many bytes of states, the backward pass works most of them out again.
+#: Past this many bytes of states, checkpointing recomputes most of them in the backward pass.
 MAX_KEPT_BYTES = 2**28
 _BLOCK, _SHARED, _BY_ROW, _MEASURE, _AMPLITUDES = range(5)
 # A unit quaternion (w, x, y, z) is the matrix w - i(xX + yY + zZ).
 _UNITS = np.array([[[1, 0], [0, 1]], [[0, -1j], [-1j, 0]], [[0, -1], [1, 0]], [[-1j, 0], [0, 1j]]])
 
 
-class _Stage(NamedTuple):
-    """`number` counts the blocks, or the rotations of its kind; for a measurement, its outcomes."""
+class _StateStage(NamedTuple):
+    """A gather of the state by `order`, and then one matrix product or measurement.
+
+    `number` is the index of the matrix among those of its `kind` or, for a measurement, the number
+    of outcomes.
+    """
 
     kind: int
     number: int
@@ -69,7 +73,7 @@ class StateTables(NamedTuple):
     by_row: _Rotations
     blocks: Tensor
     identity: Tensor
-    stages: tuple[_Stage, ...]
+    stages: tuple[_StateStage, ...]
     readers: tuple[tuple[Reader, ...], ...]
     columns: int
 
@@ -92,10 +96,10 @@ def state_tables(plan: StatePlan, dtype: torch.dtype, device: torch.device) -> S
     start = first if isinstance(first, Amplitudes) else Amplitudes((), (), ())
     # Where each number is, with an axis for each wire and a last one for real or imaginary.
     where = np.empty((2,) * (count + 1), np.int64)
-    stages: list[_Stage] = []
+    stages: list[_StateStage] = []
     fused: tuple[list[FusedRotation], ...] = ([], [], [])
     blocks: list[list[int]] = []
-    waiting: list[FusedRotation] = []
+    open_block: list[FusedRotation] = []
 
     def lay_out(front: Sequence[int]) -> np.ndarray:
         """Number the places anew with these axes first, and say where their contents were."""
@@ -105,24 +109,26 @@ def state_tables(plan: StatePlan, dtype: torch.dtype, device: torch.device) -> S
         return before
 
     def add_stage(kind: int, index: int, front: Sequence[int], controls: int = 0) -> None:
-        stages.append(_Stage(kind, index, controls, torch.from_numpy(lay_out(front)).to(device)))
+        stages.append(
+            _StateStage(kind, index, controls, torch.from_numpy(lay_out(front)).to(device))
+        )
 
     def close_block() -> None:
-        if waiting:
-            wires = [step.target for step in waiting]
+        if open_block:
+            wires = [step.target for step in open_block]
             wires += [wire for wire in range(count) if wire not in wires][: width - len(wires)]
             add_stage(_BLOCK, len(blocks), [count, *wires])
-            numbers = range(len(fused[_BLOCK]), len(fused[_BLOCK]) + len(waiting))
-            blocks.append([*numbers, *[-1] * (width - len(waiting))])
-            fused[_BLOCK].extend(waiting)
-            waiting.clear()
+            numbers = range(len(fused[_BLOCK]), len(fused[_BLOCK]) + len(open_block))
+            blocks.append([*numbers, *[-1] * (width - len(open_block))])
+            fused[_BLOCK].extend(open_block)
+            open_block.clear()
 
     lay_out([*(wire for wire in range(count) if wire not in start.wires), count, *start.wires])
     for step in plan.steps:
         if isinstance(step, FusedRotation) and not (step.controls or plan.has_rows(step)):
-            if len(waiting) == width or any(step.target == each.target for each in waiting):
+            if len(open_block) == width or any(step.target == each.target for each in open_block):
                 close_block()
-            waiting.append(step)
+            open_block.append(step)
             continue
         close_block()
         if isinstance(step, Gate):
@@ -185,18 +191,18 @@ def _measured(
     identity = tables.identity
     matrices = (
         _blocks(_matrices(tables.blocked, shared, identity), tables.blocks),
-        _each(tables.shared, shared, identity, has_rows=False),
-        _each(tables.by_row, by_row, identity, has_rows=True),
+        _step_matrices(tables.shared, shared, identity, has_rows=False),
+        _step_matrices(tables.by_row, by_row, identity, has_rows=True),
     )
     if tables.start is None:
-        # Tied to every leaf, so that one which no gate reads has a gradient of zero.
+        # The empty sum connects every leaf to the graph, so an unused one gets zeros, not None.
         state = identity.new_ones(copies, 1, 1) + by_row[:0].sum().to(identity.dtype)
     else:
         amplitudes = (by_row if tables.start_has_rows else shared).index_select(0, tables.start)
         state = amplitudes.transpose(0, 1).to(identity.dtype)
     state = torch.nn.functional.pad(state, (0, 0, 0, tables.size - state.shape[1]))
 
-    def run(state: Tensor, stages: Sequence[_Stage]) -> tuple[Tensor, ...]:
+    def run(state: Tensor, stages: Sequence[_StateStage]) -> tuple[Tensor, ...]:
         found = []
         for kind, index, controls, order in stages:
             state = state.index_select(1, order)
@@ -226,7 +232,7 @@ def _measured(
 
 
 def _multiplied(matrix: Tensor, state: Tensor) -> Tensor:
-    """By `(copies, n, n)`, or by `(copies, 4, 4, rows)`."""
+    """The state times a shared `(copies, n, n)` matrix, or a per-row `(copies, 4, 4, rows)` one."""
     copies, size, rows = state.shape
     width = matrix.shape[1]
     if matrix.dim() == 3:
@@ -235,7 +241,9 @@ def _multiplied(matrix: Tensor, state: Tensor) -> Tensor:
     return terms.sum(2).flatten(1, 2)
 
 
-def _each(fused: _Rotations, values: Tensor, identity: Tensor, has_rows: bool) -> Sequence[Tensor]:
+def _step_matrices(
+    fused: _Rotations, values: Tensor, identity: Tensor, has_rows: bool
+) -> Sequence[Tensor]:
     """Each fused rotation's matrix, as `_multiplied` takes it."""
     if not len(fused.angles):
         return ()

@@ -44,7 +44,7 @@ def state_sweep(
     Args:
         zero: Zero, in the precision of the state.
         code_at: The address of the bytecode.
-        call_at: That of the call's table, which `simd/bytecode.py` describes.
+        call_at: The address of the call's table, which `simd/bytecode.py` describes.
         backwards: Whether to find gradients.
         first_job: The first job.
         end: The job after the last.
@@ -74,7 +74,7 @@ def state_sweep(
 
     for copy in range(first_job // tiles, (end - 1) // tiles + 1):
         first_tile, end_tile = max(first_job - copy * tiles, 0), min(end - copy * tiles, tiles)
-        # The tiles before `first_tile` and at `end_tile` stand for the shared steps.
+        # One extra iteration at each end runs, and then differentiates, the shared steps.
         for tile in range(first_tile - 1, end_tile + 1 if backwards else end_tile):
             per_row, row = first_tile <= tile < end_tile, LANES * tile
             first, last = (shared_steps, code[bc.STEPS]) if per_row else (0, shared_steps)
@@ -89,16 +89,23 @@ def state_sweep(
                     if per_row:
                         _copy(state, kept, size)
                 elif per_row or shared_steps:
-                    own = start if not per_row else kept if call[KEPT] else state
-                    if per_row and shared_steps:
-                        _copy(own, start, size)
+                    if not per_row:
+                        target = start
+                    elif call[KEPT]:
+                        target = kept
                     else:
-                        _clear(own, size)
-                        store(own, 0, 1)
+                        target = state
+                    if per_row and shared_steps:
+                        _copy(target, start, size)
+                    else:
+                        _clear(target, size)
+                        store(target, 0, 1)
                     _clear(outputs, LANES * columns)
-                    state_loops.forward(code, first, last, own, values, quaternions, bins, outputs)
+                    state_loops.forward(
+                        code, first, last, target, values, quaternions, bins, outputs
+                    )
 
-            if backwards:  # Spare lanes have no gradient.
+            if backwards:  # Padding lanes have no gradient.
                 _clear(outputs, LANES * columns)
             for lane in range(lanes):
                 at = ((row + lane) * copies + copy) * columns
@@ -116,14 +123,14 @@ def state_sweep(
                 # The last tile leaves `state` where all rows agree, and the shared steps follow.
                 if per_row:
                     _clear(costate, size)
-                own = costate if per_row else costart
+                target = costate if per_row else costart
                 state_loops.backward(
-                    code, first, last, state, own, adjoints, quaternions, slopes, bins, outputs
+                    code, first, last, state, target, adjoints, quaternions, slopes, bins, outputs
                 )
                 if per_row and shared_steps:
                     for i in range(0, size, LANES):
                         store(costart, i, load(costart, i) + load(costate, i))
-                rotation_loops.decompose(code, cos_sin, slopes, adjoints, per_row)
+                rotation_loops.compose_backward(code, cos_sin, slopes, adjoints, per_row)
                 node_loops.differentiate(code, call, values, adjoints, per_row, row, copy)
     free(memory)
     return answers

@@ -24,7 +24,7 @@ def on_threads(count, function):
     """`function()`, with even small inputs cut into blocks and shared among this many threads."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(qsp_launch, "_WORK_FOR_A_THREAD", 1)
-        patch.setattr(qsp_layers, "_BASIS_AT_ONCE", 1)
+        patch.setattr(qsp_layers, "_MAX_BASIS_BLOCK", 1)
         patch.setattr(torch, "get_num_threads", lambda: count)
         return function()
 

@@ -49,7 +49,7 @@ def test_kan_layers(mixing, squash, sizes, count, order, by_products):
     torch.manual_seed(count)
     layer = shaken(qtorch.QSPKANLayer(*sizes[:2], degree=sizes[2], mixing=mixing, squash=squash))
     x = (3 * rows(count, sizes[0]) - 1.5).detach().requires_grad_()
-    assert_kernels_equal_twins(layer, x, order, _products_pay=lambda *_: by_products)
+    assert_kernels_equal_twins(layer, x, order, _products_are_faster=lambda *_: by_products)
 
 
 @pytest.mark.parametrize("readout", ["real", "probability"])
@@ -77,7 +77,7 @@ def test_on_threads_and_past_the_rows_that_one_sum_takes(monkeypatch, mixing):
     layer = shaken(qtorch.QSPKANLayer(2, 3, degree=2, mixing=mixing))
     monkeypatch.setattr(qsp_launch, "_WORK_FOR_A_THREAD", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    assert_kernels_equal_twins(layer, rows(9001, 2), _products_pay=lambda *_: True)
+    assert_kernels_equal_twins(layer, rows(9001, 2), _products_are_faster=lambda *_: True)
 
 
 def test_finite_differences_and_vectorised_hessians():

@@ -4,16 +4,16 @@ The lanes are neighbouring elements of the input. The basis is `(elements, count
 by the number of features, over which the layer takes a mean.
 """
 
-from qtorch.simulator.simd.functions import before_squash, squashed
+from qtorch.simulator.simd.functions import squash_backward, squashed
 from qtorch.simulator.simd.lanes import LANES, load, pointer, store, vector
 from qtorch.simulator.simd.tiles import (
     allocate,
     free,
-    keep_compact,
-    load_before,
+    masked_load,
+    masked_store,
+    optimize_for_size,
     read_tile,
-    share,
-    store_before,
+    thread_range,
     write_tile,
 )
 
@@ -25,17 +25,17 @@ def forward(
     elements: int,
     features: int,
     count: int,
-    by_tanh: int,
+    uses_tanh: int,
     x: int,
     out: int,
 ) -> None:
     """T_0 to T_(count - 1) of each squashed element."""
-    keep_compact()
+    optimize_for_size()
     memory, tile = allocate(count + LANES, zero)
     first = vector(1 / features, zero)
-    start, stop = share(elements, part, parts)
+    start, stop = thread_range(elements, part, parts)
     for row in range(start, stop, LANES):
-        signal = squashed(load_before(pointer(x, zero), row, stop), by_tanh)
+        signal = squashed(masked_load(pointer(x, zero), row, stop), uses_tanh)
         twice, term, previous = signal + signal, first, first * signal
         for at in range(0, count * LANES, LANES):
             store(tile, at, term)
@@ -51,19 +51,19 @@ def backward(
     elements: int,
     features: int,
     count: int,
-    by_tanh: int,
+    uses_tanh: int,
     x: int,
     grad: int,
     out: int,
 ) -> None:
     """The gradient of `x`. The slope of T_k is k U_(k-1), a polynomial of the second kind."""
-    keep_compact()
+    optimize_for_size()
     memory, tile = allocate(count + LANES, zero)
     first = vector(1 / features, zero)
-    start, stop = share(elements, part, parts)
+    start, stop = thread_range(elements, part, parts)
     for row in range(start, stop, LANES):
-        raw = load_before(pointer(x, zero), row, stop)
-        signal = squashed(raw, by_tanh)
+        raw = masked_load(pointer(x, zero), row, stop)
+        signal = squashed(raw, uses_tanh)
         read_tile(tile, pointer(grad, zero), count, row, stop)
         twice, term, previous = signal + signal, first, vector(zero, zero)
         slope = order = previous
@@ -71,5 +71,5 @@ def backward(
             order += 1.0
             slope += load(tile, at) * order * term
             term, previous = twice * term - previous, term
-        store_before(pointer(out, zero), row, stop, before_squash(slope, raw, signal, by_tanh))
+        masked_store(pointer(out, zero), row, stop, squash_backward(slope, raw, signal, uses_tanh))
     free(memory)

@@ -11,9 +11,9 @@ from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, pointer, s
 from qtorch.simulator.simd.tiles import (
     allocate,
     free,
-    keep_compact,
+    optimize_for_size,
     read_tile,
-    share,
+    thread_range,
     write_tile,
 )
 
@@ -22,9 +22,9 @@ from qtorch.simulator.simd.tiles import (
 def run_chain(pair: Pointer, cosines: Pointer, sines: Pointer, size: int, factor: float) -> None:
     """Put α and then β in `pair`, each `size` numbers long.
 
-    `sines` arrives holding the angles, and `factor` times an angle is half of its RY's turn.
+    `sines` arrives holding the angles, and `factor` times each is half of its RY's angle.
     """
-    keep_compact()
+    optimize_for_size()
     for at in range(0, size, LANES):
         cosine, sine = cosine_and_sine(load(sines, at) * factor)
         store(cosines, at, cosine)
@@ -41,23 +41,23 @@ def run_chain(pair: Pointer, cosines: Pointer, sines: Pointer, size: int, factor
 
 
 @inner
-def undo_chain(
+def chain_backward(
     pair: Pointer, pair_grad: Pointer, cosines: Pointer, sines: Pointer, size: int, factor: float
 ) -> None:
     """Leave the angles' gradient in `sines`. Each rotation is undone, so none has to be kept."""
-    keep_compact()
+    optimize_for_size()
     for at in range(0, size, LANES):
         cosine, sine = load(cosines, at), load(sines, at)
         beta, beta_grad = offset(pair, size + at), offset(pair_grad, size + at)
         slope = vector(0.0, pair)
         for k in range(0, size - at, LANES):
             a, b = load(pair, k), load(beta, k)
-            for_a, for_b = load(pair_grad, k), load(beta_grad, k)
-            slope += for_b * a - for_a * b
+            a_grad, b_grad = load(pair_grad, k), load(beta_grad, k)
+            slope += b_grad * a - a_grad * b
             store(pair, k, cosine * a + sine * b)
             store(beta, k, cosine * b - sine * a)
-            store(pair_grad, k, cosine * for_a + sine * for_b)
-            store(beta_grad, k, cosine * for_b - sine * for_a)
+            store(pair_grad, k, cosine * a_grad + sine * b_grad)
+            store(beta_grad, k, cosine * b_grad - sine * a_grad)
         store(sines, at, slope * factor)
 
 
@@ -65,11 +65,11 @@ def forward(
     zero: float, part: int, parts: int, circuits: int, length: int, angles: int, out: int
 ) -> None:
     """The series, which has the `(circuits, length)` of the angles."""
-    keep_compact()
+    optimize_for_size()
     size = length * LANES
     memory, pair = allocate(4 * length + LANES, zero)
     beta, cosines, sines = offset(pair, size), offset(pair, 2 * size), offset(pair, 3 * size)
-    start, stop = share(circuits, part, parts)
+    start, stop = thread_range(circuits, part, parts)
     for row in range(start, stop, LANES):
         read_tile(sines, pointer(angles, zero), length, row, stop)
         run_chain(pair, cosines, sines, size, 0.5)
@@ -88,12 +88,12 @@ def backward(
     zero: float, part: int, parts: int, circuits: int, length: int, angles: int, grad: int, out: int
 ) -> None:
     """The angles' gradient."""
-    keep_compact()
+    optimize_for_size()
     size = length * LANES
     memory, pair = allocate(8 * length + LANES, zero)
     cosines, sines = offset(pair, 2 * size), offset(pair, 3 * size)
     pair_grad, series_grad = offset(pair, 4 * size), offset(pair, 7 * size)
-    start, stop = share(circuits, part, parts)
+    start, stop = thread_range(circuits, part, parts)
     for row in range(start, stop, LANES):
         read_tile(sines, pointer(angles, zero), length, row, stop)
         run_chain(pair, cosines, sines, size, 0.5)
@@ -102,13 +102,13 @@ def backward(
         for order in range(LANES, size, LANES):
             store(series_grad, -order, load(series_grad, order))
         for at in range(0, size, LANES):
-            for_a = for_b = vector(zero, zero)
+            a_grad = b_grad = vector(zero, zero)
             for k in range(0, size, LANES):
                 weight = load(series_grad, k - at)
-                for_a += weight * load(pair, size + k)
-                for_b += weight * load(pair, k)
-            store(pair_grad, at, for_a * 2.0)
-            store(pair_grad, size + at, for_b * 2.0)
-        undo_chain(pair, pair_grad, cosines, sines, size, 0.5)
+                a_grad += weight * load(pair, size + k)
+                b_grad += weight * load(pair, k)
+            store(pair_grad, at, a_grad * 2.0)
+            store(pair_grad, size + at, b_grad * 2.0)
+        chain_backward(pair, pair_grad, cosines, sines, size, 0.5)
         write_tile(sines, pointer(out, zero), length, row, stop)
     free(memory)
