@@ -6,9 +6,8 @@ That transform hashes and compares each gate's angles, which a trace cannot foll
 import copy
 import pickle
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pennylane as qml
 from pennylane.measurements import MeasurementProcess
@@ -38,10 +37,13 @@ class NoiseRules:
         return self.given
 
     def noisy(self, operations: list[Operator]) -> list[Operator]:
-        """The operations with their templates opened, and with the noise around each."""
-        kept = int(bool(operations) and isinstance(operations[0], qml.operation.StatePrepBase))
+        """The operations with their templates expanded, and with the noise around each."""
+        if operations and isinstance(operations[0], qml.operation.StatePrepBase):
+            expanded = [operations[0], *_expanded(operations[1:])]
+        else:
+            expanded = list(_expanded(operations))
         result = []
-        for op in (*operations[:kept], *_opened(operations[kept:])):
+        for op in expanded:
             around = [op]
             for noise in self._noise(self.model.model_map, op):
                 # A rule that queues the gate itself says which of its noise comes first.
@@ -57,15 +59,19 @@ class NoiseRules:
         """The noise that this measurement alone sees."""
         return [op for noise in self._noise(self.model.meas_map, measurement) for op in noise]
 
-    def _noise(self, rules: Mapping[Any, Any], subject: Any) -> Iterator[list[Operator]]:
+    def _noise(
+        self,
+        rules: Mapping[qml.BooleanFn, Callable[..., object]],
+        subject: Operator | MeasurementProcess,
+    ) -> Iterator[list[Operator]]:
         for condition, noise in rules.items():
             if condition(subject):
                 yield qml.tape.make_qscript(noise)(subject, **self.model.metadata).operations
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "NoiseRules":
+    def __deepcopy__(self, memo: dict[int, object]) -> "NoiseRules":
         return NoiseRules(copy.deepcopy(self.given, memo))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["NoiseRules"], tuple[qml.NoiseModel | None]]:
         try:
             pickle.dumps(self.given)
         except (TypeError, AttributeError, pickle.PicklingError):
@@ -78,10 +84,10 @@ class NoiseRules:
         return NoiseRules, (self.given,)
 
 
-def _opened(operations: Iterable[Operator]) -> Iterator[Operator]:
+def _expanded(operations: Iterable[Operator]) -> Iterator[Operator]:
     for op in operations:
         is_composite = hasattr(qml.templates, op.name) or isinstance(op, qml.ops.Adjoint)
-        yield from _opened(op.decomposition()) if is_composite and op.has_decomposition else [op]
+        yield from _expanded(op.decomposition()) if is_composite and op.has_decomposition else [op]
 
 
 def is_same(op: Operator, other: Operator) -> bool:
