@@ -26,7 +26,7 @@ _NEUTRAL_TRANSFORMS = (
 )
 
 
-class Layer(Protocol):
+class RunnableLayer(Protocol):
     """The ways in which a `QuantumLayer` can give its output. Its backend chooses one."""
 
     def parameters(self) -> Iterable[Tensor]: ...
@@ -35,10 +35,10 @@ class Layer(Protocol):
 
 
 class Backend(Target):
-    """A place where circuits run. It holds no parameters and is no part of a state dict.
+    """A place where circuits run. A backend holds no parameters and is no part of a state dict.
 
-    A subclass gives `run`. The other members default to those of a device that keeps no bill,
-    and bring a user's QNode to `run` as a `Circuit`.
+    A subclass implements `run`. The other members default to those of a device that keeps no bill,
+    and pass a user's QNode to `run` as a `Circuit`.
 
     Examples:
         >>> import qtorch, torch
@@ -62,7 +62,7 @@ class Backend(Target):
             `(rows, copies, observables)`, in the dtype and on the device of `inputs`.
         """
 
-    def run_layer(self, layer: Layer, x: Tensor) -> Tensor:
+    def run_layer(self, layer: RunnableLayer, x: Tensor) -> Tensor:
         """The output of a `QuantumLayer`: by default, from `run` of its circuit."""
         return layer.through_circuit(self, x)
 
@@ -71,7 +71,7 @@ class Backend(Target):
         return TraceOptions()
 
     def prepare(self, job: Job) -> Runner:
-        from qtorch.backends.by_basis import run_by_basis  # It needs PennyLane.
+        from qtorch.backends.by_basis import run_by_basis  # Deferred, as it imports PennyLane.
 
         return partial(run_by_basis, self.run, job)
 

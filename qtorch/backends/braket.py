@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from qtorch.backends.planned import PlannedBackend, check_switch
 from qtorch.billing import context
-from qtorch.billing.account import keep_if_the_call_fails
+from qtorch.billing.account import on_call_failure
 from qtorch.billing.cost import Cost
 from qtorch.hardware.braket.buckets import split_folder
 from qtorch.hardware.braket.faults import ServiceError as ServiceError
@@ -118,7 +118,7 @@ class Braket(PlannedBackend):
                 self._connections = {}
                 raise
         tokens = [claim.token for claim in submission.claims]
-        keep_if_the_call_fails(partial(self._ledger.release, tokens))
+        on_call_failure(partial(self._ledger.release, tokens))
         return outcomes
 
     @contextmanager
@@ -159,7 +159,7 @@ class Braket(PlannedBackend):
         self._connections[os.getpid()] = connection
         return connection
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_connections": {}}
 
     def __repr__(self) -> str:

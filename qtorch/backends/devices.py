@@ -2,12 +2,15 @@
 
 import pickle
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 import pennylane as qml
 
+#: A PennyLane device, of the current or the legacy interface, or its name.
+DeviceLike: TypeAlias = qml.devices.Device | qml.devices.LegacyDevice | str
 #: The devices that are known to run on this machine. Any other may charge, whatever its name.
 LOCAL = (
     *("default.qubit", "default.mixed", "default.clifford", "default.tensor", "default.gaussian"),
@@ -29,12 +32,12 @@ _EXACT = (
 )
 
 
-def device_name(device: Any) -> str:
+def device_name(device: DeviceLike) -> str:
     """The name under which `qml.device` knows a device."""
     return device if isinstance(device, str) else getattr(device, "short_name", device.name)
 
 
-def is_local(device: Any) -> bool:
+def is_local(device: DeviceLike) -> bool:
     """Whether a device is known to run on this machine, and so to cost nothing."""
     if isinstance(device, str):
         return device in LOCAL
@@ -46,50 +49,55 @@ def is_local(device: Any) -> bool:
     return device_name(device) in LOCAL and _class_name(device).startswith(("pennylane", "braket."))
 
 
-def is_exact(device: Any) -> bool:
+def is_exact(device: DeviceLike) -> bool:
     """Whether a device is a local simulator that adds no noise."""
     noise = (getattr(device, name, None) for name in ("readout_err", "_noise_model"))
     return _class_name(device) in _EXACT and not any(each is not None and each for each in noise)
 
 
-def moved(qnode: qml.QNode, device: Any, shots: Any, **settings: Any) -> qml.QNode:
+def with_device(
+    qnode: qml.QNode,
+    device: DeviceLike,
+    shots: qml.measurements.Shots | int | None,
+    **settings: object,
+) -> qml.QNode:
     """A QNode like this one, on another device."""
     settings = {"func": qnode.func, "diff_method": qnode.diff_method} | settings
     return qml.set_shots(qnode, shots).update(device=device, **settings)
 
 
 class AbsentDevice(qml.devices.Device):
-    """Stands where a layer had a device that could not be saved."""
+    """A placeholder for a device that could not be saved with its layer."""
 
     def __init__(self, original: str) -> None:
         super().__init__()
         self.original = original
 
-    def supports_derivatives(self, *_: Any, **__: Any) -> bool:
-        """Any `diff_method`, which a QNode checks when it is made and must keep for its device."""
+    def supports_derivatives(self, *_: object, **__: object) -> bool:
+        """Accept any `diff_method`, so that the QNode keeps its own for a later real device."""
         return True
 
-    def execute(self, *_: Any, **__: Any) -> NoReturn:
+    def execute(self, *_: object, **__: object) -> NoReturn:
         raise RuntimeError(
             f"This layer was saved without its device, {self.original}. Give it one with "
             "qtorch.set_backend(model, device), or qtorch.backends.Simulator() for exact results."
         )
 
 
-class Saved:
+class SavedDevice:
     """Takes a device's place in a layer's state, and turns into a device when that is loaded.
 
-    A deep copy gets the device itself, as most cannot be copied. A pickle gets only what is known
-    to be whole and to hold no secret: others may keep noise in code, or hold an API key.
+    A deep copy shares the device itself, as most cannot be copied. Only devices known to pickle
+    completely and without secrets are pickled: others may keep noise in code, or hold an API key.
     """
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: DeviceLike) -> None:
         self.device = device
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> DeviceLike:
         return self.device
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         device, name = self.device, device_name(self.device)
         if isinstance(device, str | AbsentDevice) or _class_name(device) in _PICKLABLE:
             return next, (iter([device]),)
@@ -100,7 +108,7 @@ class Saved:
             if getattr(device, "transform", None) is getattr(qml.noise, adder):
                 with suppress(TypeError, AttributeError, pickle.PicklingError):
                     settings = pickle.dumps((device.targs, device.tkwargs))
-                    return _with_noise, (Saved(device.original_device), adder, settings)
+                    return _with_noise, (SavedDevice(device.original_device), adder, settings)
         warnings.warn(
             f"The layer is saved without its device, {name}, whose noise or credentials a file "
             "cannot safely hold. After loading it, give it a device with qtorch.set_backend.",
@@ -109,15 +117,15 @@ class Saved:
         return AbsentDevice, (name,)
 
 
-def _with_noise(device: Any, adder: str, settings: bytes) -> Any:
+def _with_noise(device: DeviceLike | SavedDevice, adder: str, settings: bytes) -> DeviceLike:
     arguments, options = pickle.loads(settings)
     return getattr(qml.noise, adder)(restored(device), *arguments, **options)
 
 
-def restored(device: Any) -> Any:
-    """The device in a state, which a shallow copy hands over as it is."""
-    return device.device if isinstance(device, Saved) else device
+def restored(device: DeviceLike | SavedDevice) -> DeviceLike:
+    """The device from a layer's state. After a shallow copy, that is still a `SavedDevice`."""
+    return device.device if isinstance(device, SavedDevice) else device
 
 
-def _class_name(device: Any) -> str:
+def _class_name(device: object) -> str:
     return f"{type(device).__module__}.{type(device).__qualname__}"

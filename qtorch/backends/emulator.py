@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from qtorch.backends.planned import PlannedBackend
-from qtorch.billing.account import keep_if_the_call_fails
+from qtorch.billing.account import on_call_failure
 from qtorch.billing.cost import BudgetExceeded, Cost
 from qtorch.checks import check_count
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
@@ -109,12 +108,12 @@ class Emulator(PlannedBackend):
         results = [next(drawn) if values is None else values for values in kept]
         self._spent += cost
         for pair in zip(batches, results, strict=True):
-            # A refusal hands back the latest first.
-            keep_if_the_call_fails(partial(self._kept.insert, 0, pair))
+            # The callbacks run latest first, so inserting at 0 restores the original order.
+            on_call_failure(partial(self._kept.insert, 0, pair))
         return [values.copy() for values in results]
 
     def _take_kept(self, batch: Batch) -> np.ndarray | None:
-        """What a refused call measured for these very circuits, as the journal would give it."""
+        """Remove and return what a failed call measured for this batch, as `Braket` would reuse."""
         settings = np.arange(batch.size)
         for place, (other, _) in enumerate(self._kept):
             alike = other.size == batch.size and other.packing == batch.packing
@@ -122,7 +121,7 @@ class Emulator(PlannedBackend):
                 return self._kept.pop(place)[1]
         return None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_kept": []}
 
     def __repr__(self) -> str:

@@ -34,7 +34,7 @@ def compile_layer_circuit(circuit: Circuit, backend: Backend, spec: DeviceSpec) 
 
 @lru_cache(maxsize=64)
 def _refuse_if_far_too_large(circuit: Circuit, spec: DeviceSpec) -> None:
-    """Tracing such a circuit would take minutes."""
+    """Refuse an oversized circuit before tracing it, which would take minutes."""
     if circuit.num_wires > spec.qubits:
         raise too_wide(circuit.num_wires, spec)
     call = stand_in_call(circuit)

@@ -4,7 +4,7 @@ import pennylane as qml
 from torch import Tensor
 
 from qtorch.backends.devices import device_name, is_exact, is_local
-from qtorch.backends.pennylane import stand_in
+from qtorch.backends.pennylane import free_substitute
 from qtorch.backends.simulator import Simulator
 from qtorch.billing.account import Mode, mode_of
 from qtorch.frontend.fallback import Fallback
@@ -16,12 +16,12 @@ _EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", 
 
 
 class OwnDevice(Simulator):
-    """A QNode's own device and shots. The engine stands in for an exact local simulator."""
+    """A QNode's own device and shots. qtorch's engine replaces an exact local simulator."""
 
     def fallback_reason(self, qnode: qml.QNode) -> str | None:
         if not is_exact(qnode.device):
             return f"its device, {device_name(qnode.device)}, is no exact local simulator"
-        # That order decides what `qml.probs()` means, and follows the device's own decompositions.
+        # The wire order decides what `qml.probs()` means, and follows the device's decompositions.
         if not qnode.device.wires and device_name(qnode.device) == "reference.qubit":
             return "reference.qubit without wires puts them in an order of its own"
         if qnode.device.tracker.active:
@@ -38,7 +38,7 @@ class OwnDevice(Simulator):
     def _through_pennylane(self, request: Fallback) -> Tensor:
         qnode = request.call.qnode
         if not is_local(qnode.device) and mode_of(self) is Mode.DISCARD:
-            return stand_in(len(request.wires or ())).fallback(request)
+            return free_substitute(len(request.wires or ())).fallback(request)
         return request.outputs(qnode)
 
     def __repr__(self) -> str:

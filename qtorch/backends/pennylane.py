@@ -1,7 +1,7 @@
 """Circuits on any PennyLane device, through TorchLayer."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -13,8 +13,15 @@ from torch import Tensor
 
 from qtorch._torch import is_transformed
 from qtorch.backends.backend import Backend
-from qtorch.backends.devices import Saved, device_name, is_local, moved, restored
-from qtorch.billing.account import WIDEST_STAND_IN, Mode, mode_of
+from qtorch.backends.devices import (
+    DeviceLike,
+    SavedDevice,
+    device_name,
+    is_local,
+    restored,
+    with_device,
+)
+from qtorch.billing.account import MAX_DISCARDED_QUBITS, Mode, mode_of
 from qtorch.checkpointing import hidden_from_checkpoint
 from qtorch.checks import check_choice, check_count
 from qtorch.circuits.circuit import Circuit
@@ -24,7 +31,7 @@ from qtorch.simulator.limits import check_memory
 from qtorch.tracing.pennylane.elementary import elementary_gates
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
-#: The devices that hold a whole state here, and the factor by which each qubit enlarges it.
+#: The devices that hold a whole state in memory, and the factor by which each qubit enlarges it.
 STATE_GROWTH = {
     "default.qubit": 2,
     "default.mixed": 4,
@@ -106,18 +113,20 @@ class PennyLane(Backend):
     def fallback(self, request: Fallback) -> Tensor:
         call = request.call
         if not self.is_free and mode_of(self) is Mode.DISCARD:
-            return stand_in(len(request.wires or ())).fallback(request)
+            return free_substitute(len(request.wires or ())).fallback(request)
         if call.circuit:
             self._check_memory(call.circuit, call.rows, call.copies)
-        return request.outputs(self._moved_here(call.qnode, request.wires))
+        return request.outputs(self._on_this_device(call.qnode, request.wires))
 
-    def _moved_here(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode:
-        device = self._built(wires and list(wires))
+    def _on_this_device(self, qnode: qml.QNode, wires: qml.wires.Wires | None) -> qml.QNode:
+        device = self._build_device(wires and list(wires))
         method = self._method(device)
         # The adjoint method takes only expectation values; PennyLane's "best" knows when.
         asked = self.diff_method if method == "adjoint" else method
         order = HIGHEST_DERIVATIVE if method == "parameter-shift" else 1
-        hosted = moved(qnode, device, self.shots or device.shots, diff_method=asked, max_diff=order)
+        hosted = with_device(
+            qnode, device, self.shots or device.shots, diff_method=asked, max_diff=order
+        )
         hosted = _decompose_unreliable(hosted, every_gate=method == "adjoint")
         # Only backpropagation can differentiate with respect to a batch of inputs.
         return hosted if method == "backprop" else qml.transforms.broadcast_expand(hosted)
@@ -131,7 +140,7 @@ class PennyLane(Backend):
             no_values = inputs.sum(-1, keepdim=True) + weights.sum()
             return no_values.repeat(1, 1, len(circuit.observables()))
         if not self.is_free and mode_of(self) is Mode.DISCARD:
-            return stand_in(circuit.num_wires).run(circuit, inputs, weights)
+            return free_substitute(circuit.num_wires).run(circuit, inputs, weights)
         self._check_memory(circuit, *inputs.shape[:2])
         qnode = self.qnode(circuit)
         if qnode.diff_method == "backprop":
@@ -155,7 +164,7 @@ class PennyLane(Backend):
     def _is_seedable(self) -> bool:
         return isinstance(self.device, str) and self.device in SEEDABLE_DEVICES
 
-    def _built(self, wires: Sequence[Any] | None) -> qml.devices.Device:
+    def _build_device(self, wires: Sequence[Hashable] | None) -> qml.devices.Device:
         device, options = self.device, {}
         if self._is_seedable:
             # Without a seed, building the device would move NumPy's global generator on.
@@ -165,15 +174,15 @@ class PennyLane(Backend):
         return _returning_arrays(device) if self.name.startswith("lightning.") else device
 
     def _new_qnode(self, circuit: Circuit) -> qml.QNode:
-        # With no wires of their own, these take the ones that mid-circuit measurements add.
-        device = self._built(None if self._is_seedable else range(circuit.num_wires))
+        # Built without wires, PennyLane's simulators accept those of mid-circuit measurements.
+        device = self._build_device(None if self._is_seedable else range(circuit.num_wires))
         if device.wires is not None and not set(range(circuit.num_wires)) <= set(device.wires):
             raise ValueError(
                 f"The circuit needs wires 0 to {circuit.num_wires - 1}, but the device has "
                 f"{list(device.wires)}. Give it wires={circuit.num_wires}, or pass its name."
             )
 
-        def quantum_function(inputs: Tensor, weights: Tensor) -> Any:
+        def quantum_function(inputs: Tensor, weights: Tensor) -> object:
             return circuit(inputs, weights)
 
         shots = {"shots": self.shots} if self.shots else {}
@@ -186,10 +195,11 @@ class PennyLane(Backend):
     def _method(self, device: qml.devices.Device) -> str:
         if self.diff_method != "best":
             return self.diff_method
-        for method in () if self._sampled else ("backprop", "adjoint"):
-            config = qml.devices.ExecutionConfig(gradient_method=method, interface="torch")
-            if device.supports_derivatives(config):
-                return method
+        if not self._sampled:
+            for method in ("backprop", "adjoint"):
+                config = qml.devices.ExecutionConfig(gradient_method=method, interface="torch")
+                if device.supports_derivatives(config):
+                    return method
         return "parameter-shift"
 
     def _check_memory(self, circuit: Circuit, rows: int, copies: int) -> None:
@@ -199,27 +209,27 @@ class PennyLane(Backend):
         state = 16 * STATE_GROWTH[self.name] ** circuit.num_wires
         check_memory(who, 1, state)
         if self.name.startswith("default."):
-            # These hold all rows at once, and backpropagation keeps the states of every copy.
+            # These devices hold all rows at once, and backpropagation keeps every copy's states.
             backprop = not self._sampled and self.diff_method in ("best", "backprop")
             if backprop and torch.is_grad_enabled():
                 who += ", with backpropagation,"
                 state *= 1 + copies * circuit.kept_states
             check_memory(who, rows, state)
 
-    def __reduce__(self) -> tuple[Callable[..., "PennyLane"], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., "PennyLane"], tuple[object, ...]]:
         shots = self.shots or getattr(getattr(self.device, "shots", None), "total_shots", None)
-        return _restored, (Saved(self.device), shots, self.diff_method)
+        return _restored, (SavedDevice(self.device), shots, self.diff_method)
 
     def __repr__(self) -> str:
         return f"PennyLane({self.name!r}, shots={self.shots}, diff_method={self.diff_method!r})"
 
 
-def stand_in(num_wires: int) -> PennyLane:
+def free_substitute(num_wires: int) -> PennyLane:
     """The backend that takes a paid device's place where results are discarded."""
-    return PennyLane("default.qubit" if num_wires <= WIDEST_STAND_IN else "null.qubit")
+    return PennyLane("default.qubit" if num_wires <= MAX_DISCARDED_QUBITS else "null.qubit")
 
 
-def _restored(device: Any, shots: int | None, diff_method: str) -> PennyLane:
+def _restored(device: DeviceLike | SavedDevice, shots: int | None, diff_method: str) -> PennyLane:
     return PennyLane(restored(device), shots, diff_method=diff_method)
 
 
@@ -268,7 +278,7 @@ def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> T
 @qml.transform
 def _decompose_unreliable(
     tape: qml.tape.QuantumScript, every_gate: bool
-) -> tuple[Any, Callable[..., Any]]:
+) -> tuple[qml.tape.QuantumScriptBatch, qml.typing.PostprocessingFn]:
     operations: list[qml.operation.Operator] = []
     for operation in tape.operations:
         parts = [operation]
@@ -285,7 +295,7 @@ def _decompose_unreliable(
 def _returning_arrays(device: qml.devices.Device) -> qml.devices.Device:
     """Lightning devices return Python floats, which PennyLane would round to float32."""
 
-    def call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call(method: Callable[..., object], *args: object, **kwargs: object) -> object:
         leaves, structure = qml.pytrees.flatten(method(*args, **kwargs))
         return qml.pytrees.unflatten(list(map(np.asarray, leaves)), structure)
 

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from qtorch._torch import is_functional
-from qtorch.backends.backend import Backend, Layer
+from qtorch.backends.backend import Backend, RunnableLayer
 from qtorch.backends.simulator import Simulator
-from qtorch.billing.account import WIDEST_STAND_IN, Mode, dry_run_of, mode_of, outside_graph
+from qtorch.billing.account import MAX_DISCARDED_QUBITS, Mode, dry_run_of, mode_of, outside_graph
 from qtorch.billing.cost import BudgetExceeded as BudgetExceeded
 from qtorch.billing.cost import Cost as Cost
 from qtorch.checks import check_choice, check_count
@@ -86,7 +86,7 @@ class PlannedBackend(Backend):
     def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]:
         """Run batches together, and give each one's expectations as `(size, outputs)`."""
 
-    def run_layer(self, layer: Layer, x: Tensor) -> Tensor:
+    def run_layer(self, layer: RunnableLayer, x: Tensor) -> Tensor:
         if self.gradient != "simulated" or not torch.is_grad_enabled():
             return layer.through_circuit(self, x)
         # Simulating the whole layer lets it use its closed form, which has no limit on qubits.
@@ -97,12 +97,12 @@ class PlannedBackend(Backend):
         """Plan, pay and measure. See `Backend.run`."""
         if torch.compiler.is_compiling():
             return torch.compiler.disable(outside_graph)(self.run, circuit, inputs, weights)
-        from qtorch.frontend.circuits import run_circuit  # It needs PennyLane.
+        from qtorch.frontend.circuits import run_circuit  # Deferred, as it imports PennyLane.
 
         self._refuse_transforms()
         compiled = self.packing(circuit).circuit
         rows, copies, _ = inputs.shape
-        if not rows * copies:
+        if rows == 0 or copies == 0:
             return connected_zeros(inputs, weights, compiled.statistics.columns)
         simulated = self._simulated(
             lambda backend: backend.run(circuit, inputs, weights),
@@ -155,7 +155,7 @@ class PlannedBackend(Backend):
             )
         else:
             columns = self._columns(compiled, inputs, weights, leaves, mode)
-        if mode is not Mode.MEASURE:  # A model may rely on their sum, even in placeholders.
+        if mode is not Mode.MEASURE:  # A model may rely on probabilities summing to 1.
             columns = normalised(columns, circuit.probabilities)
         return outputs_from_columns(circuit, columns).to(job.dtype).reshape(job.shape)
 
@@ -182,7 +182,7 @@ class PlannedBackend(Backend):
     ) -> Tensor | None:
         """The result, if the simulator is to give all of it or its gradients."""
         if mode is Mode.DISCARD:
-            return compute(Simulator()) if compiled.num_wires <= WIDEST_STAND_IN else None
+            return compute(Simulator()) if compiled.num_wires <= MAX_DISCARDED_QUBITS else None
         if self.gradient == "simulated" and torch.is_grad_enabled():
             return self._with_simulated_gradients(compute, tensors)
         return None

@@ -1,4 +1,4 @@
-"""From what users write to a backend."""
+"""Resolving a `backend=` argument to a `Backend`."""
 
 from typing import TYPE_CHECKING, TypeAlias, Union
 

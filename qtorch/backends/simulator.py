@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from qtorch.backends.backend import Backend, Layer
+from qtorch.backends.backend import Backend, RunnableLayer
 from qtorch.checks import check_count
 from qtorch.frontend.target import TraceOptions
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
@@ -106,11 +106,11 @@ class Simulator(Backend):
         if self._spec and not torch.compiler.is_dynamo_compiling():
             from qtorch.backends.layer_circuits import compile_layer_circuit
 
-            compile_layer_circuit(circuit, self, self._spec)  # It refuses what cannot fit.
+            compile_layer_circuit(circuit, self, self._spec)  # Raises if the device is too small.
         outputs = run_circuit(circuit, self, inputs.flatten(1), weights)
         return outputs.unflatten(1, (weights.shape[0], -1))
 
-    def run_layer(self, layer: Layer, x: Tensor) -> Tensor:
+    def run_layer(self, layer: RunnableLayer, x: Tensor) -> Tensor:
         if self.rules or self._spec:
             return layer.through_circuit(self, x)
         return layer.simulated(self, x, self.noise)
@@ -151,7 +151,7 @@ class Simulator(Backend):
         from qtorch.backends.pennylane import PennyLane
 
         qnode = request.call.qnode
-        if request.call.circuit:  # Its gradients stay exact, as they are on the engine.
+        if request.call.circuit:  # Add shot noise afterwards, so that gradients stay exact.
             exact = PennyLane("default.qubit").fallback(request)
             return self.noise.expectation(exact) if self.noise else exact
         if self.rules:

@@ -1,4 +1,4 @@
-"""The side of a backend that concerns money, and calls that are paid for as a whole."""
+"""A backend's spending and budget, and calls that are paid for as a whole."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 AnyAccount = TypeVar("AnyAccount", bound="Account")
 
 #: In `Mode.DISCARD`, a circuit of more qubits gives placeholders instead of being simulated.
-WIDEST_STAND_IN = 16
+MAX_DISCARDED_QUBITS = 16
 
 
 class Mode(Enum):
@@ -28,12 +28,12 @@ class Mode(Enum):
     MEASURE = auto()
     #: Add its price to a `DryRun`, and give placeholders.
     PRICE = auto()
-    #: Simulate it: Lightning runs the model unasked, for its sanity check or its summary.
+    #: Simulate it for free, since Lightning discards the results of its sanity check and summary.
     DISCARD = auto()
 
 
 class Account:
-    """A bill and a cap. The defaults are those of a device whose prices are not known."""
+    """A backend's bill and spending cap. The defaults suit a device whose prices are unknown."""
 
     #: Whether each call has a known price, so that callers send all their rows in one.
     billed: bool = False
@@ -41,7 +41,7 @@ class Account:
 
     @property
     def is_free(self) -> bool:
-        """Whether it is known to cost nothing."""
+        """Whether the backend is known to cost nothing."""
         return False
 
     @property
@@ -57,7 +57,7 @@ class Account:
         """Enclose measurements that finish or fail as one, such as a model's layers. Nests.
 
         Args:
-            cost: Their price, if it is known. None is submitted unless the rest fit the budget too.
+            cost: Their total price, if known. Nothing is submitted unless the total fits.
         """
         if transaction := context.current().transaction:
             transaction.include(self, self.call)
@@ -66,11 +66,11 @@ class Account:
         yield
 
 
-def priced_in(dry_run: DryRun, account: AnyAccount) -> AnyAccount:
+def dry_run_copy(dry_run: DryRun, account: AnyAccount) -> AnyAccount:
     """A copy of an account that only adds to a dry run, in whichever thread a model calls it."""
-    stand_in = copy.copy(account)
-    stand_in._dry_run = dry_run
-    return stand_in
+    duplicate = copy.copy(account)
+    duplicate._dry_run = dry_run
+    return duplicate
 
 
 def dry_run_of(account: Account) -> DryRun | None:
@@ -82,8 +82,8 @@ def mode_of(account: Account) -> Mode:
     """What this account is to do with a circuit now."""
     if dry_run_of(account):
         return Mode.PRICE
-    is_unasked = context.current().in_sanity_check or context.callers().in_model_summary
-    return Mode.DISCARD if is_unasked else Mode.MEASURE
+    is_discarded = context.current().in_sanity_check or context.callers().in_model_summary
+    return Mode.DISCARD if is_discarded else Mode.MEASURE
 
 
 @contextmanager
@@ -99,12 +99,12 @@ def as_one_call(
 ) -> T:
     """`compute()`, whose measurements finish or fail as one.
 
-    If it fails, so does the call of the model around it, whose results so far are kept for a
-    repeat.
+    If `compute` fails, the results that the enclosing model call has measured so far are kept, so
+    that a repeat does not pay for them again.
 
     Args:
         compute: The work.
-        account: Where it measures, or the first of several such accounts.
+        account: The backend that measures, or the first of several.
         rehearse: Asks for the same circuits without side effects. They are then priced first, and
             nothing is submitted unless all of them fit their budgets.
     """
@@ -117,20 +117,25 @@ def as_one_call(
         with torch.no_grad(), pricing() as dry_run:
             rehearse()
         costs = list(dry_run.forward_costs.items())
-    with ExitStack() as calls, kept_on_failure(lambda: [context.keepers_of_this_call()]):
+    with (
+        ExitStack() as calls,
+        keeping_results_on_failure(lambda: [context.current_failure_callbacks()]),
+    ):
         for each, cost in costs:
             calls.enter_context(each.call(cost))
         return compute()
 
 
-def keep_if_the_call_fails(keep: Callable[[], None]) -> None:
-    """Have `keep` called if a later layer of the running call fails, or its backward pass does."""
-    context.keepers_of_this_call().append(keep)
+def on_call_failure(callback: Callable[[], None]) -> None:
+    """Register a callback for when this model call or its backward pass fails later on."""
+    context.current_failure_callbacks().append(callback)
 
 
 @contextmanager
-def kept_on_failure(calls: Callable[[], Sequence[context.Keepers]]) -> Iterator[None]:
-    """If the block fails, keep for a repeat what these calls of models have measured."""
+def keeping_results_on_failure(
+    calls: Callable[[], Sequence[context.FailureCallbacks]],
+) -> Iterator[None]:
+    """If the block fails, run these model calls' failure callbacks, latest first."""
     try:
         yield
     except BaseException as error:
@@ -140,14 +145,14 @@ def kept_on_failure(calls: Callable[[], Sequence[context.Keepers]]) -> Iterator[
                 "The model's earlier measurements were paid for. Their results are kept, so "
                 "repeating the call pays only for the rest."
             )
-        for keepers in reversed(earlier):
-            while keepers:
-                keepers.pop()()
+        for callbacks in reversed(earlier):
+            while callbacks:
+                callbacks.pop()()
         raise
 
 
 def outside_graph(function: Callable[..., T], *arguments: object) -> T:
-    """For `torch.compiler.disable`, which leaves a compiled graph but not an exported one."""
+    """Call a function under `torch.compiler.disable`, and raise if `torch.export` ignores that."""
     if torch.compiler.is_compiling():
         raise RuntimeError(
             "torch.export cannot record a layer that is measured on a device or its emulator. "

@@ -1,6 +1,6 @@
 """What a layer on a paid device knows of the work around it. One context variable holds it all.
 
-A user's module is never wrapped, hooked or run ahead. Its layers only look up who is calling.
+A user's module is never wrapped, hooked or run ahead. The layers only inspect the call stack.
 """
 
 from __future__ import annotations
@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 from qtorch._torch import module_call
 from qtorch.billing.dry_run import DryRun
 
-#: For each measurement in one call of a model, the function that keeps its results for a repeat.
-Keepers = list[Callable[[], None]]
+#: One callback for each measurement in a model call. If the call fails, each callback makes its
+#: measurement's results available to a repeat, which then does not pay for them again.
+FailureCallbacks = list[Callable[[], None]]
 
 _MODEL_SUMMARIES = (
     "lightning.pytorch.utilities.model_summary",
@@ -46,11 +47,11 @@ class BillingContext(NamedTuple):
 
     Attributes:
         dry_run: While this is set, no backend measures anything.
-        in_sanity_check: Whether a Trainer is trying out its validation loop.
+        in_sanity_check: Whether a Trainer is running its sanity check.
         transaction: Set while a Trainer fits, validates, tests or predicts.
         open_calls: The `call()` blocks that are open, in whatever form their backends keep them.
         model_call: An object that identifies the latest call of a model that measured anything.
-        keepers: Those of that call.
+        failure_callbacks: The failure callbacks of that model call.
     """
 
     dry_run: DryRun | None = None
@@ -58,7 +59,7 @@ class BillingContext(NamedTuple):
     transaction: Transaction | None = None
     open_calls: Mapping[Hashable, Any] = MappingProxyType({})
     model_call: object = None
-    keepers: Keepers | None = None
+    failure_callbacks: FailureCallbacks | None = None
 
 
 _context = ContextVar("billing", default=BillingContext())  # noqa: B039
@@ -85,11 +86,11 @@ class Callers(NamedTuple):
     """What only the call stack can tell.
 
     Attributes:
-        model_call: An object that identifies the outermost call of a module, if one is running. It
-            tells a layer that a recurrent model calls again from one that the user calls again for
-            fresh shots, whose circuits may be equal.
+        model_call: An object that identifies the outermost module call, if one is running. This
+            distinguishes a layer that a recurrent model calls again from one that the user calls
+            again for fresh shots, although their circuits may be equal.
         in_model_summary: Whether Lightning is running the model for its summary. No hook marks
-            that, and the hooks on either side of it may measure in earnest.
+            that, and the hooks before and after the summary may make real measurements.
     """
 
     model_call: object
@@ -108,13 +109,13 @@ def callers() -> Callers:
     return Callers(model_call, in_model_summary)
 
 
-def keepers_of_this_call() -> Keepers:
-    """The list for the call of a model that is running now. Outside a model, one of its own."""
+def current_failure_callbacks() -> FailureCallbacks:
+    """The running model call's failure callbacks. Outside a model call, a new empty list."""
     model_call, context = callers().model_call, current()
     if model_call is None:
         return []
-    if context.model_call is model_call and context.keepers is not None:
-        return context.keepers
-    keepers: Keepers = []
-    update(model_call=model_call, keepers=keepers)
-    return keepers
+    if context.model_call is model_call and context.failure_callbacks is not None:
+        return context.failure_callbacks
+    failure_callbacks: FailureCallbacks = []
+    update(model_call=model_call, failure_callbacks=failure_callbacks)
+    return failure_callbacks

@@ -1,12 +1,11 @@
-"""What every Lightning Trainer tells paid backends: when it runs, and when it only tries a loop.
+"""The Lightning callback that tells paid backends when a stage or a sanity check is running.
 
-A layer knows neither the LightningModule around it nor its Trainer, so the news comes through
-Lightning's entry point for callbacks. The callback touches nothing of the user's.
+A layer knows neither the LightningModule around it nor its Trainer, so the callback is registered
+through Lightning's entry point for callbacks. The callback changes none of the user's objects.
 """
 
 import functools
 import importlib
-from typing import Any
 
 from qtorch.billing import context
 from qtorch.billing.context import Transaction
@@ -17,7 +16,7 @@ class _Hooks:
         self._running: list[Transaction] = []
 
     def setup(self, *_: object, **__: object) -> None:
-        # The whole stage is one call. Lightning exits in good order on SIGTERM, so otherwise the
+        # The whole stage is one call. Lightning exits cleanly on SIGTERM, so otherwise the
         # finished steps would count as delivered, and a second run would pay for them again.
         transaction = Transaction()
         transaction.enter_context(context.changed(transaction=transaction))
@@ -38,7 +37,7 @@ class _Hooks:
         if self._running:
             self._running.pop().__exit__(type(exception), exception, exception.__traceback__)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _callback, (type(self).__bases__[1].__module__,)
 
 

@@ -77,7 +77,7 @@ class DeviceSpec:
     calibration: Calibration | None = field(default=None, repr=False, hash=False)
 
     def __post_init__(self) -> None:
-        if self.couplers is not None:  # A spec is a key of caches, so a list will not do.
+        if self.couplers is not None:  # A spec is a cache key, so it must be hashable.
             object.__setattr__(self, "couplers", tuple((a, b) for a, b in self.couplers))
 
     @property

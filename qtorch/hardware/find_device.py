@@ -1,4 +1,4 @@
-"""From what users write for a device to its facts."""
+"""Resolving a device's name, ARN, GetDevice reply or JSON file to a `DeviceSpec`."""
 
 import json
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from qtorch.hardware.reply import read_reply
 
 
 def find_spec(device: object) -> DeviceSpec:
-    """The facts about a device, given in any of the ways that `Emulator` takes."""
+    """The spec of a device, given in any of the ways that `Emulator` takes."""
     if isinstance(device, DeviceSpec):
         return device
     if isinstance(device, Mapping):

@@ -1,7 +1,7 @@
 """Derivatives of measured values with respect to a circuit's coordinates.
 
 Both methods move the angles of single gates, or single amplitudes, and never a weight. The chain
-rule then sums over the gates that a weight or an input feeds, so sharing one costs no exactness.
+rule then sums over the gates that depend on a weight or an input, so shared ones stay exact.
 
 An expectation is sinusoidal in an angle and quadratic in an amplitude. So with an angle moved by ±c
 or an amplitude by ±sin c, the difference over 2 sin c is the exact derivative.
@@ -23,13 +23,13 @@ from qtorch.simulator import limits
 # the gradient by no more than cos(length / √k)^(k - 1) > 0.83. A shorter one drowns in shot noise.
 _SPSA_LENGTH = 0.6
 _CHUNK = 1024
-# How often measured values are in memory at once, on their way to a gradient.
+# How many copies of the measured values are in memory at once while a gradient is computed.
 _COPIES = 4
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Circuits to measure. `at` gives the coordinates and the bases of those with these numbers."""
+    """`size` circuits to measure. `at` maps their indices to their coordinates and bases."""
 
     packing: Packing
     size: int
@@ -46,7 +46,7 @@ class Settings:
 
     @property
     def batch(self) -> Batch:
-        """What to buy."""
+        """These circuits as a batch for the backend to measure."""
         return Batch(self.packing, self.size, lambda n: self.packing.circuit.angles(*self.at(n)))
 
     def shares(self, means: np.ndarray) -> np.ndarray:
@@ -65,19 +65,19 @@ class Differences(Protocol):
 
 
 class ParameterShift:
-    """df/dθ = (f(θ + π/2) - f(θ - π/2)) / 2, at each point and in each basis that sees θ."""
+    """df/dθ = (f(θ + π/2) - f(θ - π/2)) / 2, in each basis whose light cone holds θ."""
 
     def __init__(self, packing: Packing, coordinates: np.ndarray, moved: np.ndarray) -> None:
-        seen = packing.circuit.seen[:, moved]
+        cones = packing.circuit.light_cones[:, moved]
         self.coordinates, self.moved = coordinates, moved
-        self.places, self.bases = np.nonzero(seen.T)
+        self.places, self.bases = np.nonzero(cones.T)
         self.steps = _steps(packing, moved, np.pi / 2)
-        self.settings = Settings(packing, self.size(len(coordinates), seen), self._shifted)
+        self.settings = Settings(packing, self.size(len(coordinates), cones), self._shifted)
 
     @staticmethod
-    def size(points: int, seen: np.ndarray) -> int:
-        """How many circuits it takes, for the `(bases, moved)` light cones."""
-        return 2 * points * int(seen.sum())
+    def size(points: int, cones: np.ndarray) -> int:
+        """How many circuits the gradient takes, for the `(bases, moved)` light cones."""
+        return 2 * points * int(cones.sum())
 
     def jacobian(self, means: np.ndarray) -> np.ndarray:
         pairs = self.settings.shares(means).reshape(len(self.coordinates), len(self.places), 2, -1)
@@ -103,22 +103,22 @@ class Spsa:
     def __init__(
         self, packing: Packing, coordinates: np.ndarray, moved: np.ndarray, history: Counter[bytes]
     ) -> None:
-        seen = packing.circuit.seen[:, moved]
+        cones = packing.circuit.light_cones[:, moved]
         self.coordinates, self.moved, self.history = coordinates, moved, history
         self.key = hashlib.sha256(coordinates.astype(np.float32).tobytes()).digest()
-        least = self.size(len(coordinates), seen)
-        directions = packing.programs(least) * packing.seats // least
-        self.bases = np.flatnonzero(seen.any(1)).repeat(directions)
+        least = self.size(len(coordinates), cones)
+        directions = packing.programs(least) * len(packing.placements) // least
+        self.bases = np.flatnonzero(cones.any(1)).repeat(directions)
         random = np.random.default_rng([history[self.key], *self.key])
         signs = 1 - 2 * random.integers(2, size=(len(coordinates), len(self.bases), len(moved)))
-        self.signs, self.step = signs * seen[self.bases], _SPSA_LENGTH / np.sqrt(len(moved))
+        self.signs, self.step = signs * cones[self.bases], _SPSA_LENGTH / np.sqrt(len(moved))
         self.steps, self.directions = _steps(packing, moved, self.step), directions
         self.settings = Settings(packing, least * directions, self._perturbed)
 
     @staticmethod
-    def size(points: int, seen: np.ndarray) -> int:
-        """The fewest circuits that it takes, for the `(bases, moved)` light cones."""
-        return 2 * points * int(seen.any(1).sum())
+    def size(points: int, cones: np.ndarray) -> int:
+        """The fewest circuits that the gradient takes, for the `(bases, moved)` light cones."""
+        return 2 * points * int(cones.any(1).sum())
 
     def jacobian(self, means: np.ndarray) -> np.ndarray:
         self.history[self.key] += 1

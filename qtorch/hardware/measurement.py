@@ -12,10 +12,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from qtorch._torch import will_be_reached
-from qtorch.billing.account import kept_on_failure
-from qtorch.billing.context import keepers_of_this_call
+from qtorch.billing.account import keeping_results_on_failure
+from qtorch.billing.context import current_failure_callbacks
 from qtorch.billing.cost import Cost
 from qtorch.billing.dry_run import DryRun
 from qtorch.checkpointing import drawn_once
@@ -24,10 +25,10 @@ from qtorch.hardware.packing import Batch, Packing
 
 # The autograd nodes of all measurements that are still in use, in the order in which they ran.
 _nodes: WeakValueDictionary[int, Any] = WeakValueDictionary()
-_tickets = count()
+_node_ids = count()
 
 
-class Meter(Protocol):
+class MeasuringBackend(Protocol):
     """What a measurement needs of its backend. `PlannedBackend` describes the members."""
 
     gradient: str
@@ -38,8 +39,8 @@ class Meter(Protocol):
     def measure(self, batches: Sequence[Batch]) -> list[np.ndarray]: ...
 
 
-def _buy(orders: Mapping[Meter, Sequence[Batch]]) -> Iterator[list[np.ndarray]]:
-    """Each backend's results in turn, but none unless every backend can afford its batches."""
+def _measure_all(orders: Mapping[MeasuringBackend, Sequence[Batch]]) -> Iterator[list[np.ndarray]]:
+    """Each backend's results in turn. All budgets are checked before anything is measured."""
     for backend, batches in orders.items():
         backend.check_budget(sum((batch.cost for batch in batches), Cost()))
     for backend, batches in orders.items():
@@ -52,17 +53,17 @@ class Measurement:
     """A circuit to be measured at some points in all its bases, and perhaps differentiated later.
 
     Args:
-        backend: Where it runs.
-        packing: Its layout.
-        points: Rows, or nodes, times copies.
+        backend: Where the circuit runs.
+        packing: The circuit's layout on the device.
+        points: The number of rows, or of interpolation points, times the number of copies.
 
     Attributes:
         derivatives: `(points, columns)` for each coordinate whose derivative has been measured.
-            They are kept, so that a second backward pass through the same graph is free.
-        keepers: Those of the model's call that this measurement is a part of.
+            These are cached, so that a second backward pass through the same graph is free.
+        failure_callbacks: The list for the model call that this measurement is part of.
     """
 
-    def __init__(self, backend: Meter, packing: Packing, points: int) -> None:
+    def __init__(self, backend: MeasuringBackend, packing: Packing, points: int) -> None:
         self.backend, self.packing, self.points = backend, packing, points
         self.forward_cost = packing.cost(points * packing.circuit.num_bases)
         self.derivatives: dict[int, np.ndarray] = {}
@@ -72,23 +73,25 @@ class Measurement:
         """Measure now, and give `(rows, copies, columns)`. Gradients wait for a backward pass.
 
         Args:
-            inputs: The compiled circuit's, `(rows, copies, inputs)`.
-            weights: The compiled circuit's, `(copies, weights)`.
-            leaves: The trace's, from which those were worked out.
+            inputs: The compiled circuit's inputs, `(rows, copies, inputs)`.
+            weights: The compiled circuit's weights, `(copies, weights)`.
+            leaves: The trace's leaf tensors, from which the inputs and weights were computed.
         """
         bases = self.packing.circuit.num_bases
         self._coordinates = at = self.packing.circuit.coordinates(inputs, weights)
         settings = Settings(
             self.packing, self.points * bases, lambda n: (at[n // bases], n % bases)
         )
-        # Under a checkpoint, the second call pays nothing and sees the first one's shots.
-        [[means]] = drawn_once(lambda: list(_buy({self.backend: [settings.batch]})), at.tobytes())
-        self.keepers = keepers_of_this_call()
+        # Under `torch.utils.checkpoint`, the recomputation reuses the first pass's shots for free.
+        [[means]] = drawn_once(
+            lambda: list(_measure_all({self.backend: [settings.batch]})), at.tobytes()
+        )
+        self.failure_callbacks = current_failure_callbacks()
         columns = settings.shares(means).reshape(*inputs.shape[:2], bases, -1).sum(2)
         # Autograd cannot be asked whether it will reach a leaf, so the node is given views.
         views = [leaf.view_as(leaf) for leaf in leaves]
-        # It runs a CPU node on the thread that called `backward`. On a GPU's own thread, Ctrl-C
-        # could not stop the node from buying tasks.
+        # Autograd runs a CPU node on the thread that called `backward`. On a GPU's own thread,
+        # Ctrl-C could not stop the node from submitting tasks.
         on_cpu = inputs.cpu(), weights.cpu(), torch.from_numpy(columns)
         return _Measured.apply(*on_cpu, self, *views).to(inputs.device)
 
@@ -106,19 +109,20 @@ class Measurement:
         if dry_run:
             dry_run.forward_costs[self.backend] += self.forward_cost
             if values.grad_fn is not None:
-                moved = self.unknown([leaf.requires_grad for leaf in leaves])
+                moved = self.unmeasured([leaf.requires_grad for leaf in leaves])
                 dry_run.backward_costs[values.grad_fn] = self.backward_cost(moved)
         return values
 
-    def unknown(self, wanted: Sequence[bool]) -> np.ndarray:
+    def unmeasured(self, wanted: Sequence[bool]) -> np.ndarray:
         """The coordinates whose derivatives the wanted leaves need, and which are not measured."""
-        fed = self.packing.circuit.feeds[:, list(wanted)].any(1)
-        return np.setdiff1d(np.flatnonzero(fed), list(self.derivatives))
+        needed = self.packing.circuit.needed_for_gradient[:, list(wanted)].any(1)
+        return np.setdiff1d(np.flatnonzero(needed), list(self.derivatives))
 
     def backward_cost(self, moved: np.ndarray) -> Cost:
         """The bill for the derivatives by these coordinates."""
         method = Spsa if self._spsa else ParameterShift
-        return self.packing.cost(method.size(self.points, self.packing.circuit.seen[:, moved]))
+        cones = self.packing.circuit.light_cones[:, moved]
+        return self.packing.cost(method.size(self.points, cones))
 
     def differences(self, moved: np.ndarray) -> Differences:
         """The circuits that give the derivatives by these coordinates."""
@@ -136,7 +140,7 @@ def connected_zeros(inputs: Tensor, weights: Tensor, outputs: int) -> Tensor:
 class _Measured(torch.autograd.Function):
     """Attaches values that have been measured to the inputs and weights that they belong to.
 
-    The leaves take their gradients through those. They are here to tell which of them are wanted.
+    Gradients reach the leaves through those. The leaves are passed only to see which need one.
     """
 
     @staticmethod
@@ -150,7 +154,7 @@ class _Measured(torch.autograd.Function):
     ) -> Tensor:
         ctx.measurement = measurement
         ctx.save_for_backward(inputs, weights)
-        _nodes[next(_tickets)] = ctx
+        _nodes[next(_node_ids)] = ctx
         return values.clone()
 
     @staticmethod
@@ -176,11 +180,11 @@ class _FirstOrderOnly(torch.autograd.Function):
     """Marks a measured Jacobian, which autograd would otherwise take for a constant."""
 
     @staticmethod
-    def forward(ctx: Any, jacobian: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, jacobian: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
         return jacobian.view_as(jacobian)
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> NoReturn:
+    def backward(ctx: FunctionCtx, cotangent: Tensor) -> NoReturn:
         raise RuntimeError(
             "A second derivative was asked of measured circuits, but parameter shift and SPSA "
             "give first derivatives only. Use gradient='simulated', or the default simulator."
@@ -190,19 +194,21 @@ class _FirstOrderOnly(torch.autograd.Function):
 def _measure_derivatives(current: Any) -> None:
     """Run the gradient circuits of every layer that this backward pass will reach.
 
-    They depend on no cotangent, so all layers share one check of the budget and one wait in the
-    queue, and a pass that cannot be afforded creates nothing. If it fails, the forward pass is kept
-    too: fresh shots there would change the later layers' inputs, and with them these circuits.
+    These circuits depend on no cotangent, so all layers share one budget check and one wait in the
+    queue, and a pass over budget submits nothing. On failure, the forward results are kept for the
+    repeat too: fresh shots would change the later layers' inputs, and with them these circuits.
     """
     nodes = [node for node in list(_nodes.values()) if node is current or will_be_reached(node)]
-    with kept_on_failure(lambda: [node.measurement.keepers for node in nodes]):
+    with keeping_results_on_failure(lambda: [node.measurement.failure_callbacks for node in nodes]):
         jobs = defaultdict(list)
         for node in nodes:
             if len(moved := _needed(node)):
                 each = node.measurement
                 jobs[each.backend].append((each, moved, each.differences(moved)))
-        orders = {meter: [plan.settings.batch for *_, plan in own] for meter, own in jobs.items()}
-        for needed, results in zip(jobs.values(), _buy(orders), strict=True):
+        orders = {
+            backend: [plan.settings.batch for *_, plan in own] for backend, own in jobs.items()
+        }
+        for needed, results in zip(jobs.values(), _measure_all(orders), strict=True):
             for (each, moved, plan), means in zip(needed, results, strict=True):
                 slopes = plan.jacobian(means).swapaxes(0, 1)
                 each.derivatives.update(zip(moved, slopes, strict=True))
@@ -210,4 +216,4 @@ def _measure_derivatives(current: Any) -> None:
 
 def _needed(node: Any) -> np.ndarray:
     leaves = node.next_functions[3:]
-    return node.measurement.unknown([will_be_reached(leaf) for leaf, _ in leaves])
+    return node.measurement.unmeasured([will_be_reached(leaf) for leaf, _ in leaves])

@@ -152,7 +152,7 @@ def _combination(start: Expression, terms: Sequence[Expression], factors: np.nda
 
 
 def _length(a: Expression, b: Expression) -> Expression:
-    # At zero the root has no slope, so it is taken of 1 there, and then dropped.
+    # sqrt has no derivative at 0, so take sqrt(1) there and mask the result.
     squares = a * a + b * b
     return KEEP(SQRT(squares + AT_MOST(squares, 0)), squares)
 

@@ -32,9 +32,9 @@ class Statistics:
     """Each basis's share of each column that it adds to.
 
     Args:
-        bases: A trace's.
+        bases: The trace's measurement bases.
         columns: How many columns their readouts fill.
-        wires: The place of each of the trace's wires among the measured bits.
+        wires: The index of each of the trace's wires among the measured bits.
     """
 
     def __init__(self, bases: Sequence[Basis], columns: int, wires: Mapping[int, int]) -> None:

@@ -53,17 +53,18 @@ class Packing:
     @property
     def per_task(self) -> int:
         """The most programs in a task."""
+        copies = len(self.placements)
         if self.spec.couplers is None:
-            gates = self.seats * sum(_GATE_BYTES[gate.name] for gate in self.circuit.gates)
+            gates = copies * sum(_GATE_BYTES[gate.name] for gate in self.circuit.gates)
         else:
             gates = _NATIVE_GATE_BYTES * sum(placement.length for placement in self.placements)
-        text = _HEADER_BYTES + gates + _MEASUREMENT_BYTES * self.seats * self.circuit.num_wires
+        text = _HEADER_BYTES + gates + _MEASUREMENT_BYTES * copies * self.circuit.num_wires
         most = min(self.spec.set_programs, self.spec.set_shots // self.shots, _TASK_BYTES // text)
         return max(1, most) if self.in_sets else 1
 
     def programs(self, circuits: int) -> int:
         """The fewest programs that hold so many circuits."""
-        return -(-circuits // self.seats)
+        return -(-circuits // len(self.placements))
 
     def cost(self, circuits: int) -> Cost:
         """The bill for so many circuits, by arithmetic alone."""
@@ -118,8 +119,9 @@ class Batch:
 
     def assignment(self) -> np.ndarray:
         """The setting in each placement of each program, `(programs, placements)`."""
-        placements = np.arange(self.packing.programs(self.size) * self.packing.seats)
-        return (placements % self.size).reshape(-1, self.packing.seats)
+        per_program = len(self.packing.placements)
+        placements = np.arange(self.packing.programs(self.size) * per_program)
+        return (placements % self.size).reshape(-1, per_program)
 
     def _program(self, settings: np.ndarray) -> Program:
         circuit = self.packing.circuit

@@ -8,7 +8,7 @@ from qtorch.hardware.device_spec import DeviceSpec
 
 #: US dollars a task. It is the same on every QPU, and no device's reply holds it.
 TASK_PRICE = 0.30
-#: The gates of a program on IQM and Rigetti. It is assumed: no reply or quota gives a limit.
+#: The gate limit assumed for IQM and Rigetti, since no reply or quota gives one.
 LATTICE_GATES = 20_000
 
 IONQ = "arn:aws:braket:us-east-1::device/qpu/ionq/"

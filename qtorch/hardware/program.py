@@ -27,8 +27,8 @@ class Verbatim(NamedTuple):
 class Program:
     """Gates on wires 0 to `qubits - 1`, each of which has a gate and is measured in Z.
 
-    On a lattice, `verbatim` is sent in their place. It changes with the calibration, so it is no
-    part of what makes two programs the same.
+    On a lattice, `verbatim` is sent instead of the gates. That field changes with the calibration,
+    so it is left out of comparisons.
     """
 
     qubits: int

@@ -1,8 +1,8 @@
 """Shots of a compiled circuit under a device's noise.
 
-A run is all the shots of one setting of the angles on placements of one kind. Its chances come from
-the simulator's density matrix or, where that is slower or too large, from a state for each faulty
-shot.
+A run is all the shots of one setting of the angles on placements with equal noise. The outcome
+probabilities come from the simulator's density matrix or, where that is slower or too large, from
+a state vector for each shot that has a fault.
 """
 
 import functools
@@ -21,14 +21,14 @@ from qtorch.simulator.engine import dispatch
 from qtorch.simulator.executor import Plan, PlanRun
 from qtorch.simulator.statevector.state_plan import StatePlan, plan_readouts
 
-#: For some states: the setting of each, its shots, and the chance of reading each bit string.
+#: For a chunk of states: each one's setting, its shots, and its bit strings' probabilities.
 Chunk = tuple[np.ndarray, np.ndarray, Tensor]
 
 # A density matrix of n qubits takes as long as about this many times 2^n state vectors.
 _DENSITY_COST = 0.125
 # Amplitudes worked on at once: few enough to stay in cache.
 _CHUNK = 2**17
-# The kernel takes as long for fewer rows, as it has a vector lane for each.
+# The kernel has a vector lane for each of this many rows, so fewer rows are no faster.
 _FEWEST_ROWS = 16
 # The angles of the RX and the RZ that make I, X, Y and Z.
 _FAULT_ANGLES = np.pi * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
@@ -48,9 +48,9 @@ def sample(batch: Batch, random: np.random.Generator) -> np.ndarray:
             chunks = _density_matrices(batch, noise, settings, shots)
         else:
             chunks = _trajectories(batch, noise, settings, shots, random)
-        for setting, draws, chances in chunks:
-            chances = chances.double().clamp_min(0)
-            counts = random.multinomial(draws, (chances / chances.sum(1, keepdim=True)).numpy())
+        for setting, draws, probs in chunks:
+            probs = probs.double().clamp_min(0)
+            counts = random.multinomial(draws, (probs / probs.sum(1, keepdim=True)).numpy())
             row, outcome = counts.nonzero()
             bits = (outcome[:, None] >> np.arange(width)[::-1]) & 1
             packing.circuit.statistics.add_up(totals, setting[row], bits, counts[row, outcome])
@@ -96,16 +96,16 @@ def _trajectories(
         draws = np.where(clean, shots[run] - faulty[run], 1)
         for first in range(0, len(run), in_cache):
             rows = slice(first, first + in_cache)
-            yield settings[run[rows]], draws[rows], _chances_of_reading(states[rows], noise)
+            yield settings[run[rows]], draws[rows], _readout_probabilities(states[rows], noise)
 
 
-def _chances_of_reading(states: Tensor, noise: PlacementNoise) -> Tensor:
+def _readout_probabilities(states: Tensor, noise: PlacementNoise) -> Tensor:
     """From the sites' amplitudes, as real and imaginary parts, to the wires' bit strings."""
     squares = states.square()
-    chances = (squares[:, ::2] + squares[:, 1::2]).unflatten(1, [2] * len(noise.flips))
+    probs = (squares[:, ::2] + squares[:, 1::2]).unflatten(1, [2] * len(noise.flips))
     for axis, flip in enumerate(noise.flips, 1):
-        chances.lerp_(chances.flip(axis), flip)
-    return chances.permute(0, *(1 + site for site in noise.ends)).flatten(1)
+        probs.lerp_(probs.flip(axis), flip)
+    return probs.permute(0, *(1 + site for site in noise.ends)).flatten(1)
 
 
 def _draw_faults(
@@ -113,11 +113,11 @@ def _draw_faults(
 ) -> np.ndarray:
     """Each trajectory's angles for `with_given_faults`, given the block of its first fault."""
     count, paulis = len(first_fault), list[np.ndarray]()
-    for position, (block, chances) in enumerate(noise.blocks):
-        again = (first_fault < position) & (random.random(count) > chances[0])
+    for position, (block, probs) in enumerate(noise.blocks):
+        again = (first_fault < position) & (random.random(count) > probs[0])
         words = np.zeros(count, int)
         if len(hit := np.flatnonzero(again | (first_fault == position))):
-            cumulative = chances[1:].cumsum()
+            cumulative = probs[1:].cumsum()
             words[hit] = 1 + (cumulative < random.random((len(hit), 1)) * cumulative[-1]).sum(1)
         paulis += divmod(words, 4) if len(block.sites) == 2 else [words]
     return _FAULT_ANGLES[np.transpose(paulis)].reshape(count, -1)

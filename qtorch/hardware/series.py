@@ -1,4 +1,4 @@
-"""Nodes for any circuit whose rows reach it only through angles.
+"""Interpolation points for any circuit whose inputs enter only through gate angles.
 
 An expectation is a + b cos θ + c sin θ in each gate's angle θ. So where the angles with rows are
 whole multiples of some variables, it is a Fourier series in each variable, whose highest frequency
@@ -16,18 +16,18 @@ from torch import Tensor
 
 from qtorch.hardware.compiler.compilation import CompiledCircuit
 
-#: No batch has as many rows as a grid of more variables has nodes.
+#: With more variables, the grid would have more points than any batch has rows.
 _MAX_VARIABLES = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """A circuit's columns as Fourier series. It is an `Interpolation` of the circuit's inputs.
+    """A circuit's columns as Fourier series, which is an `Interpolation` of the circuit's inputs.
 
     Attributes:
         circuit: The same gates, with the variables as their inputs.
         directions: `(variables, inputs)`: each variable as a sum of the first circuit's inputs.
-        points: How many nodes each variable needs.
+        points: How many sample points each variable needs.
     """
 
     circuit: CompiledCircuit
@@ -36,7 +36,7 @@ class Series:
 
     @property
     def size(self) -> int:
-        """How many nodes there are."""
+        """How many sample points the grid has."""
         return math.prod(self.points)
 
     def nodes(self) -> Tensor:
@@ -47,7 +47,7 @@ class Series:
     def evaluate(self, values: Tensor, inputs: Tensor) -> Tensor:
         """The series through `(size, 1, columns)`, at `(rows, 1, inputs)`."""
         variables = inputs[:, 0] @ torch.from_numpy(self.directions.T).to(inputs)
-        # In two halves, so that a row holds about √size numbers and not one for each node.
+        # In two halves, so that a row holds about √size numbers and not one for each sample point.
         half = len(self.points) // 2
         first = _weights(variables[:, :half], self.points[:half])
         second = _weights(variables[:, half:], self.points[half:])
@@ -57,7 +57,7 @@ class Series:
 
 @lru_cache(maxsize=64)
 def fourier_series(circuit: CompiledCircuit) -> Series | None:
-    """The series with few nodes that a compiled circuit is, if it is one."""
+    """The circuit as a Fourier series with few sample points, or None if it is no such series."""
     if circuit.input_map[circuit.num_slots :].any():  # Amplitudes are not angles.
         return None
     directions: list[np.ndarray] = []
@@ -67,7 +67,7 @@ def fourier_series(circuit: CompiledCircuit) -> Series | None:
         row = circuit.input_map[slot]
         for variable, direction in enumerate(directions):
             multiple = np.round(row @ direction / (direction @ direction))
-            # Past this, a variable of its own takes fewer nodes.
+            # For a larger multiple, a separate variable takes fewer sample points.
             is_near = abs(multiple) <= 2 * abs(multiples[:, variable]).sum() + 1
             if is_near and np.allclose(row, multiple * direction, 1e-14, 0):
                 multiples[slot, variable] = multiple
@@ -78,10 +78,10 @@ def fourier_series(circuit: CompiledCircuit) -> Series | None:
             multiples[slot, len(directions)] = 1
             directions.append(row)
     multiples = multiples[:, : len(directions)]
-    by_weights = circuit.slopes[circuit.input_map.shape[1] :]
-    slopes = np.pad(by_weights, [(len(directions), 0), (0, 0)])  # Nodes are constants.
+    by_weights = circuit.passes_gradient[circuit.input_map.shape[1] :]
+    passes = np.pad(by_weights, [(len(directions), 0), (0, 0)])  # Sample points are constants.
     return Series(
-        replace(circuit, input_map=multiples, slopes=slopes),
+        replace(circuit, input_map=multiples, passes_gradient=passes),
         np.array(directions).reshape(len(directions), circuit.input_map.shape[1]),
         tuple(2 * int(total) + 1 for total in abs(multiples).sum(0)),
     )
@@ -90,10 +90,10 @@ def fourier_series(circuit: CompiledCircuit) -> Series | None:
 def within_bounds(
     columns: Tensor, circuit: CompiledCircuit, probabilities: Sequence[range]
 ) -> Tensor:
-    """Interpolated columns, held to the values that measuring the row itself could give.
+    """Interpolated columns, clamped to the values that measuring the row itself could give.
 
-    Between noisy nodes a series overshoots, and a negative probability would turn a logarithm into
-    NaN. The gradients stay those of the series.
+    Between noisy sample points a series overshoots, and a negative probability would turn a
+    logarithm into NaN. The gradients stay those of the series.
     """
     if circuit.num_slots < len(circuit.offsets):  # A state may have any norm.
         return columns
@@ -112,7 +112,7 @@ def normalised(columns: Tensor, probabilities: Sequence[range]) -> Tensor:
 
 
 def _weights(variables: Tensor, points: Sequence[int]) -> Tensor:
-    """Each row's weight on each node of these variables' grid: products of Dirichlet kernels."""
+    """Each row's weight on each point of these variables' grid: products of Dirichlet kernels."""
     weights = variables.new_ones(len(variables), 1)
     for x, count in zip(variables.unbind(1), points, strict=True):
         phases = x[:, None] * torch.arange(count // 2 + 1, device=x.device)

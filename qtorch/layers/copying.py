@@ -1,7 +1,7 @@
 """A copy of a user's model that can be run and thrown away.
 
-`copy.deepcopy` will not do. It refuses locks and tensors that have a history, and it shares
-functions, so that a QNode or a hook would go on using the original.
+`copy.deepcopy` is not enough: it refuses locks and non-leaf tensors, and it shares functions, so
+that a QNode or a hook would go on using the original.
 """
 
 import copy
@@ -35,13 +35,13 @@ class Copier:
     """Copies all that can be copied, and shares the rest, such as open files.
 
     Args:
-        replace: Gives the copy of an object that the caller knows better, and None for others.
+        replace: Returns a replacement for an object, or None to copy the object as usual.
     """
 
-    def __init__(self, replace: Callable[[Any], Any]) -> None:
+    def __init__(self, replace: Callable[[object], object]) -> None:
         self._replace = replace
         self._memo: dict[int, Any] = {}
-        self._originals: list[Any] = []  # Kept, so that no other object takes their ids.
+        self._originals: list[object] = []  # Kept alive, so that no other object takes their ids.
 
     def __call__(self, original: Any) -> Any:
         if type(original) in weakref.ProxyTypes:
@@ -54,11 +54,11 @@ class Copier:
         if id(original) not in self._memo:
             self._originals.append(original)
             duplicate = self._replace(original)
-            self._note(original, self._copy(original) if duplicate is None else duplicate)
+            self._memoise(original, self._copy(original) if duplicate is None else duplicate)
         return self._memo[id(original)]
 
-    def _note(self, original: Any, duplicate: Any) -> Any:
-        """Record a copy before its contents are made, since they may lead back to it."""
+    def _memoise(self, original: object, duplicate: object) -> Any:
+        """Record a copy before its contents are copied, since they may refer back to it."""
         return self._memo.setdefault(id(original), duplicate)
 
     def _copy(self, original: Any) -> Any:
@@ -79,7 +79,7 @@ class Copier:
             return MethodType(self(original.__func__), self(original.__self__))
         if kind is BuiltinMethodType and not isinstance(original.__self__, _SHARED):
             return getattr(self(original.__self__), original.__name__, original)
-        if isinstance(original, _PARALLEL):  # Their copies would wait for the other processes.
+        if isinstance(original, _PARALLEL):  # A copied wrapper would wait for the other ranks.
             return self(original.module)
         # Not by a module's own __deepcopy__, which may share its layers with the original.
         if isinstance(original, nn.Module) and not isinstance(original, _GENERATED):
@@ -90,18 +90,18 @@ class Copier:
         has_own_way = hasattr(kind, "__deepcopy__")
         return self._deep_copy(original) if has_own_way else self._rebuilt(original)
 
-    def _deep_copy(self, original: Any) -> Any:
+    def _deep_copy(self, original: object) -> object:
         known = len(self._memo)
         try:
             return copy.deepcopy(original, self._memo)
-        except Exception:  # A PennyLane operator, say, whose angle has a history.
+        except Exception:  # For example, a PennyLane operator whose angle is a non-leaf tensor.
             for unfinished in list(self._memo)[known:]:
                 del self._memo[unfinished]
             return self._rebuilt(original)
 
-    def _module(self, original: Any) -> nn.Module:
-        duplicate = self._note(original, object.__new__(type(original)))
-        # Other classes leave out of their state what a pickle cannot hold, but a call may need.
+    def _module(self, original: nn.Module) -> nn.Module:
+        duplicate = self._memoise(original, object.__new__(type(original)))
+        # Skip a user's `__getstate__`, which may drop unpicklable attributes that a call needs.
         kinds: Any = type_before_parametrizations(original).__mro__
         base = next(kind for kind in kinds if kind.__module__.startswith(("torch.", "qtorch.")))
         base.__setstate__(duplicate, self(without_forward_hooks(base.__getstate__(original))))
@@ -112,7 +112,7 @@ class Copier:
     def _function(self, original: FunctionType) -> FunctionType:
         """A function that reads copies of its closure, and of the globals that its code names."""
         code, space, cells = original.__code__, original.__globals__, original.__closure__ or ()
-        # A library's globals are its own business, but its wrappers may hold the user's objects.
+        # A library's globals are shared, but its wrappers' closures may hold the user's objects.
         if is_library(space.get("__name__")):
             if not cells:
                 return original
@@ -120,7 +120,7 @@ class Copier:
         else:
             names, new_space = space.keys() & code_names(code).globals, dict(space)
         new_cells = tuple(CellType() for _ in cells)
-        duplicate = self._note(original, FunctionType(code, new_space, None, None, new_cells))
+        duplicate = self._memoise(original, FunctionType(code, new_space, None, None, new_cells))
         for name in ("__name__", "__defaults__", "__kwdefaults__", "__dict__"):
             setattr(duplicate, name, self(getattr(original, name)))
         new_space.update({name: self(space[name]) for name in names})
@@ -129,7 +129,7 @@ class Copier:
                 new.cell_contents = self(old.cell_contents)
         return duplicate
 
-    def _rebuilt(self, original: Any) -> Any:
+    def _rebuilt(self, original: object) -> object:
         """A copy by the protocol of pickle, or the original if that refuses it."""
         try:
             recipe = original.__reduce_ex__(4)
@@ -139,7 +139,7 @@ class Copier:
             return original
         build, arguments, *optional = recipe
         state, items, entries = (*optional, None, None, None)[:3]
-        duplicate = self._note(original, build(*map(self, arguments)))
+        duplicate = self._memoise(original, build(*map(self, arguments)))
         if state is not None and hasattr(type(duplicate), "__setstate__"):
             duplicate.__setstate__(self(state))
         elif state is not None:
@@ -155,7 +155,7 @@ class Copier:
 
 
 def _is_lightning(thing: object, name: str) -> bool:
-    """By name, since Lightning has two sets of classes and takes seconds to import."""
+    """Check the class by name, as Lightning has two sets of classes and is slow to import."""
     return any(
         kind.__name__ == name and "lightning" in kind.__module__ for kind in type(thing).__mro__
     )

@@ -1,7 +1,7 @@
 """The bill for a call of a model, before it is made."""
 
 import copy
-from typing import Any
+from typing import Any, NoReturn
 
 import pennylane as qml
 import torch
@@ -9,11 +9,11 @@ from torch import nn
 
 from qtorch._torch import tree_leaves
 from qtorch.backends.backend import Backend
-from qtorch.backends.devices import Saved, device_name, is_local, moved
+from qtorch.backends.devices import DeviceLike, SavedDevice, device_name, is_local, with_device
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import Simulator
-from qtorch.billing.account import priced_in, pricing
+from qtorch.billing.account import dry_run_copy, pricing
 from qtorch.billing.cost import Cost
 from qtorch.checkpointing import keeping_random_state
 from qtorch.layers.copying import Copier
@@ -21,7 +21,9 @@ from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
 from qtorch.layers.switching import use_backend
 
 
-def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool = False) -> Cost:
+def estimate_cost(
+    model: nn.Module, x: object, backend: BackendLike, backward: bool = False
+) -> Cost:
     """What `model(x)` would cost on `backend`. Nothing is submitted, and the model is unchanged.
 
     A copy of the model, without its forward hooks, runs once with placeholders for the measured
@@ -57,42 +59,43 @@ def estimate_cost(model: nn.Module, x: Any, backend: BackendLike, backward: bool
         keeping_random_state(*model.parameters()),
         pricing() as bill,  # For layers that the model reaches without holding them.
     ):
-        stand_in = priced_in(bill, resolved)
-        model_copy, x = _harmless_copy((model, x), resolved, stand_in)
-        with use_backend(model_copy, stand_in):
+        pricing_backend = dry_run_copy(bill, resolved)
+        model_copy, x = _harmless_copy((model, x), resolved, pricing_backend)
+        with use_backend(model_copy, pricing_backend):
             outputs = tree_leaves(model_copy(x))
-    return bill.forward_costs[stand_in] + bill.forward_costs[resolved] + bill.backward_cost(outputs)
+    forward_cost = bill.forward_costs[pricing_backend] + bill.forward_costs[resolved]
+    return forward_cost + bill.backward_cost(outputs)
 
 
-def _harmless_copy(original: Any, backend: Backend, pricing: Backend) -> Any:
+def _harmless_copy(original: object, backend: Backend, pricing: Backend) -> Any:
     """A copy with `pricing` for `backend`, whose paid PennyLane devices refuse to run."""
 
     class Unpriced(qml.devices.Device):
-        def execute(self, *_: Any, **__: Any) -> Any:
+        def execute(self, *_: object, **__: object) -> NoReturn:
             raise _unknown_prices(self.original)
 
-    def harmless(device: Any) -> Any:
+    def harmless(device: DeviceLike) -> DeviceLike:
         if is_local(device):
             return device
-        stand_in = Unpriced(getattr(device, "wires", None))
-        stand_in.original = device_name(device)
-        return stand_in
+        unpriced = Unpriced(getattr(device, "wires", None))
+        unpriced.original = device_name(device)
+        return unpriced
 
-    def replace(thing: Any) -> Any:
+    def replace(thing: object) -> object:
         if isinstance(thing, PennyLane) and not thing.is_free:
             return PennyLane(harmless(thing.device))
         if isinstance(thing, Backend):
-            if isinstance(thing, Simulator):  # A simulator may have a stream of random numbers.
+            if isinstance(thing, Simulator):  # Copied, as it may have its own random generator.
                 return None
             return pricing if thing is backend else thing
         if isinstance(thing, qml.QNode):
             own = copy.copy(thing)
             if not is_local(thing.device):
-                own = moved(thing, harmless(thing.device), thing.shots, diff_method="best")
+                own = with_device(thing, harmless(thing.device), thing.shots, diff_method="best")
             own.func = copier(thing.func)
             return own
-        if isinstance(thing, Saved):
-            return Saved(harmless(thing.device))
+        if isinstance(thing, SavedDevice):
+            return SavedDevice(harmless(thing.device))
         return harmless(thing) if isinstance(thing, qml.devices.Device) else None
 
     copier = Copier(replace)

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -39,7 +38,7 @@ LAYOUTS = ("parallel", "sequential")
 DEFAULT_REPEATS = 2
 #: Layers of the ansatz times qubits. Past this, tracing the circuit takes many minutes.
 MAX_VOLUME = 2**15
-#: A wider circuit is not tried out while the layer is built.
+#: A wider circuit is not checked for constant outputs when the layer is built.
 _MAX_PROBED_WIRES = 14
 
 
@@ -100,7 +99,7 @@ class FourierQNN(QuantumLayer):
         layout: str = "parallel",
         depth: int = 3,
         groups: int = 1,
-        ansatz: Callable[..., Any] = qml.StronglyEntanglingLayers,
+        ansatz: Callable[..., object] = qml.StronglyEntanglingLayers,
         ansatz_shape: Sequence[int] | None = None,
         trainable_scales: bool = False,
         backend: BackendLike = None,
@@ -239,7 +238,7 @@ class FourierQNN(QuantumLayer):
 
     def simulated(self, simulator: Backend, x: Tensor, noise: ShotNoise | None) -> Tensor:
         weight, circuit = self.weight, self._circuit
-        # Where `before` and `after` would only reshape, that would be a quarter of a small step.
+        # Skip `before` and `after` where they only reshape: they take a quarter of a small step.
         if not circuit.prescaled and self.out_features >= self.groups and weight.dtype == x.dtype:
             return run_circuit(circuit, simulator, x, weight)
         return super().simulated(simulator, x, noise)
@@ -289,7 +288,7 @@ class FourierQNN(QuantumLayer):
 def _outputs_without_input(circuit: FourierCircuit) -> list[int]:
     """The outputs that stay the same at several random inputs, for several random weights.
 
-    It finds none in a circuit that has no trace, has noise, or is too wide to try out at once.
+    Returns none for a circuit that has no trace, has noise, or is too wide to check quickly.
     """
     trace = FRONT_END.trace_for_any_batch(stand_in_call(circuit), Simulator())
     if not trace or trace.circuit.is_noisy or circuit.num_wires > _MAX_PROBED_WIRES:

@@ -1,7 +1,6 @@
 """How far a layer's state moves with its parameters: the Fubini-Study and Bures metrics."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +33,7 @@ def metric(layer: StatefulLayer, rows: Tensor, mean: bool) -> Tensor:
     def compute() -> Tensor:
         states = layer.state_calls(rows)
         total = states.calls[0].inputs.new_zeros(1 if mean else len(rows), count, count)
-        for call in states.calls:  # The state is a product over them, so their metrics add.
+        for call in states.calls:  # The state is a product over the groups, so their metrics add.
             for span, used, part in _blocks(states, call, parameters):
                 if mean:
                     span, part = slice(1), part.sum(0, keepdim=True) / len(rows)
@@ -43,13 +42,13 @@ def metric(layer: StatefulLayer, rows: Tensor, mean: bool) -> Tensor:
 
     with torch.autocast(rows.device.type, enabled=False):
         try:
-            return torch.func.functional_call(_Job(layer, compute), _prefixed(own), ())
+            return torch.func.functional_call(_FunctionModule(layer, compute), _prefixed(own), ())
         finally:
             refresh_weights(layer)
 
 
-class _Job(nn.Module):
-    """`functional_call` can only call a module."""
+class _FunctionModule(nn.Module):
+    """Wraps a function of a layer, because `functional_call` can only call a module."""
 
     def __init__(self, layer: nn.Module, job: Callable[[], Tensor]) -> None:
         super().__init__()
@@ -90,10 +89,10 @@ def _blocks(
 def _jacobian(values: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The entries that `(rows, *)` depends on, and its derivatives `(rows, entries, *)`.
 
-    A gradient is linear in its seed, so its own gradient in the seed is a column of the Jacobian.
-    That takes one pass for each entry, where plain gradients would take one for each value.
+    A vector-Jacobian product is linear in its vector, `seed`, so its gradient in `seed` is a column
+    of the Jacobian. That takes one pass for each entry, where plain gradients take one a value.
     """
-    seed, options = torch.zeros_like(values, requires_grad=True), dict[str, Any](retain_graph=True)
+    seed = torch.zeros_like(values, requires_grad=True)
     if values.requires_grad and values.numel():
         found = torch.autograd.grad(
             values, parameters, seed, create_graph=True, materialize_grads=True
@@ -101,7 +100,9 @@ def _jacobian(values: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Ten
         flat = torch.cat([each.flatten() for each in found])
         directions = torch.eye(len(flat), dtype=flat.dtype, device=flat.device)
         columns = torch.vmap(
-            lambda each: torch.autograd.grad(flat, seed, each, materialize_grads=True, **options)[0]
+            lambda each: torch.autograd.grad(
+                flat, seed, each, retain_graph=True, materialize_grads=True
+            )[0]
         )(directions)
     else:
         columns = values.new_zeros(0, *values.shape)

@@ -22,7 +22,7 @@ class OverrideScope:
         self._overrides: WeakSet[BackendOverride] = WeakSet()
 
     def add(self, layer: nn.Module, own: Backend) -> None:
-        """Note that a layer which was on `own` is on its present backend only for this block."""
+        """Record that a layer's present backend is temporary, and that `own` is to be restored."""
         with _lock:
             override = vars(layer).setdefault("_override", BackendOverride(layer, own))
             override.backends[self] = vars(layer)["_backend"]
@@ -30,7 +30,7 @@ class OverrideScope:
             self._overrides.add(override)
 
     def end(self) -> None:
-        """Take the block's backend back from its layers and their copies."""
+        """Restore the backends of the block's layers and of their copies."""
         with _lock:
             for override in list(self._overrides):
                 attributes = vars(override.layer)
@@ -71,7 +71,7 @@ class BackendOverride:
 
     def stored(self, state: dict[str, Any]) -> dict[str, Any]:
         """A layer's state with its own backend, since a pickle can outlive the block."""
-        if get_spawning_popen() is not None:  # A process that starts here does the block's work.
+        if get_spawning_popen() is not None:  # A process spawned in the block keeps its backend.
             return state | {"_override": None}
         return state | {"_backend": self.own} if self.is_temporary(state["_backend"]) else state
 
@@ -83,7 +83,7 @@ class BackendOverride:
                 if vars(layer)["_backend"] is self.own:
                     vars(layer)["_backend"] = self.current
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> BackendOverride | None:
+    def __deepcopy__(self, memo: dict[int, object]) -> BackendOverride | None:
         with _lock:
             if not self.backends:
                 return None
@@ -94,5 +94,5 @@ class BackendOverride:
                 block._overrides.add(duplicate)
             return duplicate
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(None), ()

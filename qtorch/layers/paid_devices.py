@@ -9,7 +9,7 @@ from qtorch.tracing.reachable import Reached, forward_of, reachable
 
 
 def held_paid_devices(model: nn.Module) -> dict[nn.Module, str]:
-    """The modules that `set_backend(model, None)` leaves on a device that may charge, with it."""
+    """Map each module that `set_backend(model, None)` leaves on a paid device to its name."""
     return {
         module: name
         for module in model.modules()

@@ -9,6 +9,7 @@ from qtorch._torch import refresh_weights
 from qtorch.backends.backend import Backend
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike
+from qtorch.layers.quantum_layer import QuantumLayer
 
 
 # qml.draw and qml.specs recognise a TorchLayer by the name of its class.
@@ -19,7 +20,7 @@ class TorchLayer(qml.qnn.TorchLayer):
     pruning or `load_state_dict(assign=True)`. This one reads them from the layer at each call.
     """
 
-    def __init__(self, layer: Any, device: BackendLike) -> None:
+    def __init__(self, layer: QuantumLayer, device: BackendLike) -> None:
         nn.Module.__init__(self)
         self.layer = layer
         backend = device if isinstance(device, Backend | None) else PennyLane(device)

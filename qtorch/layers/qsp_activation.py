@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.quantum_layer import working
+from qtorch.layers.quantum_layer import in_compute_dtype
 from qtorch.layers.signal_layer import QSPLayer, check_degree, new_angles, smooth_angles
 from qtorch.maths import kan, qsp
 from qtorch.simulator.qsp.layer_kernels import Activations
@@ -48,7 +48,7 @@ class QSPActivation(QSPLayer):
 
     Attributes:
         angles: The trainable parameters, `(num_features, degree + 1)`.
-        scale: A fixed factor on the output. It is 1 unless `from_function` set it.
+        scale: A fixed factor on the output, which is 1 unless `from_function` set it.
 
     Shape:
         The output has the shape of the input.
@@ -178,7 +178,7 @@ class QSPActivation(QSPLayer):
 
     def before(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         shape = rows.numel() // self.num_features, self.num_features, 1
-        return self.signal_angles(rows).reshape(shape), working(self.angles)
+        return self.signal_angles(rows).reshape(shape), in_compute_dtype(self.angles)
 
     def after(self, values: Tensor) -> Tensor:
         return self.quantum_circuit.values(values) * self.scale
@@ -189,9 +189,9 @@ class QSPActivation(QSPLayer):
             return self.shortcut(x[None], noise)[0]
         polynomials, parameters = self._polynomials()
         trailing = dims - 1 - self.dim % dims
-        scale = x.new_ones(()) if noise else working(self.scale)
+        scale = x.new_ones(()) if noise else in_compute_dtype(self.scale)
         if trailing and not x.is_contiguous() and x.movedim(self.dim, -1).is_contiguous():
-            # Images in the channels-last format are read as they lie, and keep that format.
+            # Channels-last images are read without a copy, and keep their memory format.
             kernel = Activations(self.squash, polynomials, 0)
             y = kernel(x.movedim(self.dim, -1), parameters, scale).movedim(-1, self.dim)
         else:

@@ -16,7 +16,7 @@ from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import is_ideal_simulator
 from qtorch.checks import check_choice, check_count
 from qtorch.layers.qsp_kan_layer import QSPKANLayer
-from qtorch.layers.quantum_layer import QuantumLayer, working
+from qtorch.layers.quantum_layer import QuantumLayer, in_compute_dtype
 from qtorch.layers.signal_layer import SignalLayer
 from qtorch.layers.stacks import priced_as_one_call
 from qtorch.maths.kan import SQUASHES
@@ -46,7 +46,7 @@ class AffineMap(nn.Module):
                 self.register_buffer(name, values)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addcmul(working(self.bias), x, working(self.weight))
+        return torch.addcmul(in_compute_dtype(self.bias), x, in_compute_dtype(self.weight))
 
     def extra_repr(self) -> str:
         return f"width={len(self.weight)}"
@@ -90,7 +90,7 @@ class QSPKAN(QuantumLayer):
     coherent = False
     is_stack = True
 
-    def __new__(cls, *args: Any, coherent: bool = False, **options: Any) -> Self:
+    def __new__(cls, *args: object, coherent: bool = False, **options: object) -> Self:
         kind = CoherentQSPKAN if coherent and cls is QSPKAN else cls
         return cast(Self, super().__new__(kind))
 
@@ -209,10 +209,8 @@ class QSPKAN(QuantumLayer):
         A map whose width changes becomes the identity. What keeps its shape is left as it is.
         """
         outer = [self.in_features, self.out_features]
-        fits = len(widths) == len(degrees) + 1 == len(self.widths) and outer == [
-            widths[0],
-            widths[-1],
-        ]
+        same_depth = len(widths) == len(degrees) + 1 == len(self.widths)
+        fits = same_depth and outer == [widths[0], widths[-1]]
         if not fits or (self.mixing != "edge" and list(widths) != self.widths):
             raise ValueError(
                 f"A QSPKAN of widths {self.widths} cannot take widths {list(widths)} and degrees "
@@ -301,7 +299,7 @@ class QSPKAN(QuantumLayer):
     def _calibrate(self) -> None:
         """Set each map so that it centres and scales what random inputs bring to it."""
         self.maps[0].weight.fill_(_SPREAD)
-        like = working(self.maps[0].weight)
+        like = in_compute_dtype(self.maps[0].weight)
         x = like.new_empty(_CALIBRATION_ROWS, self.in_features).normal_(0, _SPREAD)
         for layer, affine in zip(self.layers, self.maps[1:], strict=True):
             y = layer.in_plain_torch(x)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.resolve import BackendLike
 from qtorch.checks import check_choice, check_count
-from qtorch.layers.quantum_layer import working
+from qtorch.layers.quantum_layer import in_compute_dtype
 from qtorch.layers.signal_layer import QSPLayer, check_degree, new_angles, smooth_angles
 from qtorch.maths import chebyshev, kan, qsp
 from qtorch.maths.mixing import index_bits
@@ -125,7 +125,7 @@ class QSPKANLayer(QSPLayer):
             elif self.mixing == "edge":
                 # Independent slopes would often leave a narrow layer nearly singular.
                 widths = self.out_features, self.in_features
-                slopes = working(angles.new_empty(widths))
+                slopes = in_compute_dtype(angles.new_empty(widths))
                 angles[:, 1] = nn.init.orthogonal_(slopes, 0.6 * max(widths) ** 0.5).flatten()
             else:
                 slopes = torch.empty_like(angles[:, 1]).uniform_(-0.5, 0.5)
@@ -205,10 +205,12 @@ class QSPKANLayer(QSPLayer):
 
     def circuit_weights(self) -> Tensor:
         """The weights of the direct sum: one row, or one an output for per-edge mixing."""
-        angles = working(self.angles).reshape(self.out_features if self.mixing == "edge" else 1, -1)
+        angles = in_compute_dtype(self.angles).reshape(
+            self.out_features if self.mixing == "edge" else 1, -1
+        )
         if self.mixing_angles is None:
             return angles
-        return torch.cat([angles, working(self.mixing_angles).reshape(1, -1)], 1)
+        return torch.cat([angles, in_compute_dtype(self.mixing_angles).reshape(1, -1)], 1)
 
     def extra_repr(self) -> str:
         return (
@@ -232,7 +234,7 @@ class QSPKANLayer(QSPLayer):
         if self.circuit == "direct-sum":
             return self.whole_rows(rows, self.circuit_weights())
         inputs = kan.to_slots(self.signal_angles(rows), self.slots, 1).unsqueeze(2)
-        return inputs, working(self.angles)
+        return inputs, in_compute_dtype(self.angles)
 
     def after(self, values: Tensor) -> Tensor:
         if self.circuit == "direct-sum":
@@ -251,7 +253,7 @@ class QSPKANLayer(QSPLayer):
 
     def in_plain_torch(self, rows: Tensor) -> Tensor:
         """The exact output for `(rows, in_features)`, without loading or compiling a kernel."""
-        series = qsp.coefficients(working(self.angles), self.signal, self.readout)
+        series = qsp.coefficients(in_compute_dtype(self.angles), self.signal, self.readout)
         kind = EdgeMeans if self.mixing == "edge" else MixedSlots
         return kind(self.squash, None, self.out_features).reference(
             rows, series, *self._mixing_angles()
@@ -259,7 +261,7 @@ class QSPKANLayer(QSPLayer):
 
     def _mixing_angles(self) -> tuple[Tensor, ...]:
         angles = self.mixing_angles if self.mixing == "learned" else None
-        return () if angles is None else (working(angles),)
+        return () if angles is None else (in_compute_dtype(angles),)
 
     @torch.no_grad()
     def _sample(self, circuit: str, rows: Tensor, exact: Tensor, noise: ShotNoise) -> Tensor:

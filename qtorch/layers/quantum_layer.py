@@ -73,7 +73,7 @@ class QuantumLayer(BackendModule, ABC):
     dim: int = -1
     #: Whether inputs of any width are accepted.
     any_width: bool = False
-    #: Whether it measures nothing itself, but calls each of the layers inside it once.
+    #: Whether the layer measures nothing itself, but calls each of the layers inside it once.
     is_stack: bool = False
     #: Optionally a method `shortcut(x, noise)`: the layer's output in closed form, for `x` of any
     #: shape, which the simulator takes in place of the circuit.
@@ -159,11 +159,11 @@ class QuantumLayer(BackendModule, ABC):
         dims = max(x.dim(), 1) if self.any_width else x.dim()
         has_dim = -dims <= self.dim < dims
         if not has_dim or not (self.any_width or x.shape[self.dim] == self.in_features):
-            cure = "Add it with x.unsqueeze(-1)" if self.in_features == 1 else "Reshape the input"
+            advice = "Add it with x.unsqueeze(-1)" if self.in_features == 1 else "Reshape the input"
             raise ValueError(
                 f"{type(self).__name__} expects dimension {self.dim} of its input to have size "
                 f"{self.in_features}, but the input has shape {tuple(x.shape)}. "
-                f"{cure}, or build the layer for that width."
+                f"{advice}, or build the layer for that width."
             )
 
 
@@ -187,7 +187,7 @@ def in_full_precision(
             "torch.onnx.export with dynamo=True."
         )
     if backend.billed:
-        compute = partial(_paying, compute)
+        compute = partial(_as_billed_call, compute)
     precise = torch.float64 if dtype == torch.float64 else torch.float32
     if x.dtype != precise:
         x = x.to(precise)
@@ -200,10 +200,12 @@ def in_full_precision(
     return y if y.dtype == dtype else y.to(dtype)
 
 
-def _paying(compute: Callable[[Backend, Tensor], Tensor], backend: Backend, x: Tensor) -> Tensor:
+def _as_billed_call(
+    compute: Callable[[Backend, Tensor], Tensor], backend: Backend, x: Tensor
+) -> Tensor:
     return as_one_call(lambda: compute(backend, x), backend)
 
 
-def working(parameter: Tensor) -> Tensor:
+def in_compute_dtype(parameter: Tensor) -> Tensor:
     """A parameter in the dtype that its layer computes in: half precision becomes float32."""
     return parameter if parameter.dtype.itemsize > 2 else parameter.float()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.backend import Backend
 from qtorch.checks import check_count
-from qtorch.layers.quantum_layer import QuantumLayer, working
+from qtorch.layers.quantum_layer import QuantumLayer, in_compute_dtype
 from qtorch.maths import qsp
 from qtorch.simulator import limits
 from qtorch.simulator.autograd import fits_kernel
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 #: Nearer than this to ±1, the slope of arccos would magnify a circuit's errors over 70 times.
 _EDGE = 1e-4
-#: Rotations at nodes. Past this, one step takes minutes and tracing it tens of gigabytes.
+#: The most rotations to evaluate at sample points. More take minutes a step, and tens of gigabytes.
 _MAX_WORK = 2**30
 
 
@@ -46,7 +46,7 @@ def new_angles(
     device: torch.device | str | None,
     dtype: torch.dtype | None,
 ) -> nn.Parameter:
-    """Room for the circuits' angles, unless working out their polynomials is too much work."""
+    """An uninitialised parameter for the angles, or `ValueError` if the layer is too large."""
     work = circuits * (degree + 1) * (qsp.polynomial_degree(degree, readout) + 1)
     if work > _MAX_WORK:
         raise ValueError(
@@ -98,7 +98,7 @@ class SignalLayer(QuantumLayer):
         """The output from the circuits' Chebyshev series, with the noise of their shots."""
 
     def _signals(self, x: Tensor) -> Tensor:
-        """What is squashed."""
+        """The values that the squash is applied to."""
         return x
 
 
@@ -125,7 +125,7 @@ class QSPLayer(SignalLayer):
 
     def chebyshev_coefficients(self) -> Tensor:
         """Each circuit's readout as a Chebyshev series in the squashed input, one row a circuit."""
-        return Polynomials(self.signal, self.readout)(working(self.angles))
+        return Polynomials(self.signal, self.readout)(in_compute_dtype(self.angles))
 
     def set_degree(self, degree: int) -> None:
         """Append zero angles, which leaves Re P unchanged, or drop the last ones.
@@ -137,28 +137,28 @@ class QSPLayer(SignalLayer):
 
     def _polynomials(self) -> tuple[Polynomials | None, Tensor]:
         """What a layer's kernel starts from: the angles, or in inference their coefficients."""
-        angles = working(self.angles)
+        angles = in_compute_dtype(self.angles)
         if not torch.is_grad_enabled() and fits_kernel([angles]):
-            return None, _remembered(self, angles)
+            return None, _cached_coefficients(self, angles)
         return Polynomials(self.signal, self.readout), angles
 
 
-_memory: WeakKeyDictionary[QSPLayer, tuple[tuple[object, ...], Tensor, Tensor]] = (
+_coefficient_cache: WeakKeyDictionary[QSPLayer, tuple[tuple[object, ...], Tensor, Tensor]] = (
     WeakKeyDictionary()
 )
 
 
-def _remembered(layer: QSPLayer, angles: Tensor) -> Tensor:
-    """The layer's coefficients, which for a few rows cost many times the rest of the work.
+def _cached_coefficients(layer: QSPLayer, angles: Tensor) -> Tensor:
+    """The layer's coefficients, cached because for a few rows they cost most of the call.
 
-    The angles are compared by value, because a write through `.data` leaves no other trace. On an
-    accelerator that would make the host wait, so this is for the CPU.
+    The angles are compared by value, because a write through `.data` leaves the version counter
+    unchanged. On an accelerator the comparison would synchronise, so the cache is for the CPU only.
     """
     kind = (layer.signal, layer.readout, angles.dtype)
-    known = _memory.get(layer)
+    known = _coefficient_cache.get(layer)
     if known is None or known[0] != kind or not torch.equal(known[1], angles):
         known = kind, angles.clone(), Polynomials(layer.signal, layer.readout)(angles)
-        _memory[layer] = known
+        _coefficient_cache[layer] = known
     return known[2]
 
 

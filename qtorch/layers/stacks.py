@@ -1,7 +1,7 @@
-"""Holding a whole call of one of qtorch's own stacks to the budget, before its first layer runs.
+"""Checking the price of a whole call of qtorch's own networks, before the first layer runs.
 
-Such a stack calls each of its layers once, on all rows. So the price follows from the layers
-alone, and neither the stack nor a hook runs twice.
+Such a network calls each of its layers once, on all rows. So the price follows from the layers
+alone, and neither the network nor a hook runs twice.
 """
 
 import functools
@@ -22,7 +22,7 @@ def priced_first(
 ) -> Callable[[Network, Tensor], Tensor]:
     """Decorate the `forward` of a network that calls each of its quantum layers once.
 
-    Its `repeated_layers`, if any, are those that get several rows for each of its own.
+    The network's optional `repeated_layers` maps a layer to its rows for each row of the input.
     """
 
     @functools.wraps(forward)

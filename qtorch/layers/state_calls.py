@@ -17,7 +17,7 @@ class StateCalls(NamedTuple):
     """The calls that give a layer's state, for analyses that vary their arguments.
 
     Attributes:
-        simulator: One without shots, and with the noise model of the layer's backend.
+        simulator: A simulator without shots, and with the noise model of the layer's backend.
         calls: One for each of the layer's groups, with `wants_state`.
     """
 

@@ -100,7 +100,7 @@ def warn_of_unused_noise(model: nn.Module, what: str) -> None:
 
 @contextmanager
 def simulating(model: nn.Module) -> Iterator[None]:
-    """Run a model on local simulators for this block, or refuse it if a part cannot leave."""
+    """Run a model on local simulators for this block, or raise if part of it cannot be moved."""
     if "pennylane" not in sys.modules:  # Then there is no device, and importing it takes a second.
         with use_backend(model, None):
             yield

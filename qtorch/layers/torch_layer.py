@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qtorch._torch import attributes, is_transformed, refresh_weights
 from qtorch.backends.backend import Backend
-from qtorch.backends.devices import AbsentDevice, Saved, device_name, moved, restored
+from qtorch.backends.devices import AbsentDevice, SavedDevice, device_name, restored, with_device
 from qtorch.backends.own_device import OwnDevice
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import exact_simulator
@@ -53,13 +53,13 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
     def __init__(
         self,
         qnode: qml.QNode,
-        weight_shapes: Mapping[str, Any],
-        init_method: Callable[..., Any] | Mapping[str, Any] | None = None,
+        weight_shapes: Mapping[str, int | Sequence[int]],
+        init_method: Callable[..., object] | Mapping[str, object] | None = None,
         *,
         backend: BackendLike = None,
     ) -> None:
         super().__init__(qnode, weight_shapes, init_method)
-        _adopt(self)
+        _add_qtorch_attributes(self)
         self.backend = backend
 
     @property
@@ -140,13 +140,13 @@ class TorchLayer(qml.qnn.TorchLayer, BackendModule):
 
     def __getstate__(self) -> dict[str, Any]:
         qnode, device = self.qnode, self.qnode.device
-        bare = moved(qnode, AbsentDevice(device_name(device)), qnode.shots)
-        state = super().__getstate__() | {"qnode": (bare, Saved(device))}
+        bare = with_device(qnode, AbsentDevice(device_name(device)), qnode.shots)
+        state = super().__getstate__() | {"qnode": (bare, SavedDevice(device))}
         return {name: value for name, value in state.items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         bare, device = state["qnode"]
-        qnode = moved(bare, restored(device), bare.shots)
+        qnode = with_device(bare, restored(device), bare.shots)
         super().__setstate__(state | _derived(self, state["_weight_names"]) | {"qnode": qnode})
 
     def __repr__(self) -> str:
@@ -187,7 +187,7 @@ class _Weights(MutableMapping[str, Tensor]):
         return repr(dict(self))
 
 
-#: The attributes that hold nothing of their own, and which a copy therefore makes anew.
+#: Attributes derived from the others, which are left out of the state and rebuilt on loading.
 _DERIVED = ("qnode_weights", "_signature", "_front_end", "_state_front_end")
 
 
@@ -198,8 +198,8 @@ def _derived(layer: TorchLayer, weight_names: Sequence[str]) -> dict[str, object
     return dict(zip(_DERIVED, (_Weights(layer), signature, FrontEnd(), FrontEnd()), strict=True))
 
 
-def _adopt(layer: Any) -> None:
-    """Add to what PennyLane's constructor has set up."""
+def _add_qtorch_attributes(layer: qml.qnn.TorchLayer) -> None:
+    """Add qtorch's attributes to a layer that PennyLane's constructor has set up."""
     names = tuple(layer.qnode_weights)
     vars(layer).update(_derived(layer, names), _weight_names=names, _backend=OwnDevice())
 
@@ -210,11 +210,11 @@ def pennylane_layers(model: nn.Module) -> list[nn.Module]:
     return [each for each in layers if not isinstance(each, TorchLayer | pennylane_view.TorchLayer)]
 
 
-def convert(layer: Any) -> Callable[[], None]:
-    """Make a `qml.qnn.TorchLayer` ours, and give the function that undoes that."""
+def convert(layer: qml.qnn.TorchLayer) -> Callable[[], None]:
+    """Turn a `qml.qnn.TorchLayer` into a `qtorch.TorchLayer`, and return a function to undo it."""
     before = dict(vars(layer))
     layer.__class__ = TorchLayer
-    _adopt(layer)
+    _add_qtorch_attributes(layer)
 
     def undo() -> None:
         for name in ("_weight_names", "_backend", *_DERIVED):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
 from qtorch.layers.qsp_kan import QSPKAN
-from qtorch.layers.quantum_layer import working
+from qtorch.layers.quantum_layer import in_compute_dtype
 from qtorch.maths import chebyshev, kan
 
 #: Activations are ranked on as many rows as give about this many values.
@@ -43,7 +43,7 @@ def prune(model: QSPKAN, x: Tensor | ArrayLike, *, threshold: float = 1e-4) -> Q
         raise TypeError(f"prune takes a qtorch.QSPKAN, but was given a {type(model).__name__}.")
     if not 0 <= threshold < 1:
         raise ValueError(f"threshold={threshold!r} must be a share from 0 up to 1, such as 1e-3.")
-    rows = torch.as_tensor(x).to(working(model.layers[0].angles))
+    rows = torch.as_tensor(x).to(in_compute_dtype(model.layers[0].angles))
     if rows.shape[-1:] != (model.in_features,) or rows.numel() < 2 * model.in_features:
         raise ValueError(
             f"prune needs at least two rows of {model.in_features} inputs to see what varies, "

@@ -5,7 +5,7 @@ import re
 # Braket's service role reaches no other buckets.
 _BUCKET = re.compile(r"amazon-braket-[a-z0-9.-]{0,48}[a-z0-9]")
 _BAD_KEY = re.compile(r'[^ -}]|[{}\[\]<>\\|^`%#"]|(^|/)\.\.?(/|$)')
-# S3 takes 1,024 characters, of which the token, the task's id and its files need the rest.
+# An S3 key has at most 1,024 characters. The rest are left for the token, task id and file name.
 _LONGEST_KEY = 900
 
 

@@ -1,8 +1,8 @@
 """Requests to Amazon Braket, through its PennyLane plugin and its SDK.
 
-The plugin supplies the device and translates the circuits. Its own `execute` is not used, because
-it cannot be given a client token, resubmits tasks that are still queued, pads idle wires with a
-gate that IonQ rejects and keeps no ARN of a program set. Tasks go to the SDK one by one instead.
+The plugin supplies the device and translates the circuits. The plugin's `execute` is not used,
+because it cannot be given a client token, resubmits tasks that are still queued, pads idle wires
+with a gate that IonQ rejects and keeps no ARN of a program set. Tasks go to the SDK one by one.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import math
 import os
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import pennylane as qml
 from braket.aws import AwsDevice
@@ -24,7 +23,7 @@ from braket.program_sets import ProgramSet
 
 from qtorch.billing.cost import Cost
 from qtorch.hardware.braket.buckets import split_folder
-from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, patiently
+from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, with_retries
 from qtorch.hardware.braket.processes import ddp_rank
 from qtorch.hardware.braket.session import Session, client_token
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
@@ -36,16 +35,18 @@ _GATES_IN_A_RESERVATION = 5000
 
 
 class Connection:
-    """One process's link to a device. It holds credentials, so it is never pickled."""
+    """One process's link to a device. Never pickled, because the session holds credentials."""
 
     def __init__(self, arn: str, s3_folder: str | None) -> None:
         self.arn, self.name = arn, arn.rsplit("/")[-1]
         self._s3_folder = s3_folder
         self.session = Session.for_arn(arn)
         # Made before threads share the session: two that make boto clients at once can fail.
-        patiently("connect to S3", lambda: self.session.s3_client)
+        with_retries("connect to S3", lambda: self.session.s3_client)
         try:
-            self._device = patiently(f"look up {self.name}", lambda: AwsDevice(arn, self.session))
+            self._device = with_retries(
+                f"look up {self.name}", lambda: AwsDevice(arn, self.session)
+            )
         except ValueError as error:
             raise DeviceLimitError(
                 f"Braket has no device {self.name!r} ({error}). `qtorch devices` lists those "
@@ -83,7 +84,7 @@ class Connection:
 
     def refresh(self) -> None:
         """Read the status and prices again: a backend can live for weeks."""
-        patiently(f"look up {self.name}", self._device.refresh_metadata)
+        with_retries(f"look up {self.name}", self._device.refresh_metadata)
         self._spec = _read_spec(self.name, self._device)
 
     def require_open(self, priced: DeviceSpec) -> None:
@@ -111,9 +112,10 @@ class Connection:
             )
 
     def key(self, task: Task) -> str:
-        """What two tasks share exactly when one can stand for the other.
+        """A hash of the request. A task that is paid for can be reused for any with the same hash.
 
-        DDP ranks send equal tasks. Each must get its own back, or a resumed fit takes other steps.
+        The hash includes the DDP rank, because ranks send equal tasks. Each rank must get its own
+        results back, or a resumed fit would take different steps.
         """
         where = self.session.braket_client.meta.endpoint_url, self.arn, *self._folder, ddp_rank()
         digest = hashlib.sha256(repr((*where, task.shots, task.debias)).encode())
@@ -128,7 +130,7 @@ class Connection:
         work = circuits[0] if len(circuits) == 1 else ProgramSet(circuits, task.shots)
         client_token.set(token)
         bucket, folder = self._folder
-        return patiently(
+        return with_retries(
             f"create a task on {self.name}",
             lambda: self._device.run(
                 work,
@@ -136,7 +138,7 @@ class Connection:
                 shots=task.shots * len(circuits),
                 device_parameters={"errorMitigation": Debias()} if task.debias else None,
             ),
-            patience=10,
+            max_outage=10,
         ).id
 
     @cached_property
@@ -149,7 +151,7 @@ class Connection:
         if bucket := os.getenv(name := "AMZN_BRAKET_OUT_S3_BUCKET"):
             return split_folder(name, f"s3://{bucket}")
         try:
-            return patiently("prepare Braket's S3 bucket", self.session.default_bucket), "tasks"
+            return with_retries("prepare Braket's S3 bucket", self.session.default_bucket), "tasks"
         except ValueError:
             raise ServiceError(
                 "The name of Braket's default S3 bucket is taken by another account. Pass "
@@ -158,7 +160,7 @@ class Connection:
 
     @cached_property
     def _plugin(self) -> BraketAwsQubitDevice:
-        return patiently(
+        return with_retries(
             f"look up {self.name}",
             lambda: BraketAwsQubitDevice(
                 self.spec.qubits,
@@ -168,7 +170,7 @@ class Connection:
             ),
         )
 
-    def _translate(self, program: Program) -> Any:
+    def _translate(self, program: Program) -> Circuit:
         if program.verbatim:
             return _verbatim_circuit(program.verbatim)
         with qml.QueuingManager.stop_recording():

@@ -1,4 +1,4 @@
-"""What can go wrong at AWS: which faults are waited out, and what the others mean."""
+"""AWS errors: which are retried, and how the others are explained to the user."""
 
 import re
 import time
@@ -58,16 +58,16 @@ class Refused(ServiceError):
     """AWS answered a request with a refusal, so the request had no effect."""
 
 
-def patiently(action: str, request: Callable[[], T], patience: float = 3.0) -> T:
+def with_retries(action: str, request: Callable[[], T], max_outage: float = 3.0) -> T:
     """Make a request that is safe to repeat, and explain its failure in plain words.
 
-    Throttling is waited out however long it lasts. Botocore's errors are never chained, and those
+    Throttled requests are retried without limit. Botocore's errors are never chained, and those
     about credentials are never quoted, because they can hold parts of a key.
 
     Args:
         action: What the request does, to follow "could not".
         request: The call to the SDK.
-        patience: Seconds for which to outlast lost connections and server errors.
+        max_outage: Seconds for which to keep retrying after lost connections and server errors.
     """
     from botocore import exceptions as boto
 
@@ -82,7 +82,7 @@ def patiently(action: str, request: Callable[[], T], patience: float = 3.0) -> T
             trouble = None if code in _THROTTLED or status == 429 else code
             if trouble is not None and status < 500:
                 message = error.response.get("Error", {}).get("Message", "")
-                # After a lost reply, a refusal says nothing about the request before it.
+                # If an earlier reply was lost, that attempt may have taken effect: not `Refused`.
                 refusal = (ServiceError if outage else Refused)(
                     f"Could not {action}: {_explain(code, message)}"
                 )
@@ -93,7 +93,7 @@ def patiently(action: str, request: Callable[[], T], patience: float = 3.0) -> T
         except boto.BotoCoreError as error:
             raise ServiceError(f"Could not {action}: {_explain_locally(error)}") from None
         if trouble is not None:
-            if outage >= patience:
+            if outage >= max_outage:
                 raise ServiceError(
                     f"Could not {action}: AWS is not answering ({trouble}). Check the network "
                     "and try again."

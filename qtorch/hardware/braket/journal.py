@@ -1,8 +1,8 @@
 """The file that records every task and what it cost.
 
 Each line is one JSON object that updates records by their id, so a change is either a whole line
-or, if the writer was killed, an unfinished last line that counts for nothing. When most of the
-file is out of date, it is replaced by one line that holds what still matters.
+or, if the writer was killed, an unfinished last line that is ignored. When most of the file is
+out of date, the file is replaced by one line that holds the records that are still needed.
 """
 
 from __future__ import annotations
@@ -25,14 +25,14 @@ from qtorch.hardware.braket.records import Entry, Records, Run
 # Format 2 added fields that have defaults, so lines of format 1 are read as they are.
 VERSION = 2
 FOLDER_VARIABLE = "QTORCH_JOURNAL"
-# A file with fewer records than this is read in no time, and is never rewritten.
-_SMALL = 200
+# A file with no more records than this is quick to read, so it is never compacted.
+_COMPACTION_THRESHOLD = 200
 
 Folder = str | os.PathLike[str]
 
 
 class _Contents(NamedTuple):
-    """Whole lines, their records, and how many they store if outdated ones are counted too."""
+    """The file's complete lines, their records, and the number stored including outdated ones."""
 
     text: bytes
     records: Records
@@ -42,7 +42,7 @@ class _Contents(NamedTuple):
 class Journal:
     """The journal in a folder: by default `$QTORCH_JOURNAL`, or else the user's state folder."""
 
-    # What this process read last. Only lines that have been added to it are parsed.
+    # A cache of this process's last read, so that only lines appended since then are parsed.
     _known = _Contents(b"", Records(), 0)
 
     def __init__(self, folder: Folder | None = None) -> None:
@@ -60,12 +60,13 @@ class Journal:
 
     @contextmanager
     def edit(self) -> Iterator[Records]:
-        """Change records, alone among all processes. An exception discards the changes."""
+        """Change records under the file lock. An exception discards the changes."""
         with self._locked():
             contents = self._load()
             records = contents.records.copy()
             yield records
-            if contents.stored > _SMALL and contents.stored > 2 * len(kept := records.pruned()):
+            is_large = contents.stored > _COMPACTION_THRESHOLD
+            if is_large and contents.stored > 2 * len(kept := records.pruned()):
                 self._rewrite(kept)
             elif changes := records.since(contents.records):
                 self._append(changes)

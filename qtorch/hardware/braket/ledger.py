@@ -14,7 +14,7 @@ from qtorch.billing.cost import BudgetExceeded, Cost
 from qtorch.hardware.braket import runs
 from qtorch.hardware.braket.faults import ServiceError
 from qtorch.hardware.braket.journal import FOLDER_VARIABLE, Journal
-from qtorch.hardware.braket.processes import Process, ddp_job, on_further_node
+from qtorch.hardware.braket.processes import Process, ddp_job, on_secondary_node
 from qtorch.hardware.braket.records import Entry, Records, Run, price
 
 
@@ -24,10 +24,10 @@ def _new_id() -> str:
 
 @dataclass
 class PaidCall:
-    """Tasks that count as delivered together, or else are all picked up again.
+    """One `Braket.call()` block. If the block fails, a repeat can reuse all of its tasks.
 
     Attributes:
-        ahead: The price of the tasks that it is known to ask for next.
+        ahead: The price of the tasks that the block is known to submit next.
     """
 
     name: str = field(default_factory=_new_id)
@@ -38,7 +38,7 @@ class PaidCall:
 
 @dataclass
 class Claim:
-    """A call's hold on one entry of the journal, which is `resumed` if an earlier call made it."""
+    """A journal entry that a call is using. `resumed` means that an earlier call created it."""
 
     token: str
     entry: Entry
@@ -46,11 +46,11 @@ class Claim:
 
 
 class Reservation(NamedTuple):
-    """The claims of one submission, and what their owner should know.
+    """The claims of one submission, and the costs of earlier runs to report to the user.
 
     Attributes:
         inherited: Other spending of an interrupted run, which counts against this budget now.
-        abandoned: Tasks that interrupted calls left and this one has no use for. Each is told once.
+        abandoned: Tasks of interrupted calls that this call does not use. Each is reported once.
     """
 
     claims: list[Claim]
@@ -82,25 +82,25 @@ class Ledger:
     def spent(self) -> Cost:
         """Everything reserved so far."""
         records = self.journal.read()
-        return self._total(records, self._enrol(records))
+        return self._total(records, self._register_run(records))
 
     def check(self, cost: Cost) -> None:
-        """Refuse a cost that cannot fit, even if it picks up all that is waiting for it."""
+        """Raise `BudgetExceeded` if a cost cannot fit even when every reusable task is reused."""
         records = self.journal.read()
-        run = self._enrol(records)
-        waiting = self._free(records.charged_to(run.budget)).values()
-        self._require(records, run, cost, credit=price(waiting).dollars)
+        run = self._register_run(records)
+        reusable = self._reusable(records.charged_to(run.budget)).values()
+        self._require_budget(records, run, cost, credit=price(reusable).dollars)
 
     def reserve(self, call: PaidCall, wanted: Sequence[tuple[str, Cost]]) -> Reservation:
         """Claim an entry for every key, or raise `BudgetExceeded` and claim none."""
-        if on_further_node() and self.journal.is_default:
+        if on_secondary_node() and self.journal.is_default:
             raise ServiceError(
                 "The machines of a DDP job share max_cost through the task journal. Pass journal= "
                 f"a folder that they all mount, or set {FOLDER_VARIABLE} to one."
             )
         call.has_reserved = True
         with self.journal.edit() as records:
-            run = self._enrol(records)
+            run = self._register_run(records)
             own = records.charged_to(run.budget).keys()
             claims = self._claim(records, run, call, wanted)
             rest = call.ahead - price(claim.entry for claim in claims)
@@ -108,18 +108,18 @@ class Ledger:
             inherited = records.charged_to(run.budget).keys() - own - {c.token for c in claims}
             is_new = not all(claim.resumed for claim in claims)
             # `check` assumed that the tasks of an interrupted run would be reused. If a new task is
-            # needed, this run has left that one's path, so the rest of the call is paid in full.
-            self._pay(records, run, claims, call.ahead * is_new)
+            # needed, this run has diverged from that one, so the rest of the call must fit in full.
+            self._pay(records, run, claims, call.ahead if is_new else Cost())
             abandoned = self._abandoned(records) if is_new else []
         return Reservation(claims, price(records.entries[t] for t in inherited), price(abandoned))
 
     def retry(self, call: PaidCall, failed: Claim, key: str, cost: Cost) -> Claim:
         """Claim an entry for a task's failed programs, or raise `BudgetExceeded`.
 
-        Under the task's own key, the new entry takes its place. Under another, both are kept.
+        If `key` is the failed task's own, the new entry replaces it. Otherwise both are kept.
         """
         with self.journal.edit() as records:
-            run = self._enrol(records)
+            run = self._register_run(records)
             if key == failed.entry.key:
                 records.entries[failed.token] = failed.entry._replace(state="failed")
                 claim = self._new_claim(call, key, failed.entry.order, cost)
@@ -130,16 +130,16 @@ class Ledger:
         return claim
 
     def update(self, claim: Claim, **changes: Any) -> None:
-        """Record news about a task."""
+        """Change fields of a claim's entry, and store the entry in the journal."""
         claim.entry = claim.entry._replace(**changes)
         self.journal.amend(claim.token, claim.entry)
 
     def finish(self, call: PaidCall, error: BaseException | None) -> None:
-        """End a call. After an error its tasks wait for whoever asks for them next."""
+        """End a call. After an error, its tasks stay open for the next call with the same keys."""
         if not call.has_reserved and (error is None or not self.journal.path.exists()):
             return
         with self.journal.edit() as records:
-            run = self._enrol(records)
+            run = self._register_run(records)
             own = [(token, e) for token, e in records.entries.items() if e.run == self._run]
             used = [token for token, e in own if e.call == call.name and e.state == "open"]
             records.change(used, call=None, holder=None)
@@ -151,7 +151,7 @@ class Ledger:
             self._total(records, run)
 
     def release(self, tokens: Iterable[str]) -> None:
-        """Have tasks wait for a repeat after all, since their results never reached the user."""
+        """Reopen tasks for a repeat of the call, since their results never reached the user."""
         with self.journal.edit() as records:
             for token in records.entries.keys() & tokens:
                 entry = records.entries[token]
@@ -162,7 +162,8 @@ class Ledger:
         self._run, self._process, self._made = _new_id(), Process.current(), time.time()
         runs.end_at_exit(self.journal.path.parent, self._process)
 
-    def _enrol(self, records: Records) -> Run:
+    def _register_run(self, records: Records) -> Run:
+        """Add this run to the records, and merge its budget with its copies' and DDP ranks'."""
         settings = f"{self.device} ${self.max_cost}"
         new = Run(self._run, self._origin, settings, self._process, pickled=False)
         run = records.runs.setdefault(self._run, new)
@@ -179,7 +180,7 @@ class Ledger:
     def _claim(
         self, records: Records, run: Run, call: PaidCall, wanted: Sequence[tuple[str, Cost]]
     ) -> list[Claim]:
-        waiting = self._waiting(records, {key for key, _ in wanted})
+        waiting = self._reusable_tokens(records, {key for key, _ in wanted})
         orders = count(1 + max((entry.order for entry in records.entries.values()), default=-1))
         claims = []
         for key, cost in wanted:
@@ -188,47 +189,49 @@ class Ledger:
                 continue
             token = waiting[key].pop()
             entry = records.entries[token]
-            # Only a task that a run still waited for shows that this one continues it. Equal
-            # circuits do not: testing a checkpoint repeats those of its fit's validation.
+            # Only an unread result shows that this run continues the one that paid. Equal circuits
+            # alone do not: testing a checkpoint repeats the circuits of its fit's validation.
             if not entry.downloaded:
                 runs.merge(records, run, records.runs.get(entry.run, run))
             records.entries[token] = entry = entry._replace(
                 run=self._run, state="open", dismissed=False, call=call.name, holder=call.process
             )
-            if entry.arn is None:  # It may have yet to be created, at today's price.
+            if entry.arn is None:  # The task may still have to be created, at today's price.
                 entry = entry._replace(dollars=max(entry.dollars, cost.dollars))
             claims.append(Claim(token, entry, resumed=True))
         return claims
 
     def _new_claim(self, call: PaidCall, key: str, order: int, cost: Cost) -> Claim:
         entry = Entry(key, order, self._run, cost.dollars, cost.circuits, cost.shots)
-        facts: dict[str, Any] = {"device": self.device, "reserved": time.time()}
-        return Claim(_new_id(), entry._replace(call=call.name, holder=call.process, **facts))
+        entry = entry._replace(
+            call=call.name, holder=call.process, device=self.device, reserved=time.time()
+        )
+        return Claim(_new_id(), entry)
 
     def _pay(self, records: Records, run: Run, claims: list[Claim], ahead: Cost) -> None:
         """Record the claims, if there is room for what they add to the bill and for `ahead`."""
         paid = price(records.entries[claim.token] for claim in claims if claim.resumed)
-        self._require(records, run, price(claim.entry for claim in claims) - paid + ahead)
+        self._require_budget(records, run, price(claim.entry for claim in claims) - paid + ahead)
         records.entries |= {claim.token: claim.entry for claim in claims}
 
     def _abandoned(self, records: Records) -> list[Entry]:
-        found = self._free(
+        found = self._reusable(
             {t: e for t, e in records.entries.items() if e.is_outstanding and t not in self._told}
         )
         self._told |= found.keys()
         return list(found.values())
 
-    def _waiting(self, records: Records, keys: set[str]) -> dict[str, list[str]]:
+    def _reusable_tokens(self, records: Records, keys: set[str]) -> dict[str, list[str]]:
         """The tokens that can be picked up for each key, the earliest last."""
         waiting = defaultdict(list)
-        matches = self._free({t: e for t, e in records.entries.items() if e.key in keys})
+        matches = self._reusable({t: e for t, e in records.entries.items() if e.key in keys})
         for token, entry in sorted(matches.items(), key=lambda match: -match[1].order):
             if self.resume or entry.run == self._run:
                 waiting[entry.key].append(token)
         return waiting
 
-    def _free(self, entries: dict[str, Entry]) -> dict[str, Entry]:
-        """Those that no running call holds, and that this run has not been given already."""
+    def _reusable(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """The entries that no running call holds, and that this run has not already received."""
         busy = {each for each in {e.holder for e in entries.values()} if each and each.is_alive()}
         return {
             token: entry
@@ -249,7 +252,7 @@ class Ledger:
         settled = sum((r.settled for r in records.runs.values() if r.budget == run.budget), Cost())
         return price(entries.values()) + max(settled, unlisted, key=lambda cost: cost.dollars)
 
-    def _require(self, records: Records, run: Run, cost: Cost, credit: float = 0.0) -> None:
+    def _require_budget(self, records: Records, run: Run, cost: Cost, credit: float = 0.0) -> None:
         remembered = self._charges
         try:
             BudgetExceeded.check(cost, self._total(records, run), self.max_cost, credit)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 
 class Process(NamedTuple):
-    """A process. Its start time tells it from a later one with the same id."""
+    """A process id, with the start time that distinguishes it from a later reuse of the id."""
 
     host: str
     pid: int
@@ -27,11 +27,11 @@ class Process(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        """Whether it ran on this machine."""
+        """Whether the process ran on this machine."""
         return self.host == socket.gethostname()
 
     def is_alive(self) -> bool:
-        """Whether it is known to be running, which one on another machine never is."""
+        """Whether the process is known to be running. Always False on another machine."""
         if not self.is_local:
             return False
         try:
@@ -54,7 +54,7 @@ def ddp_rank() -> int:
     return dist.get_rank() if _in_group() else _setting("RANK", "LOCAL_RANK")
 
 
-def on_further_node() -> bool:
+def on_secondary_node() -> bool:
     """Whether this is a DDP process on another machine than the job's first."""
     return ddp_job() is not None and _setting("GROUP_RANK", "NODE_RANK", "SLURM_NODEID") > 0
 

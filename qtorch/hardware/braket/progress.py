@@ -13,16 +13,16 @@ _ARNS_SHOWN = 20
 
 
 class Progress:
-    """News of one submission, under the name of its device."""
+    """Progress messages for one submission, prefixed with the name of its device."""
 
     def __init__(self, device: str) -> None:
         self.device, self._shown = device, ""
 
-    def say(self, news: str) -> None:
-        """Print one piece of news."""
-        print(f"{self.device}: {news}", file=sys.stderr, flush=True)
+    def say(self, message: str) -> None:
+        """Print one message."""
+        print(f"{self.device}: {message}", file=sys.stderr, flush=True)
 
-    def of_earlier_runs(self, reservation: Reservation) -> None:
+    def report_earlier_runs(self, reservation: Reservation) -> None:
         """Say what is picked up from interrupted runs, and what they have left behind."""
         claims, inherited, abandoned = reservation
         if resumed := [claim.entry for claim in claims if claim.resumed]:
@@ -41,19 +41,19 @@ class Progress:
                 "and `qtorch tasks cancel`. To resume a script, give it the same seed and weights"
             )
 
-    def of_queue(self, done: int, tasks: int, statuses: Sequence[Status]) -> None:
+    def report_queue(self, done: int, tasks: int, statuses: Sequence[Status]) -> None:
         """Say how far the tasks have come, if that has changed."""
-        news = f"{done} of {tasks} tasks done"
+        message = f"{done} of {tasks} tasks done"
         for state in ("RUNNING", "CANCELLING"):
             if number := sum(status.state == state for status in statuses):
-                news += f", {number} {state.lower()}"
+                message += f", {number} {state.lower()}"
         if positions := [status.position for status in statuses if status.position]:
-            news += f", next at queue position {positions[0]}"
-        if news != self._shown:
-            self._shown = news
-            self.say(news)
+            message += f", next at queue position {positions[0]}"
+        if message != self._shown:
+            self._shown = message
+            self.say(message)
 
-    def of_tasks_left(self, arns: Sequence[str | None], error: BaseException) -> None:
+    def report_tasks_left(self, arns: Sequence[str | None], error: BaseException) -> None:
         """Say which tasks an error leaves in the queue."""
         named = [arn or "(one that Braket has not confirmed)" for arn in arns[:_ARNS_SHOWN]]
         if len(arns) > _ARNS_SHOWN:

@@ -27,10 +27,10 @@ class QueuedTask:
     """A task whose result has not been read.
 
     Attributes:
-        arn: Its ARN, or None if its process ended too soon to learn it and no search finds it.
-        status: Braket's `state` for it, and its `position` in the queue. Without an ARN the state
-            is NEVER CREATED, or UNCONFIRMED if Braket could not be searched.
-        cost: Its price.
+        arn: The ARN, or None if the process ended before Braket replied and no search finds it.
+        status: Braket's `state` for the task, and its `position` in the queue. Without an ARN the
+            state is NEVER CREATED, or UNCONFIRMED if Braket could not be searched.
+        cost: The task's price.
     """
 
     arn: str | None
@@ -88,7 +88,7 @@ class _Queue:
         task = self.tasks[token]
         if task.arn and task.status.is_waiting:
             task = QueuedTask(task.arn, self._session(task.arn).cancel(task.arn), task.cost)
-        if task.status.is_void:
+        if task.status.cancelled_before_running:
             self._record(token, state="failed", arn=task.arn)
         elif not task.status.is_waiting:
             self._record(token, dismissed=True)
@@ -100,7 +100,7 @@ class _Queue:
             with suppress(ServiceError):
                 arn, status = self._search(entry.device).get(token), Status("NEVER CREATED")
         if arn is not None:
-            status = self._session(arn).status(arn, patience=3)
+            status = self._session(arn).status(arn, max_outage=3)
         return QueuedTask(arn, status, entry.cost)
 
     def _session(self, arn: str) -> Session:

@@ -21,13 +21,14 @@ class Run:
 
     Attributes:
         budget: Runs with the same budget share one `max_cost`.
-        origin: The run in which the backend was first made, before any unpickling.
+        origin: The id of the run in which the backend was first made, before any unpickling.
         settings: The device and cap, by which DDP ranks recognise each other's backend.
-        process: The process that made it.
-        job: The DDP job that it has taken part in.
-        ended: When that process exited; 0 if it was killed, and None while that is unknown.
-        pickled: Whether a pickle may outlive it and draw on its budget. Format 1 did not say.
-        settled: The price of its tasks that the journal no longer lists.
+        process: The process that made the backend.
+        job: The DDP job that the run has taken part in.
+        ended: When the process exited; 0 if it was killed, and None while that is unknown.
+        pickled: Whether a pickled backend may outlive the run and spend its budget. True for
+            format 1, which did not record this.
+        settled: The total price of the run's tasks that have been pruned from the journal.
     """
 
     budget: str
@@ -46,25 +47,30 @@ class Run:
 
 
 class Entry(NamedTuple):
-    """One task, recorded before it is created. Its id is the client token that creates it.
+    """One task, recorded before it is created, under the client token of its create request.
 
     Attributes:
         key: A hash of everything that is sent.
         order: Entries with the same key are picked up in this order.
-        run: The run that pays for it.
-        dollars: Its price.
-        circuits: How many programs it holds.
-        shots: The shots of all those together.
-        state: `open` until its call finishes and then `delivered`, or `stranded` if the command
-            around that call was cut short. `failed` is charged and `withdrawn` was never created.
-        arn: Its ARN, once Braket has confirmed it.
-        retry_of: The ARN of the task whose failed programs it repeats.
-        downloaded: Whether its result has been read.
-        call: The call that is using it.
+        run: The id of the run that pays for the task.
+        dollars: The task's price.
+        circuits: How many programs the task holds.
+        shots: The shots of all those programs together.
+        state: One of these strings, which are part of the file format:
+            `open`: reserved or submitted, by a call that has not finished successfully.
+            `delivered`: the call finished, so the result is never reused.
+            `stranded`: the call finished, but the script or fit around it was then interrupted.
+                A later run may replay the result instead of paying again.
+            `failed`: failed or cancelled, and still counted against the budget.
+            `withdrawn`: never created, and not counted.
+        arn: The task's ARN, once Braket has confirmed it.
+        retry_of: The ARN of the task whose failed programs this one repeats.
+        downloaded: Whether the result has been read.
+        call: The name of the `PaidCall` that is using the task.
         holder: The process of that call.
-        device: The ARN of its device.
-        reserved: When it was first recorded, in seconds since 1970.
-        dismissed: Whether it is left out of lists. It can still be picked up.
+        device: The ARN of the device.
+        reserved: When the task was first recorded, in seconds since 1970.
+        dismissed: Whether `qtorch tasks list` leaves the task out. It can still be reused.
     """
 
     key: str
@@ -91,17 +97,17 @@ class Entry(NamedTuple):
 
     @property
     def cost(self) -> Cost:
-        """What it counts for in a budget."""
+        """What the task counts for in a budget."""
         return price([self])
 
     @property
     def is_outstanding(self) -> bool:
-        """Whether it is paid for, and nobody has read its result or given it up."""
+        """Whether the task is paid for, and its result has been neither read nor dismissed."""
         return self.state == "open" and not self.downloaded and not self.dismissed
 
     @property
     def has_expired(self) -> bool:
-        """Whether Braket has forgotten it, so that it can no longer be picked up."""
+        """Whether the task is older than Braket's retention period, and so cannot be reused."""
         return time.time() - self.reserved > _RETENTION
 
 
@@ -134,16 +140,16 @@ class Records:
         return {token: entry for token, entry in self.entries.items() if entry.run in runs}
 
     def since(self, earlier: Records) -> Records:
-        """Those that are new or changed."""
+        """The records that are new or changed since `earlier`."""
         return Records(
             {name: run for name, run in self.runs.items() if run != earlier.runs.get(name)},
             {t: e for t, e in self.entries.items() if e is not earlier.entries.get(t)},
         )
 
     def pruned(self) -> Records:
-        """Without the tasks of budgets whose runs are over and have left nothing to pick up.
+        """The records without the tasks of budgets whose runs ended with nothing left to reuse.
 
-        Their sums stay while a pickle, or a DDP rank that starts late, may draw on the budget.
+        Their totals stay in `Run.settled` while a pickle or a late DDP rank may use the budget.
         """
         now, runs = time.time(), self.copy().runs
         # A run that seems killed may be alive in another container, or after a change of the clock.

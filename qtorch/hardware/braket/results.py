@@ -12,16 +12,16 @@ import numpy as np
 from botocore.exceptions import ClientError
 from braket.schema_common import BraketSchemaBase
 
-from qtorch.hardware.braket.faults import patiently
-from qtorch.hardware.braket.session import PATIENCE, Session, Status
+from qtorch.hardware.braket.faults import with_retries
+from qtorch.hardware.braket.session import MAX_OUTAGE, Session, Status
 from qtorch.hardware.program import Outcomes, Program, Task
 
-# A document of an unknown form raises whichever error its reader runs into.
+# A result in an unknown format can raise any of these while it is parsed.
 _PARSER_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, TypeError, ValueError)
 
 
 class Unreadable(Exception):
-    """A result exists but is not understood. Buying it again would give another like it."""
+    """A result exists but cannot be parsed. A retry would give the same format."""
 
 
 class Failure(NamedTuple):
@@ -57,7 +57,7 @@ def read_results(
             detail = " ".join(str(error).split())[:200]
             raise Unreadable(f"{type(error).__name__}: {detail}") from None
 
-    return patiently(f"download the result of {arn}", download, PATIENCE)
+    return with_retries(f"download the result of {arn}", download, MAX_OUTAGE)
 
 
 def _readings(session: Session, status: Status, task: Task) -> Iterator[dict[str, Any] | None]:
@@ -101,7 +101,7 @@ def _readings(session: Session, status: Status, task: Task) -> Iterator[dict[str
 def _qubits(reading: dict[str, Any], program: Program) -> Sequence[int]:
     """The qubit on which each wire was measured.
 
-    The task may have been seated under an earlier calibration, so its own text is what counts.
+    The placement may date from an earlier calibration, so it is read from the task's OpenQASM.
     """
     if not program.verbatim or reading.get("failureMetadata"):
         return range(program.qubits)
@@ -123,9 +123,9 @@ def _outcomes(reading: dict[str, Any], qubits: Sequence[int], shots: int) -> Out
             return Failure(f"it has {len(rows)} shots instead of {shots}")
         frequencies = np.full(len(rows), 1 / len(rows))
     else:
-        chances = reading["measurementProbabilities"]
-        rows = [list(string) for string in chances]
-        frequencies = np.array(list(chances.values()), dtype=float)
+        probabilities = reading["measurementProbabilities"]
+        rows = [list(string) for string in probabilities]
+        frequencies = np.array(list(probabilities.values()), dtype=float)
     if any(len(row) != len(qubits) for row in rows):
         return Failure(f"its bit strings do not all have {len(qubits)} bits")
     if not abs(frequencies.sum() - 1) < 5e-3 or frequencies.min() < 0:

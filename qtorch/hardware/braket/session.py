@@ -10,16 +10,16 @@ import boto3
 from botocore.config import Config
 from braket.aws import AwsSession
 
-from qtorch.hardware.braket.faults import Refused, ServiceError, patiently
+from qtorch.hardware.braket.faults import Refused, ServiceError, with_retries
 
-#: Seconds of lost connection to sit out. A wait of hours should survive a router's restart.
-PATIENCE = 300
+#: Seconds to retry a lost connection for. A wait of hours should survive a router's restart.
+MAX_OUTAGE = 300
 #: The token under which the next task is created.
 client_token: ContextVar[str] = ContextVar("client_token")
 
 
 class Status(NamedTuple):
-    """Where a task stands: Braket's word for it, or UNKNOWN if Braket has no such task."""
+    """A task's status in Braket, or the state UNKNOWN if Braket has no such task."""
 
     state: str
     position: str | None = None
@@ -34,8 +34,8 @@ class Status(NamedTuple):
         return self.state not in ("COMPLETED", "FAILED", "CANCELLED", "UNKNOWN", "NEVER CREATED")
 
     @property
-    def is_void(self) -> bool:
-        """Whether it was cancelled before any of its programs ran."""
+    def cancelled_before_running(self) -> bool:
+        """Whether the task was cancelled before any of its programs ran."""
         return self.state == "CANCELLED" and not self.shots_taken
 
 
@@ -47,14 +47,14 @@ class Session(AwsSession):
 
     @classmethod
     def for_arn(cls, arn: str) -> Session:
-        """A session in the region of a device or task. In any other the SDK would replace it."""
+        """A session in the ARN's region. The SDK replaces a session of any other region."""
 
         def connect() -> Session:
             boto_session = boto3.Session(region_name=arn.split(":")[3])
-            # `patiently` must see every attempt, to know whether a task may have been created.
+            # `with_retries` must see every attempt, to know whether a task may have been created.
             return cls(boto_session, config=Config(retries={"total_max_attempts": 1}))
 
-        return patiently("connect to AWS", connect)
+        return with_retries("connect to AWS", connect)
 
     def get_device(self, arn: str) -> dict[str, Any]:
         reply = super().get_device(arn)
@@ -70,10 +70,10 @@ class Session(AwsSession):
             self.s3_client.get_object(Bucket=s3_bucket, Key=s3_object_key)["Body"].read().decode()
         )
 
-    def status(self, arn: str, patience: float = PATIENCE) -> Status:
-        """Ask after a task."""
+    def status(self, arn: str, max_outage: float = MAX_OUTAGE) -> Status:
+        """Request a task's status."""
         try:
-            reply = patiently(f"read task {arn}", lambda: self.get_quantum_task(arn), patience)
+            reply = with_retries(f"read task {arn}", lambda: self.get_quantum_task(arn), max_outage)
         except ServiceError as error:
             if error.code == "ResourceNotFoundException":
                 return Status("UNKNOWN", reason="Braket has no such task")
@@ -91,11 +91,11 @@ class Session(AwsSession):
     def cancel(self, arn: str) -> Status:
         """Ask for a task to be cancelled, and give its status after that."""
         try:
-            patiently(f"cancel task {arn}", lambda: self.cancel_quantum_task(arn))
+            with_retries(f"cancel task {arn}", lambda: self.cancel_quantum_task(arn))
         except Refused as refusal:
             if refusal.code not in ("ConflictException", "ValidationException"):  # Too late.
                 raise
-        return self.status(arn, patience=3)
+        return self.status(arn, max_outage=3)
 
     def arns_by_token(self, device: str) -> dict[str, str]:
         """The account's tasks on a device, under each folder of their S3 path: one is the token."""
@@ -117,5 +117,5 @@ class Session(AwsSession):
     def _search(self, operation: str, listed: str, device: str) -> list[dict[str, Any]]:
         filters = [{"name": "deviceArn", "operator": "EQUAL", "values": [device]}]
         pages = self.braket_client.get_paginator(operation).paginate(filters=filters)
-        found = patiently(operation.replace("_", " "), lambda: list(pages))
+        found = with_retries(operation.replace("_", " "), lambda: list(pages))
         return [each for page in found for each in page.get(listed, [])]

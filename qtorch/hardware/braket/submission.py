@@ -1,4 +1,4 @@
-"""Taking tasks that are submitted together through the queue."""
+"""Creating a group of tasks, polling them and collecting their results."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from qtorch.hardware.braket.ledger import Claim, Ledger, PaidCall
 from qtorch.hardware.braket.progress import Progress
 from qtorch.hardware.braket.records import price
 from qtorch.hardware.braket.results import Failure, Unreadable, read_results
-from qtorch.hardware.braket.session import PATIENCE, Status
+from qtorch.hardware.braket.session import MAX_OUTAGE, Status
 from qtorch.hardware.program import Outcomes, Task, price_of
 
 # Each pause is a fifth of the wait so far, within these bounds in seconds.
@@ -24,11 +24,11 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 30.0
 
 
 @dataclass(eq=False)
-class Order:
-    """A task that is waited for.
+class PendingTask:
+    """A task whose result the submission is waiting for.
 
     Attributes:
-        places: Where each of its programs stands among those of the submission.
+        places: The index of each of the task's programs among all programs of the submission.
         sent: Whether this submission may have created it, even if no ARN came back.
         seen_queued: Whether this submission has seen it waiting, and not yet being cancelled.
     """
@@ -45,7 +45,7 @@ class Order:
 
 
 class Submission:
-    """Reserves the price of all its tasks at once; `run` then creates and collects them."""
+    """A group of tasks. The constructor reserves their price; `run` creates and collects them."""
 
     def __init__(
         self, connection: Connection, ledger: Ledger, call: PaidCall, tasks: Sequence[Task]
@@ -56,7 +56,7 @@ class Submission:
         wanted = [(connection.key(task), price_of([task], self.spec)) for task in tasks]
         self.reservation, places = ledger.reserve(call, wanted), count()
         self.orders = [
-            Order(task, list(islice(places, len(task.programs))), claim)
+            PendingTask(task, list(islice(places, len(task.programs))), claim)
             for task, claim in zip(tasks, self.reservation.claims, strict=True)
         ]
         self.claims = list(self.reservation.claims)
@@ -66,13 +66,13 @@ class Submission:
     def run(self) -> list[Outcomes]:
         """The outcomes of every program, in order."""
         try:
-            self.progress.of_earlier_runs(self.reservation)
+            self.progress.report_earlier_runs(self.reservation)
             if pause := self.connection.pause:
                 self.progress.say(f"{pause}; tasks wait in its queue")
             self._create_all()
             self._wait()
         except BaseException as error:
-            self._leave(error)
+            self._clean_up(error)
             raise
         return [self.outcomes[place] for place in range(len(self.outcomes))]
 
@@ -86,15 +86,15 @@ class Submission:
         except Refused as refusal:
             invalid = refusal.code in ("ValidationException", "DeviceRetiredException")
             if invalid and ACCOUNT_LIMIT not in str(refusal):
-                # Running it again would fail again, so the tasks before it would be wasted.
+                # A repeat would fail again, so the tasks created so far would be wasted.
                 self._cancel_created(refusal)
             raise
 
-    def _create(self, order: Order) -> None:
+    def _create(self, order: PendingTask) -> None:
         claim = order.claim
         if claim.entry.arn:
             return
-        # Its token alone would not do: it may have expired, or the SDK's request may have changed.
+        # Search first: the token may have expired, or the SDK's request may have changed.
         arn = self._existing.get(claim.token) if claim.resumed else None
         if arn is None:
             self.connection.require_open(self.spec)
@@ -122,27 +122,27 @@ class Submission:
         started = time.monotonic()
         while True:
             statuses = [self._poll(order) for order in list(self.orders)]
-            self.progress.of_queue(self.done, self.done + len(self.orders), statuses)
+            self.progress.report_queue(self.done, self.done + len(self.orders), statuses)
             if not self.orders:
                 return
             waited = time.monotonic() - started
             time.sleep(min(max(waited / 5, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
-    def _poll(self, order: Order) -> Status:
+    def _poll(self, order: PendingTask) -> Status:
         entry = order.claim.entry
         status = self.connection.session.status(str(entry.arn))
         if status.is_waiting:
             order.seen_queued |= status.state != "CANCELLING"
         elif status.state != "UNKNOWN" or entry.has_expired:
             self._collect(order, status)
-        elif time.time() - entry.reserved > PATIENCE:  # A new task can take a while to appear.
+        elif time.time() - entry.reserved > MAX_OUTAGE:  # A new task can take a while to appear.
             raise ServiceError(
                 f"Braket does not know task {entry.arn}, which may still run, so it is not bought "
                 "again. Sign in to the AWS account that created it, or use resume=False."
             )
         return status
 
-    def _collect(self, order: Order, status: Status) -> None:
+    def _collect(self, order: PendingTask, status: Status) -> None:
         arn = str(order.claim.entry.arn)
         try:
             results = read_results(self.connection.session, arn, status, order.task)
@@ -177,8 +177,8 @@ class Submission:
             )
         self._retry(order, list(failures), problem, status)
 
-    def _retry(self, failed: Order, indices: list[int], problem: str, status: Status) -> None:
-        """Buy these programs of a task once more, or raise `TaskFailed`."""
+    def _retry(self, failed: PendingTask, indices: list[int], problem: str, status: Status) -> None:
+        """Submit these programs of a task once more, or raise `TaskFailed`."""
         claim, entry = failed.claim, failed.claim.entry
         task = replace(failed.task, programs=tuple(failed.task.programs[i] for i in indices))
         is_whole = len(indices) == len(failed.places)
@@ -194,9 +194,9 @@ class Submission:
                 problem += " A retry would pass max_cost."
             else:
                 self.claims.append(retry)
-                self.orders.append(Order(task, [failed.places[i] for i in indices], retry))
-                news = "Picking up its retry" if retry.resumed else "Trying once more"
-                self.progress.say(f"{problem} {news}")
+                self.orders.append(PendingTask(task, [failed.places[i] for i in indices], retry))
+                message = "Picking up its retry" if retry.resumed else "Trying once more"
+                self.progress.say(f"{problem} {message}")
                 try:
                     return self._create(self.orders[-1])
                 except ServiceError as error:
@@ -209,15 +209,15 @@ class Submission:
         for order in list(self.orders):
             if (arn := order.claim.entry.arn) and not order.claim.resumed:
                 with suppress(ServiceError):
-                    if self.connection.session.cancel(arn).is_void:
+                    if self.connection.session.cancel(arn).cancelled_before_running:
                         self.ledger.update(order.claim, state="failed")
                         self.orders.remove(order)
                         refusal.add_note(f"Cancelled {arn}, which was submitted with it.")
 
-    def _leave(self, error: BaseException) -> None:
-        """Give back the money of tasks that were never sent, and say where the others are."""
+    def _clean_up(self, error: BaseException) -> None:
+        """Release the budget of tasks that were never sent, and report those left in the queue."""
         for order in self.orders:
             if not order.may_exist:
                 self.ledger.update(order.claim, state="withdrawn")
         if left := [order.claim.entry.arn for order in self.orders if order.may_exist]:
-            self.progress.of_tasks_left(left, error)
+            self.progress.report_tasks_left(left, error)

@@ -30,17 +30,18 @@ class CompiledCircuit:
     """Gates on fully connected wires, whose angles depend on a point's coordinates and a basis.
 
     The coordinates are `input_map @ inputs + weight_map @ weights + offsets`: first an angle for
-    each slot, and then the amplitudes, if there are any.
+    each slot (a rotation gate), and then the amplitudes, if there are any. A "setting" is one point
+    in one measurement basis.
 
     Attributes:
         gates: Each rotation has the number of its slot in place of an angle.
-        terms: Gives those inputs and weights from the trace's leaves.
-        slopes: `(inputs + weights, leaves)`: whether a gradient passes from one to a leaf.
-        seen: `(bases, coordinates)`: whether a coordinate lies in a basis's light cone.
+        terms: Computes those inputs and weights from the trace's leaves.
+        passes_gradient: `(inputs + weights, leaves)`: whether a gradient passes from one to a leaf.
+        light_cones: `(bases, coordinates)`: whether a coordinate lies in a basis's light cone.
         changes: `(bases, slots)`: what each basis adds to the angles.
         state_map: `(slots, angles)`: what the angles that prepare the amplitudes add to them.
         is_complex: Whether the amplitudes' imaginary parts follow their real parts.
-        trace: What it was compiled from.
+        trace: The traced circuit that was compiled.
         labels: The trace's number for each wire.
     """
 
@@ -50,8 +51,8 @@ class CompiledCircuit:
     input_map: np.ndarray
     weight_map: np.ndarray
     offsets: np.ndarray
-    slopes: np.ndarray
-    seen: np.ndarray
+    passes_gradient: np.ndarray
+    light_cones: np.ndarray
     changes: np.ndarray
     state_map: np.ndarray
     is_complex: bool
@@ -75,10 +76,10 @@ class CompiledCircuit:
         return self.statistics.size
 
     @cached_property
-    def feeds(self) -> np.ndarray:
-        """`(coordinates, leaves)`: whether the gradient by a leaf needs that by a coordinate."""
-        reads = abs(np.hstack([self.input_map, self.weight_map])) @ self.slopes > 0
-        return reads & self.seen.any(0, keepdims=True).T
+    def needed_for_gradient(self) -> np.ndarray:
+        """`(coordinates, leaves)`: whether a leaf's gradient needs a coordinate's derivative."""
+        reads = abs(np.hstack([self.input_map, self.weight_map])) @ self.passes_gradient > 0
+        return reads & self.light_cones.any(0, keepdims=True).T
 
     def coordinates(self, inputs: Tensor, weights: Tensor) -> np.ndarray:
         """`(rows * copies, coordinates)`, from `(rows, copies, inputs)` and `(copies, weights)`."""
@@ -116,12 +117,14 @@ def compile_circuit(traced: TracedCircuit, spec: DeviceSpec) -> CompiledCircuit:
     nodes = [*terms.with_rows, *terms.shared]
     linear = coefficients(coordinates, TermKind.NODE, nodes)
     masks, leaves = leaves_read(traced.nodes, gradients=True), range(len(traced.leaves))
-    slopes = np.array([[masks[node] >> leaf & 1 for leaf in leaves] for node in nodes], bool)
+    passes = np.array([[masks[node] >> leaf & 1 for leaf in leaves] for node in nodes], bool)
     bases = traced.bases or (Basis((), ()),)
-    seen = np.ones((len(bases), len(coordinates)), bool)
+    light_cones = np.ones((len(bases), len(coordinates)), bool)
     if len(bases) > 1:
-        seen[:, : len(rotations)] = [_seen_slots(gates, *each) for each in enumerate(bases)]
-    # A tree of angles has one fewer than it has leaves, and a complex state has two trees.
+        light_cones[:, : len(rotations)] = [
+            _slots_in_light_cone(gates, number, basis) for number, basis in enumerate(bases)
+        ]
+    # n amplitudes take n - 1 angles for their magnitudes, and n - 1 more for any phases.
     state_angles = range(len(amplitudes) - (2 if is_complex else 1))
     return CompiledCircuit(
         num_wires=len(wires),
@@ -133,8 +136,8 @@ def compile_circuit(traced: TracedCircuit, spec: DeviceSpec) -> CompiledCircuit:
         input_map=linear[:, : len(terms.with_rows)].copy(),
         weight_map=linear[:, len(terms.with_rows) :].copy(),
         offsets=coefficients(coordinates, TermKind.ONE, [0])[:, 0],
-        slopes=slopes.reshape(len(nodes), len(leaves)),
-        seen=seen,
+        passes_gradient=passes.reshape(len(nodes), len(leaves)),
+        light_cones=light_cones,
         changes=coefficients(rotations, TermKind.BASIS, range(len(bases))).T,
         state_map=coefficients(rotations, TermKind.STATE, state_angles),
         is_complex=is_complex,
@@ -160,8 +163,8 @@ def _device_gates(
     if len(gates) > most:
         raise too_long(f"more than {most:,}", spec)
     observed = {wire for basis in traced.bases for wire in basis.wires}
-    # A `Circuit` keeps all its wires, and is simplified in one round only. A journal knows a task
-    # by its programs, so those must stay as they were released.
+    # A `Circuit` keeps all its wires, and is simplified in one round only. The journal identifies a
+    # task by a hash of its programs, so those must not change between releases.
     if not traced.declared_wires:
         gates = fully_simplified(gates, observed)
     gates = simplify(gates, observed, ZZ in spec.gates)
@@ -173,7 +176,7 @@ def _device_gates(
     return gates, {wire: number for number, wire in enumerate(every_wire)}
 
 
-def _seen_slots(gates: list[LinearGate], number: int, basis: Basis) -> list[bool]:
+def _slots_in_light_cone(gates: list[LinearGate], number: int, basis: Basis) -> list[bool]:
     """Whether each rotation lies in the light cone of one basis."""
 
     def changes_another_basis(gate: LinearGate) -> bool:
@@ -182,8 +185,8 @@ def _seen_slots(gates: list[LinearGate], number: int, basis: Basis) -> list[bool
 
     acting = [position for position, gate in enumerate(gates) if not changes_another_basis(gate)]
     cone = in_light_cone([gates[position] for position in acting], basis.wires)
-    seen = {acting[k] for k in cone}
-    return [position in seen for position, gate in enumerate(gates) if gate.name != CNOT]
+    inside = {acting[k] for k in cone}
+    return [position in inside for position, gate in enumerate(gates) if gate.name != CNOT]
 
 
 def _check(gates: Sequence[LinearGate], wires: int, spec: DeviceSpec) -> None:
@@ -199,7 +202,7 @@ def _check(gates: Sequence[LinearGate], wires: int, spec: DeviceSpec) -> None:
 
 
 def finite(name: str, tensor: Tensor) -> np.ndarray:
-    """A circuit's inputs or weights in NumPy, unless they would be a waste to measure."""
+    """A circuit's inputs or weights in NumPy, or `DeviceLimitError` if any is not finite."""
     values = tensor.detach().cpu().double().numpy()
     if not np.isfinite(values).all():
         raise DeviceLimitError(

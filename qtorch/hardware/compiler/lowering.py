@@ -10,7 +10,7 @@ from qtorch.ir.gates import AXIS_CHANGES, CNOT, ROTATIONS, RX, RZ, Gate, GateNam
 from qtorch.ir.linear_forms import LinearForm, TermKind, added, constant_of, fixed, scaled
 from qtorch.ir.traced_circuit import TracedCircuit
 
-#: A gate on its way through the compiler.
+#: A gate whose angle is a linear form, as the compiler's passes handle it.
 LinearGate: TypeAlias = Gate[LinearForm]
 
 

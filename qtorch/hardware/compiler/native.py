@@ -78,11 +78,11 @@ def native_gates(
             on = (qubits[site],)
             carried[site] = after + before if has_prx or not has_pulses else after
             if has_pulses and has_prx:
-                yield Gate(PRX, on, (_written(tilt), _written(math.pi / 2 - before)))
+                yield Gate(PRX, on, (_rounded(tilt), _rounded(math.pi / 2 - before)))
             elif has_pulses:
-                yield Gate(RZ, on, (_written(before),))
+                yield Gate(RZ, on, (_rounded(before),))
                 yield Gate(RX, on, (math.pi / 2,))
-                yield Gate(RZ, on, (_written(tilt),))
+                yield Gate(RZ, on, (_rounded(tilt),))
                 yield Gate(RX, on, (-math.pi / 2,))
         if block.joint_gates:
             yield Gate(CZ, tuple(qubits[site] for site in block.sites), ())
@@ -91,7 +91,7 @@ def native_gates(
 def _euler_angles(
     run: Sequence[Gate[int]], angles: Sequence[float], first_rz: float
 ) -> tuple[float, float, float]:
-    """(a, θ, b) of the run after an RZ, found from what it makes of |0> as a matrix of SU(2)."""
+    """The Euler angles (a, θ, b) of RZ(first_rz) and then the run, from their action on |0>."""
     up, down = cmath.exp(-0.5j * first_rz), 0j
     for name, _, slot in run:
         if name == H:
@@ -108,5 +108,5 @@ def _euler_angles(
     return difference - minus_sum, 2 * math.atan2(abs(down), abs(up)), -difference - minus_sum
 
 
-def _written(angle: float) -> float:
+def _rounded(angle: float) -> float:
     return round(math.remainder(angle, math.tau), ANGLE_DECIMALS) + 0.0

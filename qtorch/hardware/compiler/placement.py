@@ -15,15 +15,15 @@ from qtorch.hardware.compiler.routing import Route, route
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.ir.gates import Gate
 
-# A lattice is filled up to this share. That spares its poorest qubits, and leaves enough choice
-# for the number of placements, and with it the bill and the journal's keys, to outlast a
-# calibration.
-_FILLED = 0.8
+# The largest fraction of a lattice that is used. That avoids the worst qubits, and leaves enough
+# slack that a new calibration does not change the number of placements, on which the bill and the
+# journal's keys depend.
+_MAX_FILL = 0.8
 # A gate or a readout with a lower fidelity is never used. Rigetti gives a broken coupler 0.5.
 _DEAD_GATE, _DEAD_READOUT = 0.9, 0.75
-# The partial placements that the search keeps, and the whole ones that it routes.
+# The beam width, and how many of the best complete placements are routed and compared.
 _BEAM, _ROUTED = 128, 6
-# What a free neighbour costs a qubit. The dearer it is, the fewer gaps the placements leave.
+# Penalties for each free neighbour of a qubit, tried in turn. Higher ones pack more tightly.
 _GAP_COSTS = (0.0, 0.01, 1.0)
 
 
@@ -54,7 +54,7 @@ def place_copies(
         return (placement,) * (
             min(spec.qubits // width, spec.max_gates // placement.length) if pack else 1
         )
-    wanted = max(1, int(_FILLED * spec.qubits) // width) if pack else 1
+    wanted = max(1, int(_MAX_FILL * spec.qubits) // width) if pack else 1
     search, placements = _BeamSearch(gates, width, spec), list[Placement]()
     for gap_cost in _GAP_COSTS:
         if len(placements) < wanted:
@@ -62,8 +62,8 @@ def place_copies(
     if not placements:
         raise DeviceLimitError(
             f"This layer's circuit needs {width} connected qubits, but the largest working group "
-            f"on {spec.name} has {search.room(search.alive).max()}. Split it into narrower "
-            "circuits, or choose another device."
+            f"on {spec.name} has {search.component_sizes(search.alive).max()}. Split it into "
+            "narrower circuits, or choose another device."
         )
     fitting = int(
         (np.cumsum([placement.length for placement in placements]) <= spec.max_gates).sum()
@@ -81,35 +81,40 @@ def place_copies(
 class _BeamSearch:
     """A beam search for the group of free qubits on which a circuit expects the fewest faults.
 
-    Qubits are numbered by their place in `labels`, and the cost of a gate is its infidelity.
+    Qubits are numbered by their index in `labels`, and the cost of a gate is its infidelity.
+    `interactions` counts the two-qubit gates between each pair of the circuit's wires.
     """
 
     def __init__(self, gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec) -> None:
         self.gates, self.width, self.spec, self.labels = gates, width, spec, spec.labels
-        self.turn = 1 - np.array([spec.gate_fidelity(label) for label in self.labels])
-        self.read = 1 - np.array([spec.reading_fidelity(label) for label in self.labels])
-        self.alive = (self.turn <= 1 - _DEAD_GATE) & (self.read <= 1 - _DEAD_READOUT)
-        self.turn *= pulses(spec)
-        self.cz = np.zeros((len(self.labels),) * 2)
+        self.rotation_error = 1 - np.array([spec.gate_fidelity(label) for label in self.labels])
+        self.readout_error = 1 - np.array([spec.reading_fidelity(label) for label in self.labels])
+        self.alive = (self.rotation_error <= 1 - _DEAD_GATE) & (
+            self.readout_error <= 1 - _DEAD_READOUT
+        )
+        self.rotation_error *= pulses(spec)
+        self.cz_error = np.zeros((len(self.labels),) * 2)
         for pair in spec.couplers or ():
             a, b = map(self.labels.index, pair)
             if self.alive[[a, b]].all() and (fidelity := spec.gate_fidelity(*pair)) >= _DEAD_GATE:
-                self.cz[a, b] = self.cz[b, a] = max(1 - fidelity, 1e-6)  # Zero means uncoupled.
-        self.coupled = self.cz > 0
+                self.cz_error[a, b] = self.cz_error[b, a] = max(
+                    1 - fidelity, 1e-6
+                )  # Zero means uncoupled.
+        self.coupled = self.cz_error > 0
         # Qubits that are apart pay about three CZs for each swap between them.
-        hops = csgraph.shortest_path(self.cz, unweighted=True).clip(1, len(self.labels))
-        path = csgraph.shortest_path(self.cz).clip(0, len(self.labels))
-        self.pair = np.where(self.coupled, self.cz, path * (3 - 2 / hops))
-        self.meetings = np.zeros((width,) * 2)
+        hops = csgraph.shortest_path(self.cz_error, unweighted=True).clip(1, len(self.labels))
+        path = csgraph.shortest_path(self.cz_error).clip(0, len(self.labels))
+        self.pair_error = np.where(self.coupled, self.cz_error, path * (3 - 2 / hops))
+        self.interactions = np.zeros((width,) * 2)
         for gate in gates:
             if len(gate.wires) == 2:
-                self.meetings[gate.wires] += 1
-        self.meetings += self.meetings.T.copy()
+                self.interactions[gate.wires] += 1
+        self.interactions += self.interactions.T.copy()
 
     def placements(self, gap_cost: float) -> Iterator[Placement]:
         """The best placement, then the best of what is left, and so on."""
         free = self.alive.copy()
-        while (usable := free & (self.room(free) >= self.width)).any():
+        while (usable := free & (self.component_sizes(free) >= self.width)).any():
             gaps = gap_cost * (self.coupled & usable).sum(1)
             groups = self._groups(usable, gaps)
             group = min(groups, key=lambda group: self._faults(group) + gaps[group].sum())
@@ -120,7 +125,7 @@ class _BeamSearch:
                 qubits, way, len(list(native_gates(way.gates, angles, qubits, self.spec)))
             )
 
-    def room(self, free: np.ndarray) -> np.ndarray:
+    def component_sizes(self, free: np.ndarray) -> np.ndarray:
         """The size of the connected group of free qubits that each qubit is in."""
         _, group = csgraph.connected_components(self.coupled & free & free[:, None])
         return np.bincount(group)[group] * free
@@ -130,11 +135,15 @@ class _BeamSearch:
         order: list[int] = []
         placed, costs = np.zeros((1, 0), int), np.zeros(1)
         for _ in range(self.width):
-            ties = self.meetings[:, order].sum(1)
+            ties = self.interactions[:, order].sum(1)
             ties[order] = -1
             wire = int(ties.argmax())
-            own = self.read + (1 + self.meetings[wire].sum()) * self.turn + gaps
-            total = costs[:, None] + own + self.meetings[wire, order] @ self.pair[placed]
+            own = (
+                self.readout_error
+                + (1 + self.interactions[wire].sum()) * self.rotation_error
+                + gaps
+            )
+            total = costs[:, None] + own + self.interactions[wire, order] @ self.pair_error[placed]
             allowed = free & self.coupled[placed].any(1) if order else free[None].copy()
             np.put_along_axis(allowed, placed, False, 1)
             rows, qubits = allowed.nonzero()
@@ -150,8 +159,11 @@ class _BeamSearch:
         return route(self.gates, self.width, frozenset(map(tuple, pairs.tolist())))
 
     def _faults(self, group: np.ndarray) -> float:
-        total = self.read[group].sum()
+        total = self.readout_error[group].sum()
         for block in blocks(self._route(group).gates):
             qubits = group[list(block.sites)]
-            total += self.turn[qubits] @ block.needs_pulses() + self.cz[qubits[0], qubits[-1]]
+            total += (
+                self.rotation_error[qubits] @ block.needs_pulses()
+                + self.cz_error[qubits[0], qubits[-1]]
+            )
         return round(total, 9)

@@ -1,7 +1,7 @@
 """Exact rewrites that shorten a circuit.
 
-A gate less is less noise, more room under the gate limit and, if it is trainable, two circuits
-less at every point of a parameter-shift gradient.
+Each gate removed means less noise, more room under the gate limit and, if the gate is trainable,
+two fewer circuits at every point of a parameter-shift gradient.
 """
 
 from collections import defaultdict

@@ -12,7 +12,7 @@ from braket.aws import DirectReservation
 
 import qtorch
 from qtorch.backends import Braket, BudgetExceeded, DeviceLimitError, IonQ, ServiceError
-from qtorch.hardware.braket.faults import patiently
+from qtorch.hardware.braket.faults import with_retries
 from qtorch.hardware.braket.queued import cancel_tasks
 from tests.hardware.braket import service
 from tests.hardware.braket.devices import ARNS
@@ -177,5 +177,5 @@ def test_other_faults_are_not_blamed_on_credentials(error, cause):
         raise error
 
     with pytest.raises(ServiceError, match=cause) as explained:
-        patiently("look up a device", request)
+        with_retries("look up a device", request)
     assert "credentials" not in str(explained.value)
