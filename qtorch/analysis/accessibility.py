@@ -11,10 +11,15 @@ import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from qtorch.analysis.drawing import axes
-from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.drawing import Numbers, axes
+from qtorch.analysis.layer_circuit import (
+    LayerCircuit,
+    example_rows,
+    preserving_rng_state,
+    stateful_layer,
+)
 from qtorch.analysis.layer_series import GroupSeries, reached_frequencies
-from qtorch.analysis.models import check_index, fourier_layer
+from qtorch.analysis.models import ModelLike, check_index, fourier_layer
 from qtorch.analysis.rank import DRAWS, SPARE, rank_at
 from qtorch.analysis.sizes import MAX_COEFFICIENTS, check_size
 from qtorch.checks import check_count
@@ -27,7 +32,7 @@ from qtorch.maths.encodings import wavenumbers
 
 
 def coefficient_phases(
-    layer: Any, samples: int = 10_000, *, output: int = 0, seed: int = 0
+    layer: ModelLike, samples: int = 10_000, *, output: int = 0, seed: int = 0
 ) -> Tensor:
     """The arguments of the Fourier coefficients of random circuits.
 
@@ -74,7 +79,7 @@ def _phases(layer: FourierQNN, samples: int, output: int, seed: int) -> tuple[li
 
 
 def plot_phases(
-    layer: Any,
+    layer: ModelLike,
     columns: Sequence[int] | None = None,
     *,
     samples: int = 10_000,
@@ -100,7 +105,8 @@ def plot_phases(
     flat = ax is not None and ax.name != "3d"
     columns = range(min(len(labels), 2 if flat else 4)) if columns is None else columns
     chosen = [check_index("column", column, len(labels)) for column in columns]
-    if len(chosen) not in ((1, 2, 3, 4) if ax is None else (1, 2) if flat else (3, 4)):
+    fitting = (1, 2) if flat else (3, 4)
+    if len(chosen) not in ((1, 2, 3, 4) if ax is None else fitting):
         raise ValueError(
             f"{len(chosen)} columns do not fit these axes. Flat axes take one or two, and axes "
             "with projection='3d' take three or four."
@@ -128,7 +134,7 @@ def plot_phases(
     return plot
 
 
-def num_directions(layer: Any) -> int:
+def num_directions(layer: ModelLike) -> int:
     """How many real numbers the Fourier series of one circuit hold: 2K + 1 for K frequencies.
 
     Features of a circuit multiply this number, and so do its outputs.
@@ -147,7 +153,9 @@ def num_directions(layer: Any) -> int:
     return circuit.outputs * math.prod(counts)
 
 
-def jacobian_rank(layer: Any, *, x: Any = None, current: bool = False, seed: int = 0) -> int:
+def jacobian_rank(
+    layer: ModelLike, *, x: Numbers | None = None, current: bool = False, seed: int = 0
+) -> int:
     r"""In how many independent directions the weights can move the Fourier coefficients.
 
     This is the rank of $\partial c / \partial \theta$. At `num_directions(layer)` no equation ties
@@ -178,7 +186,7 @@ def jacobian_rank(layer: Any, *, x: Any = None, current: bool = False, seed: int
     )
 
 
-def least_depth(layer: Any, *, max_depth: int = 64, seed: int = 0) -> int:
+def least_depth(layer: ModelLike, *, max_depth: int = 64, seed: int = 0) -> int:
     """The least `depth` at which a layer like this one has `jacobian_rank == num_directions`.
 
     Args:
@@ -240,9 +248,9 @@ def _first_group(layer: FourierQNN, circuits: int, what: str) -> tuple[GroupSeri
 
 
 @torch.inference_mode(False)
-def _output_rank(layer: TorchLayer, x: Any, current: bool, seed: int) -> int:
+def _output_rank(layer: TorchLayer, x: Numbers | None, current: bool, seed: int) -> int:
     random = np.random.default_rng(seed)
-    with undisturbed():
+    with preserving_rng_state():
         count = len(LayerCircuit.of(layer, example_rows(layer, x, 1)).weights) + SPARE
         circuit = LayerCircuit.of(layer, example_rows(layer, x, count, random))
         size = count * len(circuit.call.inputs) << circuit.qubits

@@ -6,7 +6,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pennylane as qml
@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from torch import Tensor, nn
 
-from qtorch.analysis.drawing import GREY, LITERAL, canvas, shortened
-from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, undisturbed
-from qtorch.analysis.models import checked_names, circuit_input_names, network_of
+from qtorch.analysis.drawing import GREY, LITERAL, Numbers, canvas, shortened
+from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, preserving_rng_state
+from qtorch.analysis.models import ModelLike, checked_names, circuit_input_names, network_of
 from qtorch.checks import check_count
 from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.call import Call
@@ -25,6 +25,7 @@ from qtorch.frontend.circuits import stand_in_call
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.layers.quantum_layer import QuantumLayer
+from qtorch.layers.signal_layer import SignalLayer
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.messages import counted
 from qtorch.tracing.pennylane.recording import in_standard_order
@@ -52,20 +53,20 @@ class _QueueFull(Exception):
 
 
 class _ShortQueue(qml.queuing.AnnotatedQueue):
-    """Stops its circuit once it is over `limit`, since a coherent stack may have 100,000 gates."""
+    """Stops recording past `limit` gates, since a coherent stack may have 100,000 of them."""
 
     limit: float = math.inf
 
-    def append(self, obj: Any, **kwargs: Any) -> None:
+    def append(self, obj: object, **kwargs: object) -> None:
         if len(self) > self.limit:
             raise _QueueFull
         super().append(obj, **kwargs)
 
 
 def plot_circuit(
-    model: Any,
+    model: ModelLike | Circuit,
     *,
-    x: Any = None,
+    x: Numbers | None = None,
     feature_names: Sequence[str] | None = None,
     expand: bool = False,
     max_gates: int = 160,
@@ -136,25 +137,27 @@ def _layers_with_circuits(module: nn.Module) -> list[QuantumLayer | TorchLayer]:
     return [owner for child in module.children() for owner in _layers_with_circuits(child)]
 
 
-def _describe(owner: Any, feature_names: Sequence[str] | None) -> tuple[Call, str, list[str]]:
+def _describe(
+    owner: Circuit | QuantumLayer, feature_names: Sequence[str] | None
+) -> tuple[Call, str, list[str]]:
     """A call of the circuit on one row, its title and the names of its inputs."""
-    bare = isinstance(owner, Circuit)
-    circuit = owner if bare else owner.quantum_circuit
+    circuit = owner if isinstance(owner, Circuit) else owner.quantum_circuit
     call = stand_in_call(circuit)
     call = call._replace(inputs=torch.ones_like(call.inputs))
-    count = circuit.num_inputs if bare else owner.in_features
+    count = owner.num_inputs if isinstance(owner, Circuit) else owner.in_features
     names = [shortened(n, 18) for n in checked_names("feature_names", feature_names, count, "x")]
     title = "QSPKAN" if isinstance(owner, QSPKAN) else type(owner).__name__
     if isinstance(owner, FourierQNN):
         title += f", {owner.layout}: {counted(owner.num_qubits, 'qubit')}"
         title += f", the first of {owner.groups} groups" if owner.groups > 1 else ""
-        if circuit.prescaled:
-            features = range(circuit.features)
+        if owner.quantum_circuit.prescaled:
+            features = range(owner.quantum_circuit.features)
             names = [_times(t.scale, names[f]) for f in features for t in owner.terms(f)]
         return call, title, names
-    if not bare:
+    if not isinstance(owner, Circuit):
         form = "coherent" if isinstance(owner, QSPKAN) else getattr(owner, "circuit", "separate")
-        title += f", {form}: {str(owner.resources()).partition(' and ')[0]}"
+        resources = cast(SignalLayer, owner).resources()
+        title += f", {form}: {str(resources).partition(' and ')[0]}"
     return call, title, [f"θ({n})" for n in names] if count == circuit.num_inputs else ["θ"]
 
 
@@ -170,7 +173,7 @@ def _symbols(
 ) -> tuple[list[Hashable], list[_Symbol], list[_Symbol]]:
     """The wires, the gates and the measurements of a call on one row."""
     row, *weights = (each.clone().requires_grad_() for each in (call.inputs, *call.weights))
-    with undisturbed(), suppress(_QueueFull), _ShortQueue() as queue:
+    with preserving_rng_state(), suppress(_QueueFull), _ShortQueue() as queue:
         if call.circuit:  # A QNode is queued whole, as its wires may only be known from its gates.
             queue.limit = limit
             call.circuit.apply(row, *weights)
@@ -181,7 +184,7 @@ def _symbols(
     wires = list(call.qnode.device.wires or in_standard_order(tape))
     named = () if call.circuit else weights
     symbols = [_symbol(gate, wires, row, inputs, named) for gate in gates[: limit + 1]]
-    if call.circuit:  # Its observables are all read from one measurement of Z on their wires.
+    if call.circuit:  # A `Circuit`'s observables all come from one measurement in the Z basis.
         measured = sorted({wire for each in call.circuit.observables() for wire in each.wires})
         return wires, symbols, [_Symbol((wire,), "⟨Z⟩", _MEASURED) for wire in measured]
     measurements = [
@@ -192,19 +195,19 @@ def _symbols(
 
 
 def _describe_qnode(
-    layer: TorchLayer, x: Any, feature_names: Sequence[str] | None
+    layer: TorchLayer, x: Numbers | None, feature_names: Sequence[str] | None
 ) -> tuple[Call, str, list[str]]:
     """As `_describe`, but the title lacks the number of qubits."""
     x = len(feature_names) if x is None and feature_names else x
     rows = example_rows(layer, x, 1)
-    # Ones, unlike zeros, can be amplitudes, and leave no product of inputs without a slope.
+    # Ones, unlike zeros, are valid amplitudes and give a product of inputs a nonzero gradient.
     rows = torch.ones_like(rows) if isinstance(x, int) else rows
     names = checked_names("feature_names", feature_names, rows.shape[1], "x")
     call = LayerCircuit.of(layer, rows).call._replace(inputs=rows[0])
     return call, f"TorchLayer, {shortened(call.name, 40)}", [shortened(n, 18) for n in names]
 
 
-def _measurement(measurement: Any) -> str:
+def _measurement(measurement: qml.measurements.MeasurementProcess) -> str:
     kind = type(measurement).__name__.removesuffix("MP").lower()
     if measurement.obs is None:
         return kind
@@ -213,9 +216,9 @@ def _measurement(measurement: Any) -> str:
 
 
 @qml.QueuingManager.stop_recording()
-def _expanded(gates: list[Any]) -> list[Any]:
+def _expanded(gates: list[qml.operation.Operator]) -> list[qml.operation.Operator]:
     """Decompose the gates that take whole tensors of weights."""
-    result: list[Any] = []
+    result: list[qml.operation.Operator] = []
     for gate in gates:
         template = any(isinstance(value, Tensor) and value.dim() for value in gate.data)
         result += _expanded(gate.decomposition()) if template and gate.has_decomposition else [gate]
@@ -223,7 +226,11 @@ def _expanded(gates: list[Any]) -> list[Any]:
 
 
 def _symbol(
-    gate: Any, order: Sequence[Any], row: Tensor, inputs: list[str], weights: Sequence[Tensor] = ()
+    gate: qml.operation.Operator,
+    order: Sequence[Hashable],
+    row: Tensor,
+    inputs: list[str],
+    weights: Sequence[Tensor] = (),
 ) -> _Symbol:
     """Name and colour a gate. The gradient of its angles tells which inputs they depend on."""
     wires = tuple(map(order.index, gate.wires)) or (0,)
@@ -242,7 +249,7 @@ def _symbol(
     used = slopes.nonzero().flatten().tolist()
     if not used:
         return _Symbol(wires, name, _TRAINED)
-    # A slope that depends on something belongs to an angle that is no fixed multiple of an input.
+    # If the gradient itself varies, the angle is not a fixed multiple of an input.
     is_multiple = not (weights and _varies(slopes, [row, *weights]))
     if len(used) == 1 and is_multiple:
         angle = _times(float(slopes.detach()[used[0]]), inputs[used[0]])
@@ -285,7 +292,7 @@ def _wrapped(columns: list[list[_Symbol]]) -> list[list[tuple[float, _Symbol]]]:
 
 
 def _draw_line(
-    ax: Axes, line: list[tuple[float, _Symbol]], wires: Sequence[Any], top: float
+    ax: Axes, line: list[tuple[float, _Symbol]], wires: Sequence[Hashable], top: float
 ) -> None:
     levels = top + _PITCH * np.arange(len(wires))
     end = max(place + symbol.width / 2 for place, symbol in line)

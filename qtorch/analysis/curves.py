@@ -2,14 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.polynomial import Chebyshev
 
-from qtorch.analysis.drawing import NOT_EFFECTS, axes, label, largest, legend, shortened
-from qtorch.analysis.models import ModelAndRows, check_index
+from qtorch.analysis.drawing import (
+    INNER_CURVES_NOTE,
+    Numbers,
+    axes,
+    label,
+    largest,
+    legend,
+    shortened,
+)
+from qtorch.analysis.models import ModelAndRows, ModelLike, RowsLike, check_index
 from qtorch.analysis.snapshots import LayerSnapshot, snapshots
 from qtorch.checks import check_choice, check_count
 
@@ -48,7 +55,7 @@ class Activation:
         """The activation as a polynomial in the squashed input, on [-1, 1]."""
         return Chebyshev(self._snapshot.series[self.index])
 
-    def __call__(self, inputs: Any) -> np.ndarray:
+    def __call__(self, inputs: Numbers) -> np.ndarray:
         return self.polynomial(self._snapshot.squashed(inputs).numpy())
 
     def curve(self, points: int = 201) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +73,7 @@ def _activation(layer: LayerSnapshot, index: int) -> Activation:
 
 
 def activations(
-    model: Any, x: Any = None, *, feature_names: Sequence[str] | None = None
+    model: ModelLike, x: RowsLike | None = None, *, feature_names: Sequence[str] | None = None
 ) -> list[list[Activation]]:
     """Every activation of every QSP layer in a model: one list a layer, in the order they run.
 
@@ -89,8 +96,8 @@ def activations(
 
 
 def plot_activations(
-    model: Any,
-    x: Any = None,
+    model: ModelLike,
+    x: RowsLike | None = None,
     *,
     layer: int = 0,
     feature: int | str | None = None,
@@ -134,13 +141,13 @@ def plot_activations(
 
     few = len(chosen) <= _MAX_IN_LEGEND
     beside = ax is None and few and len(chosen) > 4
-    ax, lines = axes(ax, (5.5 + 1.8 * beside, 3.6)), []
+    ax, lines = axes(ax, (7.3 if beside else 5.5, 3.6)), []
     for steps, values in curves:
         steps = steps if similar_ranges else np.linspace(0, 1, len(steps))
         lines += ax.plot(steps, values, linewidth=1.5 if few else 0.8)
     if few and len(chosen) > 1:
         legend(ax, lines, (_caption(activation, snapshot) for activation in chosen), beside)
-    titles = [NOT_EFFECTS] * (model is not data.network)
+    titles = [] if model is data.network else [INNER_CURVES_NOTE]
     if len(kept) < len(indices):
         titles.append(f"the {len(kept)} of {len(indices):,} that vary most")
     if titles:

@@ -21,7 +21,13 @@ from qtorch.analysis.drawing import (
     shortened,
     whole_ticks,
 )
-from qtorch.analysis.models import ModelAndRows, checked_names, exact_evaluation, network_of
+from qtorch.analysis.models import (
+    ModelAndRows,
+    RowsLike,
+    checked_names,
+    exact_evaluation,
+    network_of,
+)
 from qtorch.checks import check_choice, check_count
 
 _MAX_CLASSES = 10
@@ -30,7 +36,7 @@ _MAX_CLASSES = 10
 def partial_dependence(
     model: Any,
     column: str,
-    x: Any = None,
+    x: RowsLike | None = None,
     *,
     values: Sequence[Any] | None = None,
     points: int = 50,
@@ -98,7 +104,7 @@ def partial_dependence(
 
 
 def _grid(data: ModelAndRows, index: int, feature: Any, points: int) -> pd.Index:
-    """Values that occur, so that whole numbers stay whole and points lie where the rows do."""
+    """A grid of values that occur in the rows, so that whole numbers stay whole."""
     assert data.unscaled is not None
     cells = data.unscaled[:, index]
     if feature and (feature.center, feature.scale) != (0, 1):
@@ -127,15 +133,17 @@ def _mean_prediction(model: Any, rows: Tensor) -> pd.Series:
         means = as_array(model(rows)).reshape(len(rows), -1).mean(0)
         return pd.Series(means, checked_names("outputs", None, len(means), "y"))
     predictions = model.codec.decode(as_array(model.outputs(rows)))
-    return predictions.iloc[:, 1 if model.classes else 0 :].mean(skipna=False)
+    if model.classes:  # The first column holds the predicted label, and the rest probabilities.
+        predictions = predictions.iloc[:, 1:]
+    return predictions.mean(skipna=False)
 
 
 def plot_partial_dependence(
     model: Any,
     column: str,
-    x: Any = None,
+    x: RowsLike | None = None,
     *,
-    name: Any = None,
+    name: object = None,
     values: Sequence[Any] | None = None,
     points: int = 50,
     feature_names: Sequence[str] | None = None,
@@ -174,7 +182,8 @@ def plot_partial_dependence(
 
     continuous = means.index.dtype.kind in "iufM"
     beside = ax is None and len(shown) > 3
-    ax = axes(ax, (max(5.5, 0.17 * len(means) * (not continuous)) + 1.5 * beside, 3.6))
+    width = 5.5 if continuous else max(5.5, 0.17 * len(means))
+    ax = axes(ax, (width + 1.5 if beside else width, 3.6))
     if continuous:
         means = means.sort_index()
         lines = ax.plot(means.index, means.to_numpy()[:, shown], ".-", markersize=5)

@@ -1,19 +1,20 @@
 """What a circuit can reach with random weights: Sim et al., https://arxiv.org/abs/1905.10876."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch.analysis.drawing import Numbers
 from qtorch.analysis.layer_circuit import (
     LayerCircuit,
     check_finite,
     example_rows,
+    preserving_rng_state,
     stateful_layer,
-    undisturbed,
 )
+from qtorch.analysis.models import ModelLike
 from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 
@@ -21,7 +22,12 @@ _AMPLITUDES_AT_ONCE = 2**20
 
 
 def expressibility(
-    layer: Any, x: Any = None, *, samples: int = 5000, bins: int = 75, seed: int = 0
+    layer: ModelLike,
+    x: Numbers | None = None,
+    *,
+    samples: int = 5000,
+    bins: int = 75,
+    seed: int = 0,
 ) -> float:
     r"""How far a circuit's states are from uniformly random ones. Lower is more expressive.
 
@@ -47,7 +53,7 @@ def expressibility(
     """
     samples, bins = check_count("samples", samples), check_count("bins", bins)
     counts, size = np.zeros(bins), 0
-    with undisturbed(), torch.no_grad():
+    with preserving_rng_state(), torch.no_grad():
         for states in _random_states(layer, x, 2 * samples, seed):
             fidelities = torch.linalg.vecdot(states[::2], states[1::2]).abs().square().clamp(max=1)
             counts += np.histogram(fidelities.cpu(), bins, (0, 1))[0]
@@ -55,12 +61,12 @@ def expressibility(
     # A bin holds (1 - a)^(N-1) - (1 - b)^(N-1). Wide circuits need logarithms to keep that above 0.
     left = np.arange(bins, 0, -1)
     haar = (size - 1) * np.log(left / bins) + np.log1p(-((1 - 1 / left) ** (size - 1)))
-    seen = counts[counts > 0] / samples
-    return float(seen @ (np.log(seen) - haar[counts > 0]))
+    observed = counts[counts > 0] / samples
+    return float(observed @ (np.log(observed) - haar[counts > 0]))
 
 
 def entangling_capability(
-    layer: Any, x: Any = None, *, samples: int = 10_000, seed: int = 0
+    layer: ModelLike, x: Numbers | None = None, *, samples: int = 10_000, seed: int = 0
 ) -> float:
     r"""The mean Meyer-Wallach entanglement of a circuit's states, from 0 to 1.
 
@@ -82,7 +88,7 @@ def entangling_capability(
         0.4
     """
     samples, total = check_count("samples", samples), 0.0
-    with undisturbed(), torch.no_grad():
+    with preserving_rng_state(), torch.no_grad():
         for states in _random_states(layer, x, samples, seed):
             qubits = states.shape[1].bit_length() - 1
             for qubit in range(qubits):
@@ -92,7 +98,7 @@ def entangling_capability(
     return max(total / samples, 0.0)
 
 
-def _random_states(model: Any, x: Any, count: int, seed: int) -> Iterator[Tensor]:
+def _random_states(model: ModelLike, x: Numbers | None, count: int, seed: int) -> Iterator[Tensor]:
     """`count` states, in blocks of even length."""
     layer = stateful_layer(model)
     circuit = LayerCircuit.of(layer, example_rows(layer, x, 1))
@@ -103,8 +109,8 @@ def _random_states(model: Any, x: Any, count: int, seed: int) -> Iterator[Tensor
             "default.qubit and a circuit without noise or mid-circuit measurements."
         )
     size = max(len(own), len(circuit.weights))
-    cure = "Use fewer samples or qubits."
-    check_size(f"Sampling {count:,} states", count * size, MAX_AMPLITUDES, "numbers", cure)
+    advice = "Use fewer samples or qubits."
+    check_size(f"Sampling {count:,} states", count * size, MAX_AMPLITUDES, "numbers", advice)
     step, random = 2 * max(1, _AMPLITUDES_AT_ONCE // size // 2), np.random.default_rng(seed)
     for start in range(0, count, step):
         weights = circuit.random_weights(min(step, count - start), random)

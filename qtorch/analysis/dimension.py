@@ -2,27 +2,33 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.drawing import Numbers
+from qtorch.analysis.layer_circuit import (
+    LayerCircuit,
+    example_rows,
+    preserving_rng_state,
+    stateful_layer,
+)
+from qtorch.analysis.models import ModelLike
 from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 from qtorch.layers.fourier import FourierQNN
 
 _ROWS_AT_ONCE = 2**12
-#: A smaller probability is rounding error, and so is its slope.
+#: A smaller probability is rounding error, and so is its gradient.
 _NEGLIGIBLE = 1e-14
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def effective_dimension(
-    layer: Any,
-    x: Any,
+    layer: ModelLike,
+    x: Numbers | None,
     n: int | None = None,
     *,
     samples: int = 100,
@@ -66,7 +72,7 @@ def effective_dimension(
             "of one group's size."
         )
     random = np.random.default_rng(seed)
-    with undisturbed():
+    with preserving_rng_state():
         circuit = LayerCircuit.of(layer, example_rows(layer, x, 100, random))
         rows, count = len(circuit.call.inputs), len(circuit.weights)
         n = check_count("n", rows if n is None else n, minimum=2)
@@ -76,8 +82,8 @@ def effective_dimension(
                 f"n={n} and gamma={gamma} must have 0 < γ ≤ 1 and γ n > 2π log n, which takes at "
                 "least 19 rows. Give the size of the data set as n."
             )
-        size, cure = count * max(count, rows), "Use fewer rows or weights."
-        check_size("The Fisher information", size, MAX_AMPLITUDES >> 4, "numbers", cure)
+        size, advice = count * max(count, rows), "Use fewer rows or weights."
+        check_size("The Fisher information", size, MAX_AMPLITUDES >> 4, "numbers", advice)
         drawn = circuit.random_weights(samples, random, *weight_range)
         to_classes = probabilities or _default_classes(circuit, drawn[0])
         blocks = drawn.split(max(1, min(_ROWS_AT_ONCE // rows, 2**22 // max(size, 1))))
@@ -104,7 +110,7 @@ def _fisher_spectra(
 ) -> Tensor:
     """The eigenvalues of the mean of Σ ∂p ∂p / p over the rows, for each set of weights."""
     inputs, (sets, count) = circuit.call.inputs, weights.shape
-    # Each row has a copy of the weights to itself, so one backward pass keeps the rows apart.
+    # Each row has its own copy of the weights, so one backward pass gives per-row gradients.
     copies = weights.repeat_interleave(len(inputs), 0).requires_grad_()
     chances = to_classes(circuit.outputs(inputs.repeat(sets, 1), copies))
     if chances.dim() != 2 or len(chances) != len(copies) or not (chances > -1e-9).all():
@@ -113,9 +119,10 @@ def _fisher_spectra(
             "outside [-1, 1] need probabilities=, such as lambda y: y.softmax(1)."
         )
     fisher = weights.new_zeros(sets, count, count)
-    for chance in chances.unbind(1) if chances.requires_grad else ():
-        seed = torch.where(chance > _NEGLIGIBLE, chance.detach().rsqrt(), 0)
-        [slopes] = torch.autograd.grad(chance, copies, seed, retain_graph=True)
-        by_set = slopes.unflatten(0, (sets, len(inputs)))
-        fisher += by_set.mT @ by_set / len(inputs)
+    if chances.requires_grad:
+        for chance in chances.unbind(1):
+            seed = torch.where(chance > _NEGLIGIBLE, chance.detach().rsqrt(), 0)
+            [slopes] = torch.autograd.grad(chance, copies, seed, retain_graph=True)
+            by_set = slopes.unflatten(0, (sets, len(inputs)))
+            fisher += by_set.mT @ by_set / len(inputs)
     return torch.linalg.eigvalsh(fisher).clamp(min=0)

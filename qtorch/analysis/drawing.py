@@ -2,23 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+#: A tensor on any device, an array, a table or a list.
+Numbers: TypeAlias = torch.Tensor | ArrayLike
 
 GREY = "0.45"
 _MAX_FIGURE_WIDTH = 16
 #: Without this, matplotlib reads whatever lies between two dollar signs as a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: A curve beside a column's name is easily taken for that column's effect.
-NOT_EFFECTS = "Inner curves, not effects on the prediction:\nfor those, see plot_partial_dependence"
+INNER_CURVES_NOTE = (
+    "Inner curves, not effects on the prediction:\nfor those, see plot_partial_dependence"
+)
 
 
-def axes(ax: Axes | None, size: Any = (5.5, 3.6), projection: str | None = None) -> Axes:
+def axes(
+    ax: Axes | None, size: tuple[float, float] = (5.5, 3.6), projection: str | None = None
+) -> Axes:
     """`ax`, or the axes of a new figure of this size in inches."""
     if ax is not None:
         return ax
@@ -31,7 +40,7 @@ def axes(ax: Axes | None, size: Any = (5.5, 3.6), projection: str | None = None)
 def canvas(ax: Axes | None, width: float, height: float, min_font: float = 1) -> Iterator[Axes]:
     """Blank axes for a drawing laid out in inches. In less room, its lettering shrinks with it."""
     own = min(width, _MAX_FIGURE_WIDTH), height
-    room = own if ax is None else np.divide(ax.bbox.size, ax.figure.dpi)
+    room = own if ax is None else tuple(np.divide(ax.bbox.size, ax.figure.dpi))
     ax = axes(ax, room)
     earlier = {*ax.texts, *ax.lines}
     yield ax
@@ -61,7 +70,9 @@ def name_ticks(axis: Axis, names: Sequence[object], most: int = 40, **style: Any
     axis.set_ticks(list(places), [shortened(names[place]) for place in places], **LITERAL, **style)
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], beside: bool = False) -> None:
+def legend(
+    ax: Axes, handles: Sequence[Artist], names: Iterable[object], beside: bool = False
+) -> None:
     """A legend that shows every name as it is, even one that starts with an underscore."""
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
     box = ax.legend(handles, ["-"] * len(handles), fontsize="small", framealpha=0.7, **place)
@@ -80,7 +91,7 @@ def largest(scores: np.ndarray, count: int) -> list[int]:
     return sorted(np.argsort(-scores, kind="stable")[:count].tolist())
 
 
-def as_array(values: Any) -> np.ndarray:
+def as_array(values: object) -> np.ndarray:
     """A tensor on any device, a column or a list, as a NumPy array."""
     if isinstance(values, torch.Tensor):
         return (values.double() if values.is_floating_point() else values).numpy(force=True)

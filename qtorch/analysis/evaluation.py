@@ -119,7 +119,7 @@ def plot_confusion(
     true: Any,
     predicted: Any = None,
     *,
-    classes: Sequence[Any] | None = None,
+    classes: Sequence[object] | None = None,
     name: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -174,12 +174,14 @@ def _compare(model: Any, table: Any) -> tuple[np.ndarray, np.ndarray]:
     return as_array(true), as_array(predicted)
 
 
-def _column_name(column: Any, given: str | None, fallback: str) -> str:
+def _column_name(column: object, given: str | None, fallback: str) -> str:
     own = getattr(column, "name", None)
-    return given if given is not None else own if isinstance(own, str) else fallback
+    if given is not None:
+        return given
+    return own if isinstance(own, str) else fallback
 
 
-def _paired(true: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray]:
+def _paired(true: object, predicted: object) -> tuple[np.ndarray, np.ndarray]:
     truth, guess = as_array(true), as_array(predicted)
     columns = all(values.ndim and values.size == len(values) for values in (truth, guess))
     if not columns or len(truth) != len(guess) or not len(truth):
@@ -192,8 +194,8 @@ def _paired(true: Any, predicted: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _confusion(
-    truth: np.ndarray, guess: np.ndarray, classes: Sequence[Any] | None
-) -> tuple[list[Any], np.ndarray]:
+    truth: np.ndarray, guess: np.ndarray, classes: Sequence[object] | None
+) -> tuple[list[object], np.ndarray]:
     """The labels and their counts. Unlike scikit-learn's, it takes labels of mixed types."""
     values = [*truth.tolist(), *guess.tolist()]
     seen, labels = set(values), [] if classes is None else list(classes)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from qtorch.analysis.sizes import MAX_AMPLITUDES, MAX_COEFFICIENTS, check_size
 
-#: Frequencies that are this close are one: rounding parts sums such as 0.1 + 0.2 and 0.3.
+#: Frequencies this close are merged, since rounding separates sums such as 0.1 + 0.2 and 0.3.
 _SAME_FREQUENCY = 1e-9
 _POINTS_AT_ONCE = 2**12
 
@@ -26,7 +26,7 @@ class Axis(NamedTuple):
     """One feature of a circuit.
 
     Attributes:
-        slopes: The stand-in slope of each encoding gate's angle.
+        slopes: The integer slope that replaces each encoding gate's real one during sampling.
         frequencies: For each whole frequency from -K to K under those slopes, the real frequency
             that it stands for, or NaN if the circuit cannot reach it.
     """
@@ -35,7 +35,7 @@ class Axis(NamedTuple):
     frequencies: np.ndarray
 
 
-def stand_in_axis(slopes: np.ndarray, steps: np.ndarray, power: int, what: str, cure: str) -> Axis:
+def integer_axis(slopes: np.ndarray, steps: np.ndarray, power: int, what: str, advice: str) -> Axis:
     """Whole slopes for one feature, with as few sample points as either of two choices needs.
 
     Either each slope becomes its multiple of the smallest, or the gates with the same step of
@@ -46,7 +46,7 @@ def stand_in_axis(slopes: np.ndarray, steps: np.ndarray, power: int, what: str, 
         steps: The steps of frequency that each gate can take either way: 2 with controls, else 1.
         power: The degree of the outputs in the means. A variance has 2.
         what: The job's name in an error.
-        cure: What that error advises.
+        advice: What that error advises.
     """
     sizes, which = np.unique(abs(slopes) / steps, return_inverse=True)
     counts = [power * int(steps[which == k].sum()) if size else 0 for k, size in enumerate(sizes)]
@@ -55,9 +55,9 @@ def stand_in_axis(slopes: np.ndarray, steps: np.ndarray, power: int, what: str, 
     multiples = np.round(sizes / unit)
     highest = int(multiples @ counts)
     if np.allclose(multiples * unit, sizes, 1e-14, 0) and 2 * highest < math.prod(radices):
-        check_size(what, highest, MAX_COEFFICIENTS, "samples", cure)
+        check_size(what, highest, MAX_COEFFICIENTS, "samples", advice)
         return Axis(np.round(slopes / unit), unit * np.arange(-highest, highest + 1))
-    check_size(what, math.prod(radices), MAX_COEFFICIENTS, "samples", cure)
+    check_size(what, math.prod(radices), MAX_COEFFICIENTS, "samples", advice)
     places = np.array([math.prod(radices[digit + 1 :]) for digit in which])
     digits = [size * np.arange(-n, n + 1) for size, n in zip(sizes, counts, strict=True)]
     return Axis(np.sign(slopes) * steps * places, reduce(np.add.outer, digits).ravel())
@@ -71,11 +71,11 @@ class SampleGrid:
         self.shape = [len(axis.frequencies) for axis in axes]
         self.size = math.prod(self.shape)
 
-    def check_size(self, what: str, circuits: int, outputs: int, qubits: int, cure: str) -> None:
+    def check_size(self, what: str, circuits: int, outputs: int, qubits: int, advice: str) -> None:
         """Refuse to sample so many circuits, each with these outputs and qubits."""
         samples = self.size * circuits
-        check_size(what, samples * outputs, MAX_COEFFICIENTS, "samples", cure)
-        check_size(what, samples << qubits, MAX_AMPLITUDES, "simulated amplitudes", cure)
+        check_size(what, samples * outputs, MAX_COEFFICIENTS, "samples", advice)
+        check_size(what, samples << qubits, MAX_AMPLITUDES, "simulated amplitudes", advice)
 
     def angles(self, points: range) -> Tensor:
         """`(points, gates)`: what the features add to each encoding gate's angle there."""

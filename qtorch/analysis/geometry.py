@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtorch.analysis.layer_circuit import as_tensor, stateful_layer, undisturbed
+from qtorch.analysis.drawing import Numbers
+from qtorch.analysis.layer_circuit import as_tensor, preserving_rng_state, stateful_layer
+from qtorch.analysis.models import ModelLike
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer, metric
 from qtorch.simulator import limits
 
 
-def kernel(layer: Any, x: Any, other: Any = None) -> Any:
+def kernel(layer: ModelLike, x: Numbers, other: Numbers | None = None) -> Any:
     r"""The fidelity kernel of a layer's states.
 
     $$K_{ij} = |\langle \psi(x_i) | \psi(x'_j) \rangle|^2$$
@@ -46,7 +48,7 @@ def kernel(layer: Any, x: Any, other: Any = None) -> Any:
             f"x has {rows.shape[1]} features, but other has {columns.shape[1]}. They must agree."
         )
     limits.check_memory("This kernel", len(rows), 3 * rows.dtype.itemsize * len(columns))
-    with undisturbed(), torch.set_grad_enabled(is_tensor and torch.is_grad_enabled()):
+    with preserving_rng_state(), torch.set_grad_enabled(is_tensor and torch.is_grad_enabled()):
         left = _by_group(layer, rows)
         right = left if other is None else _by_group(layer, columns)
         with torch.autocast(rows.device.type, enabled=False):
@@ -56,7 +58,7 @@ def kernel(layer: Any, x: Any, other: Any = None) -> Any:
     return result if is_tensor else result.cpu().numpy()
 
 
-def _table(x: Any, layer: StatefulLayer, name: str) -> Tensor:
+def _table(x: Numbers, layer: StatefulLayer, name: str) -> Tensor:
     rows = as_tensor(x, layer, name)
     if rows.dim() != 2:
         raise ValueError(
@@ -81,7 +83,7 @@ def _overlaps(left: Tensor, right: Tensor) -> Tensor:
     return torch.addcmul(products.real.square(), products.imag, products.imag)
 
 
-def metric_tensor(layer: Any, x: Any, *, mean: bool = False) -> Tensor:
+def metric_tensor(layer: ModelLike, x: Numbers, *, mean: bool = False) -> Tensor:
     r"""The Fubini-Study metric of a layer's state in its parameters, exactly and in full.
 
     $$g_{ij} = \mathrm{Re}\left(\langle \partial_i \psi | \partial_j \psi \rangle
@@ -109,6 +111,6 @@ def metric_tensor(layer: Any, x: Any, *, mean: bool = False) -> Tensor:
     rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
     if mean and not len(rows):
         raise ValueError("x has no rows, so their mean is not defined. Give at least one.")
-    with undisturbed():
+    with preserving_rng_state():
         found = metric(layer, rows, mean)
     return found if mean else found.reshape(*x.shape[:-1], *found.shape[1:])

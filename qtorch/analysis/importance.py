@@ -1,14 +1,13 @@
 """How much each feature matters to a model."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 
 from qtorch.analysis.drawing import axes, label, name_ticks, shortened
-from qtorch.analysis.models import MAX_ROWS, ModelAndRows, exact_evaluation
+from qtorch.analysis.models import MAX_ROWS, ModelAndRows, ModelLike, RowsLike, exact_evaluation
 from qtorch.checks import check_count
 
 #: Each feature costs one pass of the model, so wide tables use fewer rows.
@@ -17,7 +16,11 @@ _MIN_ROWS = 64
 
 
 def feature_importance(
-    model: Any, x: Any = None, *, feature_names: Sequence[str] | None = None, seed: int = 0
+    model: ModelLike,
+    x: RowsLike | None = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    seed: int = 0,
 ) -> dict[str, float]:
     r"""Each feature's share of the variation in a model's outputs. The shares add up to 1.
 
@@ -65,8 +68,8 @@ def permutation_effects(data: ModelAndRows, groups: list[list[int]], seed: int) 
 
 
 def plot_importance(
-    model: Any,
-    x: Any = None,
+    model: ModelLike,
+    x: RowsLike | None = None,
     *,
     feature_names: Sequence[str] | None = None,
     max_features: int = 20,

@@ -1,15 +1,14 @@
 """A KAN drawn as a network, with each activation's curve on it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from qtorch.analysis.drawing import GREY, LITERAL, NOT_EFFECTS, canvas, shortened
+from qtorch.analysis.drawing import GREY, INNER_CURVES_NOTE, LITERAL, canvas, shortened
 from qtorch.analysis.kan_graph import GraphLayer, kan_graph
-from qtorch.analysis.models import ModelAndRows, checked_names
+from qtorch.analysis.models import ModelAndRows, ModelLike, RowsLike, checked_names
 from qtorch.checks import check_count
 
 _ADDS, _SUBTRACTS = "#2166ac", "#d6604d"
@@ -18,8 +17,8 @@ _LAYER, _BOX_WIDTH, _BOX_HEIGHT, _PITCH, _LETTER = 2.9, 0.8, 0.46, 0.54, 0.075
 
 
 def plot_kan(
-    model: Any,
-    x: Any = None,
+    model: ModelLike,
+    x: RowsLike | None = None,
     *,
     feature_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
@@ -72,7 +71,7 @@ def plot_kan(
             note = "Other paths to the outputs are not drawn."
             ax.text(width / 2, -0.4, note, ha="center", color=GREY, size=8)
         if skipped or model is not data.network:
-            ax.set_title(NOT_EFFECTS, size="medium")
+            ax.set_title(INNER_CURVES_NOTE, size="medium")
         for k, column in enumerate(heights):
             ax.scatter([_LAYER * k] * len(column), column, s=45, color="0.15", zorder=4)
         for name, level in zip(left, heights[0], strict=True):

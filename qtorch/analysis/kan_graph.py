@@ -6,7 +6,7 @@ mean Jacobian over the rows, so one picture serves a `QSPKAN` and a user's own m
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -146,7 +146,7 @@ def _feature_responses(data: ModelAndRows, next_nodes: list[int], max_nodes: int
         rows[:, feature] = levels
         second = snapshots(replace(data, x=rows, unscaled=None))[0][1]
         response = np.nan_to_num(second.inputs[:, next_nodes])
-        # Its first principal component is one curve times a weight for each of the next nodes.
+        # The response's first principal component is one curve times a weight for each next node.
         left, singular, right = np.linalg.svd(response - response.mean(0), full_matrices=False)
         sign = 1 if left[-1, 0] >= left[0, 0] else -1
         steps = np.linspace(float(levels[0]), float(levels[-1]), _POINTS)
@@ -201,7 +201,11 @@ def _deviations(layer: LayerSnapshot) -> np.ndarray:
 
 
 def _chosen(
-    strengths: np.ndarray, node_of: np.ndarray, nodes: list[int], edges: Any, max_nodes: int
+    strengths: np.ndarray,
+    node_of: np.ndarray,
+    nodes: list[int],
+    edges: np.ndarray | None,
+    max_nodes: int,
 ) -> list[int]:
     """The best activation of each node, and of each next node in `edges`; then the strongest."""
     ranked = np.argsort(-strengths, kind="stable")

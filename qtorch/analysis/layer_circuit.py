@@ -4,13 +4,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
+import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch.analysis.models import network_of
+from qtorch.analysis.drawing import Numbers
+from qtorch.analysis.models import ModelLike, network_of
 from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_count
 from qtorch.circuits.circuit import Circuit
@@ -29,16 +30,16 @@ from qtorch.tracing.pennylane.recording import record
 _with_weights_by_row = functools.lru_cache(maxsize=32)(with_all_leaves_per_row)
 
 
-def stateful_layer(model: Any) -> StatefulLayer:
+def stateful_layer(model: ModelLike) -> StatefulLayer:
     """The one `TorchLayer` or `FourierQNN` in `model`."""
     network = network_of(model)
     found = {n: part for n, part in network.named_modules() if isinstance(part, StatefulLayer)}
     if not found:
         theirs = pennylane_layers(network)
-        cure = "Call qtorch.accelerate first." if theirs else "For QSP layers use activations."
+        advice = "Call qtorch.accelerate first." if theirs else "For QSP layers use activations."
         raise TypeError(
             f"This needs a FourierQNN or a qtorch.TorchLayer, and {type(network).__name__} holds "
-            f"none. {cure}"
+            f"none. {advice}"
         )
     if len(found) > 1:
         raise ValueError(
@@ -49,8 +50,8 @@ def stateful_layer(model: Any) -> StatefulLayer:
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
-    """Put back the generators that a user's circuit may draw from."""
+def preserving_rng_state() -> Iterator[None]:
+    """Restore the global random generators afterwards, as a user's circuit may draw from them."""
     before = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
@@ -59,7 +60,7 @@ def undisturbed() -> Iterator[None]:
         np.random.set_state(before)
 
 
-def as_tensor(x: Any, layer: StatefulLayer, name: str = "x") -> Tensor:
+def as_tensor(x: Numbers, layer: StatefulLayer, name: str = "x") -> Tensor:
     """A tensor as it is, and anything else in the layer's dtype and on its device."""
     if not isinstance(x, Tensor):
         x = torch.from_numpy(np.array(x, dtype=float))
@@ -69,7 +70,9 @@ def as_tensor(x: Any, layer: StatefulLayer, name: str = "x") -> Tensor:
     return x
 
 
-def example_rows(layer: StatefulLayer, x: Any, count: int, random: Any = None) -> Tensor:
+def example_rows(
+    layer: StatefulLayer, x: Numbers | None, count: int, random: np.random.Generator | None = None
+) -> Tensor:
     """The rows of `x` in float64 or, for a number of features, zeros or draws from [0, 2π)."""
     if x is None:
         x = layer.in_features if isinstance(layer, FourierQNN) else _no_features(layer)
@@ -91,8 +94,8 @@ def check_finite(values: Tensor) -> Tensor:
     return values
 
 
-def _no_features(layer: Any) -> int:
-    """Any width serves a circuit that never reads its inputs."""
+def _no_features(layer: qml.qnn.TorchLayer) -> int:
+    """Width 1 for a circuit that never reads its inputs. Any other circuit raises `ValueError`."""
     try:
         with torch.no_grad():
             record(lambda: layer.qnode.func(**{layer.input_arg: _Unread()}, **layer.qnode_weights))
@@ -113,8 +116,8 @@ class LayerCircuit:
     """The circuit of a layer, or of its first group, in float64 on a simulator without shots.
 
     Attributes:
-        call: The layer's own, on these rows and without gradients.
-        weights: Its own, as one vector.
+        call: The layer's call on these rows, without gradients.
+        weights: The layer's weights, as one vector.
     """
 
     def __init__(self, states: StateCalls) -> None:
@@ -125,7 +128,7 @@ class LayerCircuit:
             inputs=inputs, weights=own, dtype=torch.float64, wants_state=False
         )
         self.weights = torch.cat([inputs.new_empty(0), *(each.flatten() for each in own)])
-        # A front end of its own, so that the layer still tells how its own latest call ran.
+        # A separate front end, so that the layer's `repr` still describes its own latest call.
         self._front_end = FRONT_END if call.circuit else FrontEnd()
 
     @classmethod
@@ -141,7 +144,7 @@ class LayerCircuit:
 
     @functools.cached_property
     def qubits(self) -> int:
-        """How many wires its device has or, if that does not say, it uses."""
+        """The number of the device's wires or, if the device has none, of the circuit's."""
         if wires := self.call.qnode.device.wires:
             return len(wires)
         row = self.call.inputs[0].clone()
@@ -149,7 +152,7 @@ class LayerCircuit:
 
     @functools.cached_property
     def trace(self) -> Trace | None:
-        """The trace of its outputs, if it has one."""
+        """The trace of the circuit's outputs, or None if it cannot be traced."""
         return self._front_end.trace_for_any_batch(self.call, self.simulator)
 
     def random_weights(

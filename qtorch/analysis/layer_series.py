@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qtorch.analysis.fourier_series import Axis, SampleGrid, distinct, stand_in_axis
+from qtorch.analysis.fourier_series import Axis, SampleGrid, distinct, integer_axis
 from qtorch.analysis.layer_circuit import LayerCircuit
 from qtorch.analysis.sizes import MAX_COEFFICIENTS, SMALLER, check_size
 from qtorch.backends.simulator import Simulator
@@ -86,7 +86,7 @@ def _feature_axis(circuit: FourierCircuit, terms: tuple[Term, ...], what: str) -
     if not np.isfinite(scales).all():
         raise ValueError("The layer's scales are not finite, so it has no frequencies.")
     if all(len(term.slots) == 1 for term in terms):
-        return stand_in_axis(scales, np.ones(len(terms), int), 1, what, SMALLER)
+        return integer_axis(scales, np.ones(len(terms), int), 1, what, SMALLER)
     # Golomb's gates make up one diagonal operator. Its initial eigenvalues have whole differences,
     # all distinct, and need far fewer points than its gates would one by one.
     initial, present = (
@@ -113,7 +113,7 @@ def traced_series(layer: LayerCircuit) -> tuple[Tensor, Tensor]:
     slopes = _slopes(circuit, encoding, [origin, *others])
     steps = np.array([2 if len(circuit.gates[k].wires) > 1 else 1 for k in encoding], int)
     power, what = 2 if circuit.variances else 1, "This spectrum"
-    grid = SampleGrid([stand_in_axis(own, steps, power, what, _FEWER) for own in slopes.T])
+    grid = SampleGrid([integer_axis(own, steps, power, what, _FEWER) for own in slopes.T])
     qubits = 2 * layer.qubits if circuit.is_noisy else layer.qubits
     grid.check_size(what, 1, circuit.outputs, qubits, _FEWER)
     shifted = with_shifts(circuit, encoding, per_row=True)

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qtorch.analysis.drawing import as_array
+from qtorch.analysis.drawing import Numbers, as_array
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.layers.quantum_layer import BackendModule
@@ -21,7 +21,20 @@ from qtorch.layers.switching import noise_models, simulating, use_backend
 MAX_ROWS = 2048
 
 
-def network_of(model: Any) -> nn.Module:
+class Checkpoint(Protocol):
+    """A `qtorch.training.TrainedModel`, which this package lies below and so cannot import."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+
+#: A layer, any torch model, or a loaded checkpoint.
+ModelLike: TypeAlias = nn.Module | Checkpoint
+#: Example inputs. A checkpoint also takes the path of a table.
+RowsLike: TypeAlias = Numbers | os.PathLike[str]
+
+
+def network_of(model: ModelLike) -> nn.Module:
     """The module itself, or a loaded checkpoint's."""
     network = model if isinstance(model, nn.Module) else getattr(model, "network", None)
     if not isinstance(network, nn.Module):
@@ -32,7 +45,7 @@ def network_of(model: Any) -> nn.Module:
     return network
 
 
-def fourier_layer(model: Any) -> FourierQNN:
+def fourier_layer(model: ModelLike) -> FourierQNN:
     """The one `FourierQNN` in `model`."""
     network = network_of(model)
     found = {name: part for name, part in network.named_modules() if isinstance(part, FourierQNN)}
@@ -173,7 +186,7 @@ def _uniform_rows(network: nn.Module) -> Tensor | None:
     return torch.where(weight == 0, rows, (rows - bias) / weight)
 
 
-def _sampled(x: Any, network: nn.Module) -> Tensor:
+def _sampled(x: RowsLike, network: nn.Module) -> Tensor:
     try:
         rows = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.array(x, dtype=float))
     except (TypeError, ValueError) as error:

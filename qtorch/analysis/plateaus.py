@@ -1,26 +1,28 @@
 """Barren plateaus: how gradients shrink as circuits widen."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 
-from qtorch.analysis.drawing import axes, label, legend, whole_ticks
+from qtorch.analysis.drawing import Numbers, axes, label, legend, whole_ticks
 from qtorch.analysis.layer_circuit import (
     LayerCircuit,
     check_finite,
     example_rows,
+    preserving_rng_state,
     stateful_layer,
-    undisturbed,
 )
+from qtorch.analysis.models import ModelLike
 from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 from qtorch.layers.metric import StatefulLayer
 
 
-def gradient_variance(layer: Any, samples: int = 200, *, x: Any = None, seed: int = 0) -> float:
+def gradient_variance(
+    layer: ModelLike, samples: int = 200, *, x: Numbers | None = None, seed: int = 0
+) -> float:
     r"""The variance of $\partial f / \partial \theta$ over random circuits, averaged over weights.
 
     $f$ is the first output of one circuit. Weights and inputs are drawn uniformly from [0, 2π).
@@ -43,14 +45,16 @@ def gradient_variance(layer: Any, samples: int = 200, *, x: Any = None, seed: in
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def _variance(layer: StatefulLayer, samples: int, x: Any, seed: int) -> tuple[int, float]:
+def _variance(
+    layer: StatefulLayer, samples: int, x: Numbers | None, seed: int
+) -> tuple[int, float]:
     """The circuit's qubits, and the variance."""
     samples, random = check_count("samples", samples, minimum=2), np.random.default_rng(seed)
-    with undisturbed():
+    with preserving_rng_state():
         circuit = LayerCircuit.of(layer, example_rows(layer, x, 1))
         size = samples * max(1 << circuit.qubits, len(circuit.weights))
-        cure = "Use fewer samples or qubits."
-        check_size(f"Sampling {samples:,} gradients", size, MAX_AMPLITUDES >> 4, "numbers", cure)
+        advice = "Use fewer samples or qubits."
+        check_size(f"Sampling {samples:,} gradients", size, MAX_AMPLITUDES >> 4, "numbers", advice)
         rows = example_rows(layer, x, samples, random)
         rows = rows if len(rows) == samples else rows[random.integers(len(rows), size=samples)]
         inputs = LayerCircuit.of(layer, rows).call.inputs
@@ -60,10 +64,10 @@ def _variance(layer: StatefulLayer, samples: int, x: Any, seed: int) -> tuple[in
 
 
 def plot_gradient_variance(
-    layers: Iterable[Any] | Mapping[str, Iterable[Any]],
+    layers: Iterable[ModelLike] | Mapping[str, Iterable[ModelLike]],
     samples: int = 200,
     *,
-    x: Any = None,
+    x: Numbers | Callable[..., Numbers] | None = None,
     seed: int = 0,
     ax: Axes | None = None,
 ) -> Axes:

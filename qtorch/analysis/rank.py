@@ -33,14 +33,14 @@ def rank_at(
         to_coefficients: A linear map of the rows, after which the rank is taken.
     """
     inputs = circuit.call.inputs
-    # Each row has a copy of the weights to itself, so one backward pass keeps the rows apart.
+    # Each row has its own copy of the weights, so one backward pass gives per-row gradients.
     copies = weights.repeat(len(inputs), 1).requires_grad_()
     outputs = circuit.outputs(inputs, copies)
     if not outputs.requires_grad:
         return 0
     width, most = outputs.shape[1], len(weights) + SPARE
     sums = np.eye(width) if width <= most else random.normal(size=(most, width))
-    # The triangle of a QR decomposition has the singular values of all the gradients so far.
+    # The R factor of a QR decomposition has the singular values of all the gradients so far.
     triangle = weights.new_zeros(0, len(weights))
     for factors in torch.from_numpy(sums).to(outputs):
         [slopes] = torch.autograd.grad(

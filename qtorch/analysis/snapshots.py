@@ -49,7 +49,7 @@ class LayerSnapshot:
         """Whether each activation adds to one output alone."""
         return getattr(self.layer, "mixing", None) == "edge"
 
-    def squashed(self, inputs: Any) -> Tensor:
+    def squashed(self, inputs: object) -> Tensor:
         """Inputs of the layer as the polynomials take them."""
         values = torch.from_numpy(np.array(as_array(inputs), dtype=float))
         return kan.squashed(values, self.squash)
@@ -70,10 +70,12 @@ def snapshots(data: ModelAndRows, gradients: bool = False) -> tuple[list[LayerSn
             f"This needs QSP layers, and {type(data.network).__name__} holds none. "
             "For a FourierQNN use spectrum."
         )
-    calls: dict[Any, tuple[Tensor, ...]] = {}
+    calls: dict[QSPLayer, tuple[Tensor, ...]] = {}
 
     # Only hooks can follow the layers through a model of the user's own.
-    def record(layer: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor:
+    def record(
+        layer: QSPLayer, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor
+    ) -> Tensor:
         calls.setdefault(layer, ([*args, *kwargs.values()][0], output))
         return output.clone()  # The next module may work in place.
 

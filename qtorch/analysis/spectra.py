@@ -2,17 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from qtorch.analysis.drawing import axes, label, name_ticks, whole_ticks
-from qtorch.analysis.layer_circuit import LayerCircuit, example_rows, stateful_layer, undisturbed
+from qtorch.analysis.drawing import Numbers, axes, label, name_ticks, whole_ticks
+from qtorch.analysis.layer_circuit import (
+    LayerCircuit,
+    example_rows,
+    preserving_rng_state,
+    stateful_layer,
+)
 from qtorch.analysis.layer_series import GroupSeries, reached_frequencies, traced_series
-from qtorch.analysis.models import check_index, checked_names, circuit_input_names, fourier_layer
+from qtorch.analysis.models import (
+    ModelLike,
+    check_index,
+    checked_names,
+    circuit_input_names,
+    fourier_layer,
+)
 from qtorch.analysis.sizes import MAX_COEFFICIENTS, SMALLER, check_size
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.switching import warn_of_unused_noise
@@ -63,7 +73,7 @@ class Spectrum:
         return torch.stack(list(sums.values()), -1).reshape(*x.shape[:-1], len(sums))
 
 
-def spectrum(layer: Any, *, x: Any = None, group: int | None = None) -> Spectrum:
+def spectrum(layer: ModelLike, *, x: Numbers | None = None, group: int | None = None) -> Spectrum:
     r"""The exact Fourier coefficients of a `FourierQNN` or a `TorchLayer`, without aliasing.
 
     $$f(x) = \sum_k c_k e^{i k \cdot x}$$
@@ -97,8 +107,8 @@ def spectrum(layer: Any, *, x: Any = None, group: int | None = None) -> Spectrum
     return _spectrum(layer, groups)
 
 
-def _circuit_spectrum(layer: TorchLayer, x: Any) -> Spectrum:
-    with undisturbed():
+def _circuit_spectrum(layer: TorchLayer, x: Numbers | None) -> Spectrum:
+    with preserving_rng_state():
         frequencies, series = traced_series(LayerCircuit.of(layer, example_rows(layer, x, 1)))
     *axes, outputs = series.shape
     return Spectrum(
@@ -116,9 +126,9 @@ def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     frequencies = reached_frequencies(layer, groups)
     highest = round(frequencies[-1])
     count = len(frequencies) if circuit.prescaled else 2 * highest + 1
-    cure = "Choose one circuit with group=." if len(groups) > 1 else SMALLER
+    advice = "Choose one circuit with group=." if len(groups) > 1 else SMALLER
     size = count**width * measured * len(groups)
-    check_size("This spectrum", size, MAX_COEFFICIENTS, "coefficients", cure)
+    check_size("This spectrum", size, MAX_COEFFICIENTS, "coefficients", advice)
     if not circuit.prescaled:
         # Whole scales may leave gaps between -K and K, where the coefficients are zero.
         frequencies = np.arange(-highest, highest + 1)
@@ -135,7 +145,7 @@ def _spectrum(layer: FourierQNN, groups: Sequence[int]) -> Spectrum:
     return Spectrum(torch.from_numpy(frequencies), coefficients.squeeze(-1), features, outputs)
 
 
-def degeneracy(layer: Any, feature: int = 0) -> dict[float, int]:
+def degeneracy(layer: ModelLike, feature: int = 0) -> dict[float, int]:
     """For each frequency of a feature, how many pairs of the encoding's eigenvalues differ by it.
 
     Exponential encodings remove this redundancy: see Sec. II.3 and App. A.1 of
@@ -159,9 +169,9 @@ def degeneracy(layer: Any, feature: int = 0) -> dict[float, int]:
 
 
 def plot_spectrum(
-    layer: Any,
+    layer: ModelLike,
     *,
-    x: Any = None,
+    x: Numbers | None = None,
     output: int = 0,
     feature_names: Sequence[str] | None = None,
     ax: Axes | None = None,
