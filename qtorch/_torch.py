@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.autograd.graph import Node
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
@@ -23,12 +24,12 @@ _MODULE_CALL = nn.Module.__call__.__code__
 
 # Nothing public says whether `vmap` or `grad` is running.
 is_functional: Callable[[], bool] = torch._C._are_functorch_transforms_active
-# Torch 2.6 cannot tell.
+# `torch.compiler.is_exporting` does not exist in torch 2.6.
 is_exporting: Callable[[], bool] = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def is_transformed() -> bool:
-    """Whether a compiler, a tracer, `torch.func` or forward-mode autograd is watching.
+    """Whether a compiler, a tracer, `torch.func` or forward-mode autograd is active.
 
     Each of them must see torch operations, and only the first has a public test that is quick.
     """
@@ -46,7 +47,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def in_backward() -> bool:
-    """Whether autograd is running, asked as `torch.utils.module_tracker` asks."""
+    """Whether a backward pass is running, by the test that `torch.utils.module_tracker` uses."""
     return torch._C._current_graph_task_id() != -1
 
 
@@ -61,16 +62,16 @@ def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
 
 
 def is_batched_gradient(grad: Tensor) -> bool:
-    """Whether this is a stack of gradients from a vectorised Jacobian, which looks like one."""
+    """Whether this is a batch of gradients from a vectorised Jacobian, shaped like a single one."""
     return bool(torch._C._functorch.is_legacy_batchedtensor(grad))
 
 
-def will_be_reached(node: Any) -> bool:
-    """Whether the running backward pass includes a node, asked as torch's multi-grad hook asks."""
+def will_be_reached(node: Node | None) -> bool:
+    """Whether the running backward pass includes a node, as `register_multi_grad_hook` tests."""
     return node is not None and torch._C._will_engine_execute_node(node)
 
 
-def is_wanted(node: Any) -> bool:
+def is_wanted(node: Node | None) -> bool:
     """`will_be_reached`, for a node that may be a leaf whose gradient `autograd.grad` returns."""
     try:
         return will_be_reached(node)
@@ -83,7 +84,7 @@ def mark_static(tensor: Tensor) -> None:
     tensor._dynamo_static_indices = set(range(tensor.dim()))  # type: ignore[attr-defined]
 
 
-def mark_constant_result(function: Callable[..., Any]) -> None:
+def mark_constant_result(function: Callable[..., object]) -> None:
     """`torch.compiler.assume_constant_result`, likewise without importing the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
@@ -102,7 +103,7 @@ def registries(module: nn.Module) -> list[dict[str, Any]]:
 
 
 def attributes(module: nn.Module, names: Iterable[str]) -> list[Tensor]:
-    """`getattr` for each name. For a parameter, that first fails, which a small step would feel."""
+    """`getattr` for each name, avoiding the slow `Module.__getattr__` path for parameters."""
     parameters: dict[str, Any] = module._parameters
     return [parameters[name] if name in parameters else getattr(module, name) for name in names]
 
@@ -123,7 +124,7 @@ def without_forward_hooks(state: Any) -> Any:
 def module_call(frame: FrameType) -> object | None:
     """If this is the frame of a module's call, an object that belongs to that one call.
 
-    The only public news of a call is a hook. Python makes `kwargs` anew for each call, and keeping
-    it, unlike the frame, does not keep the callers' variables alive.
+    Torch has no public way to see a call but a hook. Python makes a new `kwargs` for each call, and
+    keeping that, unlike the frame, does not keep the callers' variables alive.
     """
     return frame.f_locals.get("kwargs") if frame.f_code is _MODULE_CALL else None

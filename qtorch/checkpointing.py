@@ -1,4 +1,4 @@
-"""Living with `torch.utils.checkpoint`, which calls a layer again during the backward pass."""
+"""Support for `torch.utils.checkpoint`, which calls a layer again during the backward pass."""
 
 import random
 from collections import OrderedDict
@@ -15,11 +15,11 @@ from qtorch._torch import in_backward, in_custom_forward, is_transformed
 T = TypeVar("T")
 
 _MAX_DRAWS = 4096
-_draws: OrderedDict[int, Any] = OrderedDict()
+_draws: OrderedDict[int, tuple[Any, Tensor]] = OrderedDict()
 
 
 def _has_saving_hooks() -> bool:
-    """Whether hooks on saved tensors are set, as in a checkpoint: then they cannot be forbidden."""
+    """Whether saved-tensor hooks are set, as in a checkpoint. Disabling them raises if so."""
     if is_transformed():
         return False
     try:
@@ -30,39 +30,39 @@ def _has_saving_hooks() -> bool:
 
 
 def hidden_from_checkpoint() -> AbstractContextManager[object]:
-    """For work that the second call may skip: a checkpoint refuses to see it only once."""
+    """Hide saved tensors from a checkpoint, which raises if its recomputation saves fewer."""
     if not _has_saving_hooks():
         return nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 def drawn_once(draw: Callable[[], T], subject: bytes = b"") -> T:
-    """`draw()`, or in a checkpoint's second call what it gave in the first.
+    """`draw()`, or during a checkpoint's recomputation the result of the first pass.
 
-    A checkpoint rewinds torch's generator, but no other source of chance. So that generator's
-    state is the same in both calls, and with the `subject` that is measured it names the draw.
+    A checkpoint restores torch's generator, but no other source of randomness. That generator's
+    state is thus the same in both passes, and with `subject` (what is measured) it keys the cache.
     """
     if torch.compiler.is_compiling():
         return draw()
-    again = in_backward()
-    if not (again or _has_saving_hooks() or in_custom_forward()):
+    recomputing = in_backward()
+    if not (recomputing or _has_saving_hooks() or in_custom_forward()):
         return draw()
     before = torch.get_rng_state()
-    name = hash((before.numpy().tobytes(), subject))
-    if again and name in _draws:
-        result, after = _draws[name]
+    key = hash((before.numpy().tobytes(), subject))
+    if recomputing and key in _draws:
+        result, after = _draws[key]
         torch.set_rng_state(after)
         return result
-    if again and torch.is_grad_enabled():
+    if recomputing and torch.is_grad_enabled():
         raise RuntimeError(
             "A layer with shots was called during a backward pass, and its first shots cannot be "
             "found. Leave preserve_rng_state=True in torch.utils.checkpoint."
         )
     result = draw()
     if torch.equal(torch.get_rng_state(), before):
-        torch.rand((), device="cpu")  # The next draw needs another name.
-    _draws.pop(name, None)
-    _draws[name] = result, torch.get_rng_state()
+        torch.rand((), device="cpu")  # Advance the generator, so that the next draw has a new key.
+    _draws.pop(key, None)
+    _draws[key] = result, torch.get_rng_state()
     while len(_draws) > _MAX_DRAWS:
         _draws.popitem(last=False)
     return result

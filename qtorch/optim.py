@@ -2,11 +2,12 @@
 
 import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 from torch.utils.hooks import RemovableHandle
 
 from qtorch._torch import is_functional
@@ -28,8 +29,8 @@ class NaturalGradient(torch.optim.Optimizer):
     `FourierQNN` take the steps of `torch.optim.SGD`. The metric is simulated, so it costs nothing.
     Under `torch.distributed` it is averaged over the processes, as their gradients are.
 
-    To see those rows, it puts a forward hook on each such layer. `remove_hooks` takes them off, and
-    so does deleting the optimiser. In a copy or a pickle of the model they do nothing.
+    To record those rows, the optimiser puts a forward hook on each such layer. `remove_hooks`
+    removes them, as does deleting the optimiser. In a copy or pickle of the model they do nothing.
 
     Args:
         model: The module that holds the layers.
@@ -53,7 +54,7 @@ class NaturalGradient(torch.optim.Optimizer):
         model: nn.Module,
         lr: float = 0.05,
         *,
-        params: Iterable[Any] | None = None,
+        params: ParamsT | None = None,
         damping: float = 0.01,
         momentum: float = 0.0,
         max_rows: int = 256,
@@ -137,8 +138,10 @@ class NaturalGradient(torch.optim.Optimizer):
                 natural[each] = part.view_as(each).to(each.dtype)
         return natural
 
-    def _metric(self, layers: list[Any], trained: list[Any]) -> tuple[Tensor, torch.dtype]:
-        """The sum of these layers' metrics in these parameters, and how precise it is."""
+    def _metric(
+        self, layers: Sequence[Any], trained: Sequence[Tensor]
+    ) -> tuple[Tensor, torch.dtype]:
+        """The sum of these layers' metrics in these parameters, and the dtype of the terms."""
         called = [layer for layer in layers if self._rows[layer].batches]
         if not called:
             raise RuntimeError(
@@ -147,7 +150,7 @@ class NaturalGradient(torch.optim.Optimizer):
                 "that went through `state` or `kernel`, call optimiser.observe(layer, x)."
             )
         sizes, device = [each.numel() for each in trained], trained[0].device
-        # The other parameters share a last place, which is then left out.
+        # Parameters that are not trained all map to one extra index, which is dropped at the end.
         count = sum(sizes)
         places = dict(zip(trained, torch.arange(count, device=device).split(sizes), strict=True))
         total = torch.zeros(count + 1, count + 1, dtype=torch.float64, device=device)
@@ -161,7 +164,7 @@ class NaturalGradient(torch.optim.Optimizer):
             total /= torch.distributed.get_world_size()
         return total[:-1, :-1], own.dtype
 
-    def _attach(self, layers: list[Any], max_rows: int) -> None:
+    def _attach(self, layers: Sequence[nn.Module], max_rows: int) -> None:
         self._max_rows, self._rows = max_rows, {layer: _Rows(max_rows) for layer in layers}
         hooks = [
             layer.register_forward_hook(self._rows[layer], with_kwargs=True) for layer in layers
@@ -172,7 +175,7 @@ class NaturalGradient(torch.optim.Optimizer):
         return super().__getstate__() | {"watched": (list(self._rows), self._max_rows)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        watched = state.pop("watched", None)  # `load_state_dict` comes here too, without it.
+        watched = state.pop("watched", None)  # Absent when `load_state_dict` calls this.
         super().__setstate__(state)
         if watched:
             self._attach(*watched)
@@ -184,7 +187,9 @@ class _Rows:
     def __init__(self, limit: int = 0) -> None:
         self.limit, self.batches = limit, list[Tensor]()
 
-    def __call__(self, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> None:
+    def __call__(
+        self, _: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor
+    ) -> None:
         if self.limit:
             self._follow([*args, *kwargs.values()][0], output)
 
@@ -202,7 +207,7 @@ class _Rows:
         rows = torch.cat(self.batches)
         return rows[:: math.ceil(len(rows) / self.limit)]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Rows, ()
 
 

@@ -15,7 +15,7 @@ def on_threads(jobs: Sequence[Callable[[], T]], first_here: bool = True) -> list
     """Each job's result, from a new thread each. The first job may take the calling thread."""
     results: list[Any] = [None] * len(jobs)
     errors: list[BaseException] = []
-    # Not `Thread.join`, which takes a thread for finished once Ctrl-C has interrupted the wait.
+    # Not `Thread.join`, which treats a thread as finished once Ctrl-C has interrupted the wait.
     finished = [threading.Event() for _ in jobs]
 
     def work(index: int) -> None:
@@ -26,7 +26,8 @@ def on_threads(jobs: Sequence[Callable[[], T]], first_here: bool = True) -> list
         finally:
             finished[index].set()
 
-    for index in range(first_here, len(jobs)):
+    first_threaded = 1 if first_here else 0
+    for index in range(first_threaded, len(jobs)):
         try:
             threading.Thread(target=work, args=(index,)).start()
         except RuntimeError:  # Python 3.12 starts no thread while it shuts down.
