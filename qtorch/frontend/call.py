@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from qtorch.circuits.circuit import Circuit
+from qtorch.tracing.libraries import is_library
 
 _COMPARED_BY_VALUE = (type(None), bool, int, float, complex, str)
 
@@ -31,7 +32,7 @@ class Signature:
 
     @classmethod
     def of(
-        cls, args: Sequence[object], kwargs: Mapping[str, object], inputs: Tensor
+        cls, args: Sequence[object], kwargs: Mapping[str, object], inputs: Tensor | None
     ) -> tuple[Signature, list[Tensor]]:
         """The signature of any arguments, and their tensors other than the batch of `inputs`."""
         weights: list[Tensor] = []
@@ -93,8 +94,13 @@ class Call(NamedTuple):
 
     @property
     def circuit(self) -> Circuit | None:
-        """The function, if it is a `Circuit`, whose gates are the same for every batch."""
+        """The function, if it is a `Circuit`."""
         return None if isinstance(self.function, qml.QNode) else self.function
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the function is one of qtorch's circuits, which never look at a value."""
+        return self.circuit is not None and is_library(type(self.circuit).__module__)
 
     @property
     def qnode(self) -> qml.QNode:
@@ -146,7 +152,7 @@ class Call(NamedTuple):
             yield self._replace(inputs=own_inputs, weights=[own_weights], copies=1)
 
     def with_stand_ins(self, rows: int) -> Call:
-        """A call of one copy on made-up values. A `Circuit` gets a single row, in float64.
+        """A call of one copy on made-up values. A built-in circuit gets a single row.
 
         Each row is (1, 0, ..., 0), which is both a unit vector and a string of bits.
         """
@@ -156,7 +162,7 @@ class Call(NamedTuple):
             shape, dtype, device = torch.Size([self.circuit.num_inputs]), torch.float64, "cpu"
             weight_shapes = [torch.Size([self.circuit.num_weights])]
         inputs = torch.eye(1, shape.numel(), dtype=dtype, device=device).reshape(shape)
-        if self.inputs.dim() > 1 and not self.circuit:
+        if self.inputs.dim() > 1 and not self.is_built_in:
             inputs = inputs.repeat(rows, 1)
         weights = [torch.ones(each, dtype=dtype, device=device) for each in weight_shapes]
         return self._replace(inputs=inputs, weights=weights, dtype=dtype, copies=1)

@@ -105,7 +105,7 @@ class FrontEnd:
         trace = next(self._cache.valid(key), None)
         if trace is not None:
             self._cache.hit(key)
-        elif not _fallback_reason(call, backend) and self._cache.worth_tracing(key):
+        elif _may_trace(call, backend) and self._cache.worth_tracing(key):
             trace = stand_in_trace(call, backend.trace_options)
             if trace is not None:
                 self._cache.add(key, trace)
@@ -114,7 +114,7 @@ class FrontEnd:
     def _eager(self, call: Call, backend: Target) -> Tensor:
         # What PennyLane would check, such as a state's norm, is checked wherever there are values.
         has_values = call.rows > 0 and not (call.inputs.is_meta or is_transformed())
-        if call.circuit or not has_values:
+        if call.is_built_in or not has_values:
             if trace := self.trace_for_any_batch(call, backend):
                 with suppress(Unsupported):
                     return self._run_trace(call, backend, trace, has_values)
@@ -140,7 +140,9 @@ class FrontEnd:
         # A repeat converts no tensor, so the captured ones must be usable as they are.
         as_they_are = all(tensor.is_cpu and call.copies == 1 for tensor in trace.captured)
         may_repeat = has_values and as_they_are and call.inputs.is_cpu and not call.wants_state
-        if may_repeat and isinstance(run, Simulation):
+        # A repeat knows a function by equality, which a user's `Circuit` may define loosely.
+        is_known = call.is_built_in or not call.circuit
+        if may_repeat and is_known and isinstance(run, Simulation):
             if len(self._prepared) > _MAX_PREPARED:
                 self._prepared = {}
             key = _call_key(call.function, call.signature, backend, (call.inputs, *call.weights))
@@ -153,13 +155,13 @@ class FrontEnd:
         if call.rows == 0:
             return self._without_rows(call, backend)
         reason = _fallback_reason(call, backend)
-        may_trace = key is not None and reason is None
+        may_trace = key is not None and _may_trace(call, backend)
         tracing = may_trace and self._cache.worth_tracing(key)
         if may_trace and not (tracing or self.recording_reason):
             self.recording_reason = "something that it reads changes at every call"
         copies = [
-            RecordedCall(each, backend.trace_options, tracing, self._takes_batches)
-            for each in call.each_copy()
+            RecordedCall(each, backend.trace_options, tracing and not number, self._takes_batches)
+            for number, each in enumerate(call.each_copy())
         ]
         if reason is None:
             try:
@@ -218,6 +220,14 @@ def _fallback_reason(call: Call, backend: Target) -> str | None:
     return None if call.circuit else backend.fallback_reason(call.qnode)
 
 
+def _may_trace(call: Call, backend: Target) -> bool:
+    # Journals know a task by its gates. A trace could simplify those of a user's `Circuit`, and
+    # an interrupted run of an earlier release would then pay again.
+    if call.circuit:
+        return call.is_built_in or not backend.trace_options.for_hardware
+    return backend.fallback_reason(call.qnode) is None
+
+
 def _call_key(
     function: qml.QNode | Circuit, signature: Signature, backend: Target, tensors: Sequence[Tensor]
 ) -> Hashable:
@@ -226,10 +236,17 @@ def _call_key(
 
 def _cache_key(call: Call, backend: Target, for_any_batch: bool) -> Hashable:
     """All that a trace depends on, beside what its guards check."""
-    if call.circuit:
+    if call.is_built_in:
         return call.circuit, backend.trace_options, call.wants_state
     shape = call.inputs.shape
     batch = (len(shape) > 1, shape[-1:]) if for_any_batch else (shape, torch.is_grad_enabled())
     where = type(backend), backend.trace_options
     weights = (tensor.shape for tensor in call.weights)
-    return call.function, call.signature, call.wants_state, where, call.dtype, batch, *weights
+    function = _identity(call.circuit) if call.circuit else call.function
+    return function, call.signature, call.wants_state, where, call.dtype, batch, *weights
+
+
+def _identity(circuit: Circuit) -> Hashable:
+    """A circuit's class and all its attributes, also those that its own `__eq__` leaves out."""
+    attributes, tensors = Signature.of((), getattr(circuit, "__dict__", {}), None)
+    return type(circuit), attributes, *map(id, tensors)

@@ -117,6 +117,7 @@ class RecordedCall:
         if not self.call.circuit:
             guards.require_same(_qnode_settings, self.call.qnode)
             guards.require_same(len, self.call.qnode.compile_pipeline)
+        if not self.call.is_built_in:
             guards.require_same(operator.call, torch.get_default_dtype)
         return Trace.of(guards, circuit, leaves, self._weights, layout)
 
@@ -151,7 +152,7 @@ def stand_in_trace(call: Call, options: TraceOptions) -> Trace | None:
     # Two lengths, neither that of a row, show whether the function reads the batch's length.
     short, long, *_ = [rows for rows in (2, 3, 5) if (rows,) != call.inputs.shape[-1:]]
     first = in_isolation(partial(trace, short))
-    if first is None or call.circuit:
+    if first is None or call.is_built_in:
         return first
     second = in_isolation(partial(trace, long))
     return first if second and second.circuit is first.circuit else None

@@ -236,6 +236,11 @@ class FourierQNN(QuantumLayer):
             settings.append(f"through PennyLane because {reason}")
         return ", ".join(settings)
 
+    def compute(self, backend: Backend, x: Tensor) -> Tensor:
+        # A device's simulated gradients decide the next step's programs, by which a journal knows
+        # its tasks. In float64 they round to the same float32 weights in every release.
+        return backend.run_layer(self, x.double() if backend.billed else x)
+
     def simulated(self, simulator: Backend, x: Tensor, noise: ShotNoise | None) -> Tensor:
         weight, circuit = self.weight, self._circuit
         # Skip `before` and `after` where they only reshape: they take a quarter of a small step.

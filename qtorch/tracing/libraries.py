@@ -10,7 +10,7 @@ import sys
 #: numbers, which show in the state of the global generators.
 _PURE = frozenset(
     """abc builtins cmath collections _collections _collections_abc enum functools _functools
-    itertools math operator _operator typing autograd autoray numpy pennylane qtorch
+    itertools math numbers operator _operator typing autograd autoray numpy pennylane qtorch
     torch""".split()
 )
 _LIGHTNING = frozenset("lightning lightning_fabric pytorch_lightning".split())
@@ -51,11 +51,13 @@ IMPLICIT_METHODS = frozenset(
         *(f"__r{name}__" for name in _OPERATORS if f"i{name}" in _OPERATORS),
         *"""__bool__ __int__ __float__ __complex__ __bytes__ __round__ __trunc__ __floor__ __ceil__
         __divmod__ __rdivmod__ __hash__ __len__ __iter__ __next__ __reversed__ __missing__ keys
-        __getattr__ __getattribute__ __get__ __set__ __enter__ __exit__ __instancecheck__
-        __subclasscheck__ __class_getitem__ __buffer__ __array__ __array_interface__ __array_ufunc__
-        __array_function__ __torch_function__""".split(),
+        __getattr__ __getattribute__ __setattr__ __delattr__ __get__ __set__ __enter__ __exit__
+        __instancecheck__ __subclasscheck__ __class_getitem__ __buffer__ __array__
+        __array_interface__ __array_ufunc__ __array_function__ __torch_function__""".split(),
     ]
 )
+#: The methods by which an object becomes text.
+TEXT_METHODS = ("__repr__", "__str__", "__format__")
 #: The methods that run when a class is called.
 CONSTRUCTORS = frozenset(["__new__", "__init__", "__post_init__"])
 

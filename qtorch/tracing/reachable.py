@@ -121,6 +121,7 @@ class _Walk:
         self._library_modules: list[tuple[types.ModuleType, set[str]]] = []
         #: Each with the names of Lightning's members that the code has not been seen to use.
         self._lightning_modules: list[tuple[nn.Module, set[str]]] = []
+        self._called_classes: list[type] = []
         self._instances: defaultdict[type, list[object]] = defaultdict(list)
 
     def run(self) -> Findings:
@@ -137,7 +138,7 @@ class _Walk:
                         yield Unknown(f"it reads a {type(found).__name__} that cannot be inspected")
             yield from self._named_attributes()
         for cls, instances in self._instances.items():
-            if self._makes_text and _has_own(cls, "__repr__", "__str__", "__format__"):
+            if self._makes_text and _has_own(cls, *libraries.TEXT_METHODS):
                 yield from map(Printed, instances)
 
     def _follow(self, read: Callable[[Any, Any], object], holder: object, key: object) -> Reference:
@@ -163,7 +164,7 @@ class _Walk:
             self._waiting += [found.func, found.args, found.keywords]
             yield from self._value(found)
         elif isinstance(found, property):
-            self._waiting.append(found.fget)
+            self._waiting += [found.fget, found.fset, found.fdel]
         elif isinstance(found, functools.cached_property):
             self._waiting.append(found.func)
         elif isinstance(found, classmethod | staticmethod):
@@ -293,6 +294,7 @@ class _Walk:
         if issubclass(cls, enum.Enum):
             self._waiting.extend(cls)
         yield from self.members(type(cls), libraries.IMPLICIT_METHODS)
+        self._called_classes.append(cls)
         wanted = libraries.IMPLICIT_METHODS | libraries.CONSTRUCTORS
         yield from self.members(cls, None if _extends_library(cls) else wanted)
 
@@ -349,7 +351,9 @@ class _Walk:
         if unread := _lightning_members(cls):
             self._lightning_modules.append((module, unread))
         if is_called:
-            self._waiting += [*forward_hooks(module), forward_of(cls)]
+            self._waiting += forward_hooks(module)
+            if "forward" not in unread:  # Lightning's own only raises an error.
+                self._waiting.append(forward_of(cls))
             yield from self.members(cls, ["forward"])
         # A library's own modules may read any of their children and attributes.
         is_container = isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict)
@@ -378,6 +382,8 @@ class _Walk:
     def _named_attributes(self) -> Findings:
         if self._makes_text:
             self._names.add("extra_repr")
+            for cls in self._called_classes:  # Their instances do not exist yet, to be printed.
+                yield from self.members(cls, libraries.TEXT_METHODS)
         if self._makes_instances:  # As `type(config)()` or a class method may.
             for cls in self._instances:
                 yield from self.members(cls, libraries.CONSTRUCTORS)
@@ -416,6 +422,8 @@ def _is_published(function: types.FunctionType) -> bool:
 
 
 def _is_understood(base: type) -> bool:
+    if issubclass(base, Exception):  # Such as the one that a frozen dataclass raises.
+        return True
     return base in _PLAIN_CLASSES or is_pure(base.__module__) or not is_library(base.__module__)
 
 
@@ -453,9 +461,10 @@ def _may_be_called_by_a_library(name: str) -> bool:
 
 
 def _is_generated(name: str, member: object) -> bool:
-    """Whether this is a dataclass's own comparison, which names fields that may never be read."""
-    code = getattr(member, "__code__", None)
-    return name in ("__eq__", "__hash__") and code is not None and code.co_filename == "<string>"
+    """Whether this is a dataclass's own method that names fields which may never be read."""
+    code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
+    is_generated = code is not None and code.co_filename == "<string>"
+    return is_generated and name in ("__eq__", "__hash__", "__repr__")
 
 
 def _has_own(cls: type, *methods: str) -> bool:

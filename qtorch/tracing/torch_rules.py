@@ -123,7 +123,7 @@ def _mean(x: Symbolic, dim: Dimensions = None, keepdim: bool = False) -> Symboli
     return summed / (x.codes.size // summed.codes.size)
 
 
-def _norm(x: Symbolic, dim: Dimensions = None, keepdim: bool = False, **order: object) -> Symbolic:
+def norm(x: Symbolic, dim: Dimensions = None, keepdim: bool = False, **order: object) -> Symbolic:
     """The Euclidean norm, whose slope at zero is zero, as in torch."""
     if order.pop("ord", None) is not None or any(
         value not in (None, "fro", 2) for value in order.values()
@@ -136,7 +136,7 @@ def _norm(x: Symbolic, dim: Dimensions = None, keepdim: bool = False, **order: o
 def _normalize(
     x: Symbolic, p: float = 2, dim: int = 1, eps: float = 1e-12, out: None = None
 ) -> Symbolic:
-    return x / _clamp(_norm(x, dim, True, p=p, out=out), eps)
+    return x / _clamp(norm(x, dim, True, p=p, out=out), eps)
 
 
 def _matmul(a: Symbolic, b: Symbolic) -> Symbolic:
@@ -196,8 +196,8 @@ _COMPOSITE_RULES = _by_name(
         "sum": _reduction(ops.ADD),
         "prod": _reduction(ops.MUL),
         "mean": _mean,
-        "norm": lambda x, p="fro", dim=None, keepdim=False, **o: _norm(x, dim, keepdim, p=p, **o),
-        "linalg_norm": lambda x, ord=None, dim=None, keepdim=False: _norm(x, dim, keepdim, ord=ord),
+        "norm": lambda x, p="fro", dim=None, keepdim=False, **o: norm(x, dim, keepdim, p=p, **o),
+        "linalg_norm": lambda x, ord=None, dim=None, keepdim=False: norm(x, dim, keepdim, ord=ord),
         "normalize": _normalize,
         "tensordot": _tensordot,
         "linear": _linear,

@@ -51,7 +51,8 @@ SETTINGS = {"scale": 1.0}
 
 @dataclass(frozen=True)
 class Scaled(qtorch.Circuit):
-    num_inputs = num_weights = num_wires = 1
+    num_inputs: int = 1
+    num_weights = num_wires = 1
 
     def apply(self, inputs, weights):
         qml.RY(SETTINGS["scale"] * inputs[..., 0] + weights[0], 0)
@@ -67,6 +68,46 @@ def test_a_users_circuit_is_traced_and_guarded(monkeypatch):
         found = Simulator().run(Scaled(), inputs, weights)
         assert_close(found, torch.cos(scale * inputs + weights))
         assert FRONT_END.recording_reason is None
+
+
+def test_circuits_that_compare_equal_keep_their_own_attributes():
+    class Undecorated(Scaled):
+        def __init__(self, gain):
+            self.gain = gain
+
+        def apply(self, inputs, weights):
+            qml.RY(self.gain * inputs[:, 0], 0)
+
+    inputs, weights = angles(5, 1, 1), angles(1, 1)
+    for gain in (1.0, 1.0, 3.0, torch.tensor(4.0), torch.tensor(5.0)):
+        assert_close(Simulator().run(Undecorated(gain), inputs, weights), torch.cos(gain * inputs))
+    assert Simulator().run(Undecorated(1.0), inputs[:0], weights).shape == (0, 1, 1)
+
+
+@dataclass(frozen=True)
+class Amplitudes(Scaled):
+    num_inputs: int = 2
+    normalize: bool = True
+
+    def apply(self, inputs, weights):
+        qml.AmplitudeEmbedding(inputs, [0], normalize=self.normalize)
+
+
+@pytest.mark.parametrize("transform", [lambda run: run, torch.vmap], ids=["eager", "vmap"])
+def test_gradients_pass_through_the_normalisation_of_amplitudes(transform):
+    def run(row):
+        return Simulator().run(Amplitudes(), row.reshape(-1, 1, 2), torch.zeros(1, 1).double())
+
+    x = angles(5, 2)
+    expected = (x[:, 0] ** 2 - x[:, 1] ** 2) / x.square().sum(1)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (transform(run)(x), expected)))
+
+
+def test_a_users_circuit_refuses_amplitudes_that_are_not_normalised():
+    circuit, weights = Amplitudes(normalize=False), torch.zeros(1, 1)
+    Simulator().run(circuit, torch.tensor([[[0.6, 0.8]]]), weights)
+    with pytest.raises(ValueError, match=r"norm 1\.0"):
+        Simulator().run(circuit, torch.tensor([[[1.0, 1.0]]]), weights)
 
 
 @pytest.mark.parametrize("seed", [None, 0])

@@ -186,7 +186,6 @@ def hamiltonian_coefficients():
 
 def lightning_module():
     module = lightning.LightningModule()
-    module.layer, _ = scaled_by(read_global)
     module.config = Record()
     return lambda: module.config.scale, partial(setattr, module.config, "scale")
 
@@ -199,7 +198,29 @@ def named_tuple():
     return lambda: holder[0].scale, lambda new: holder.__setitem__(0, Named(new))
 
 
+def helper_made_inside(member):
+    """The function builds an object, one of whose implicit methods reads the setting."""
+    setting = [1.0]
+
+    def store(self, *_):
+        vars(self)["stored"] = setting[0]
+
+    def assigned():
+        helper = Helper()
+        helper.scale = 0
+        return helper.stored
+
+    implementations = {"__setattr__": store, "scale": property(fset=store)}
+    implementations["__str__"] = lambda _: str(setting[0])
+    Helper = type("Helper", (), {member: implementations[member]})
+    read = (lambda: float(str(Helper()))) if member == "__str__" else assigned
+    return read, partial(setting.__setitem__, 0)
+
+
 SOURCES = {
+    "helper's __setattr__": lambda: helper_made_inside("__setattr__"),
+    "helper's setter": lambda: helper_made_inside("scale"),
+    "helper's __str__": lambda: helper_made_inside("__str__"),
     "dataclass": lambda: attribute(Record()),
     "format field": lambda: through_text(Settings(), "{0.scale}".format),
     "format call": lambda: through_text(Settings(), lambda each: "{.scale!s}".format(*[each])),

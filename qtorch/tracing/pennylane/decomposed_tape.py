@@ -28,7 +28,7 @@ from qtorch.tracing.pennylane.measurements import Measurements
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
 from qtorch.tracing.symbolic import Symbolic, Untraceable
-from qtorch.tracing.torch_rules import absolute, total
+from qtorch.tracing.torch_rules import absolute, norm, total
 from qtorch.tracing.tracer import Tracer
 
 State: TypeAlias = Tensor | np.ndarray | Symbolic
@@ -140,7 +140,7 @@ class DecomposedTape:
             is_off_norm = AT_MOST(AT_MOST(absolute(value - 1), _NORM_TOLERANCE), 0)
             assumptions.append(Assumption(tracer.nodes(is_off_norm)[0], answer=was_normalised))
             if state is not None and not (checked or was_normalised) and _normalises(op):
-                state = state / value.with_codes(value.codes[..., None])
+                state = state / norm(state, -1, keepdim=True)
         return self._circuit(tracer, state, assumptions if checked else []), tracer.sources
 
     def recorded(self, angles: RecordedAngles) -> tuple[TracedCircuit, list[Tensor]]:
