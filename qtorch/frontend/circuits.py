@@ -1,4 +1,4 @@
-"""A `Circuit` as a user of the front end."""
+"""Running a layer's `Circuit` through the front end."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,8 @@ from qtorch.tracing.pennylane.recording import in_isolation
 #: Circuits are compared by value, so equal ones share their traces, whichever layers hold them.
 FRONT_END = FrontEnd()
 _INPUTS, _WEIGHTS = torch.empty(0, device="cpu"), torch.empty(0, device="cpu")
-_SIGNATURE, _ = Signature.of((_INPUTS, _WEIGHTS), {}, _INPUTS)
+#: Every circuit is called as `circuit(inputs, weights)`.
+_SIGNATURE, _ = Signature.of((_INPUTS, _WEIGHTS), {}, inputs=_INPUTS)
 
 
 def run_circuit(circuit: Circuit, backend: Target, inputs: Tensor, weights: Tensor) -> Tensor:
@@ -53,12 +54,14 @@ def _without_tensors(circuit: Circuit) -> Call:
 
 
 def traced_circuit(circuit: Circuit, backend: Target) -> TracedCircuit:
-    """What a backend gets for a circuit: its trace or else a recording, or `Unsupported`."""
+    """A circuit's trace or, if it has none, the gates of one call. It may raise `Unsupported`."""
     if trace := FRONT_END.trace_for_any_batch(_without_tensors(circuit), backend):
         return trace.circuit
     call = stand_in_call(circuit)
-    [tape] = RecordedCall(call, backend.trace_options, False, {}).tapes()
-    return tape.recorded(RecordedAngles(1, call.inputs.device, False, pooled=False))[0]
+    [tape] = RecordedCall(call, backend.trace_options, tracing=False, takes_batches={}).tapes()
+    angles = RecordedAngles(rows=1, device=call.inputs.device, is_one_row=False, pooled=False)
+    circuit_of_call, _ = tape.recorded(angles)
+    return circuit_of_call
 
 
 def fallback_reason(circuit: Circuit, backend: Target) -> str | None:
@@ -68,10 +71,10 @@ def fallback_reason(circuit: Circuit, backend: Target) -> str | None:
         call = stand_in_call(circuit)
         for tensor in (call.inputs, *call.weights):
             tensor.requires_grad_()
-        RecordedCall(call, backend.trace_options, False, {}).tapes()
+        RecordedCall(call, backend.trace_options, tracing=False, takes_batches={}).tapes()
 
     try:
-        in_isolation(decompose)
+        in_isolation(decompose)  # So that the caller's `no_grad` or transform does not count.
     except Unsupported as reason:
         return str(reason)
     return None

@@ -1,4 +1,8 @@
-"""Following a function's torch calls, to learn each gate's angle as an expression."""
+"""Following a function's torch calls, to learn each gate's angle as an expression.
+
+Beside each tensor that may change between calls, the tracer keeps a `Symbolic`: an integer code for
+each entry, which names the entry's expression and its row of the batch.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -20,7 +24,7 @@ _METADATA = frozenset(
     dim ndimension numel nelement __len__ __hash__ is_complex is_conj is_floating_point
     result_type zeros_like ones_like full_like new_zeros new_ones new_full""".split()
 )
-#: These move the entries of their first argument, so they can be run on the entries' codes.
+#: These move the entries of their first argument, so they need no rule: they move the codes too.
 _MOVES = frozenset(
     """__getitem__ select narrow index_select gather reshape view reshape_as view_as
     flatten ravel unflatten squeeze unsqueeze expand expand_as broadcast_to repeat
@@ -42,7 +46,7 @@ class Tracer(TorchFunctionMode):
     function still runs to its end, and its gates then serve for this one call.
 
     Args:
-        inputs: `(rows, features)`, or one row. They are the first leaf.
+        inputs: `(rows, features)`, or one row. They are the expressions' first leaf.
         variables: The other tensors that may change between calls. All else is constant.
 
     Attributes:
@@ -96,7 +100,7 @@ class Tracer(TorchFunctionMode):
         """Whether a tensor is not a constant."""
         if id(tensor) in self._known or id(tensor) in self._variables or tensor.requires_grad:
             return True
-        # Some calls, such as `nn.Parameter(x)`, make an alias that no mode hears of.
+        # Some calls, such as `nn.Parameter(x)`, make an alias without calling `__torch_function__`.
         memory = _memory(tensor)
         is_alias = memory is None or (memory != 0 and memory in self._memory)
         return is_alias or (isinstance(tensor, nn.Parameter) and tensor.is_floating_point())
@@ -107,7 +111,7 @@ class Tracer(TorchFunctionMode):
             if id(tensor) in self._variables:
                 self._add_leaf(tensor, False)
             elif self.varies(tensor):
-                raise Untraceable("it reads a changing tensor that cannot be found again")
+                raise Untraceable("it reads a changing tensor that later calls could not look up")
             else:
                 return Symbolic.constants(self.graph, tensor.numpy(force=True), tensor.dtype)
         return self._known[id(tensor)][1]
@@ -173,7 +177,8 @@ class Tracer(TorchFunctionMode):
         elif name == "dropout" and result is args[0] and not kwargs["training"]:
             pass
         elif arithmetic_rule(name) and result.is_complex() and not kwargs:
-            # `qml.evolve` works out a complex number that no gate needs. Only using one fails.
+            # `qml.evolve` works out a complex number that no gate needs. As a variable, it is
+            # refused only if something goes on to read it.
             self._variables[id(result)] = result
         else:
             is_number = result.dtype in (torch.float32, torch.float64)
@@ -204,7 +209,8 @@ class Tracer(TorchFunctionMode):
 
         data = tree_map_only(Tensor, codes, data)
         options, kwargs = tree_map_only(Tensor, Tensor.cpu, (options, kwargs))
-        if name == "view":  # The codes may be laid out otherwise than the tensor. Refuses a dtype.
+        # The codes may have other strides than the tensor. `reshape` also refuses `view(dtype)`.
+        if name == "view":
             func = Tensor.reshape
         moved = func(data, *options, **kwargs)
         for tensor, entries in zip(tree_leaves(result), tree_leaves(moved), strict=True):
