@@ -142,7 +142,7 @@ class Braket(PlannedBackend):
             return
         call, failure, directions = PaidCall(), None, self.spsa_history.copy()
         try:
-            with context.changed(open_calls={**calls, key: call}):
+            with context.overridden(open_calls={**calls, key: call}):
                 yield call
         except BaseException as error:
             # A second try must draw the same SPSA directions to find its tasks.

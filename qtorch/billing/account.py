@@ -90,7 +90,7 @@ def mode_of(account: Account) -> Mode:
 def pricing() -> Iterator[DryRun]:
     """A block in which this thread measures nothing, and adds every price to a dry run."""
     dry_run = DryRun()
-    with context.changed(dry_run=dry_run):
+    with context.overridden(dry_run=dry_run):
         yield dry_run
 
 

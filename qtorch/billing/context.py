@@ -72,7 +72,7 @@ def update(**fields: Any) -> None:
 
 
 @contextmanager
-def changed(**fields: Any) -> Iterator[None]:
+def overridden(**fields: Any) -> Iterator[None]:
     """Change some fields for a block. What the block does to the other fields lasts."""
     before = {name: getattr(current(), name) for name in fields}
     update(**fields)

@@ -1,5 +1,8 @@
 """The Lightning callback that tells paid backends when a stage or a sanity check is running.
 
+Lightning discards the results of its sanity check, so paid backends simulate those circuits for
+free. A stage (fit, validate, test or predict) is billed as one `Transaction`.
+
 A layer knows neither the LightningModule around it nor its Trainer, so the callback is registered
 through Lightning's entry point for callbacks. The callback changes none of the user's objects.
 """
@@ -16,10 +19,12 @@ class _Hooks:
         self._running: list[Transaction] = []
 
     def setup(self, *_: object, **__: object) -> None:
-        # The whole stage is one call. Lightning exits cleanly on SIGTERM, so otherwise the
-        # finished steps would count as delivered, and a second run would pay for them again.
+        # Keep each backend's `call()` block open for the whole stage, so that if the stage is
+        # interrupted, a rerun replays the tasks already paid for. Once a block ends normally, its
+        # tasks are marked delivered and are not replayed. Lightning exits cleanly on SIGTERM, so
+        # with a block for each step, a rerun would pay for the finished steps again.
         transaction = Transaction()
-        transaction.enter_context(context.changed(transaction=transaction))
+        transaction.enter_context(context.overridden(transaction=transaction))
         self._running.append(transaction)
 
     def teardown(self, *_: object, **__: object) -> None:

@@ -1,4 +1,9 @@
-"""What the QSP circuits share. Their inputs are the angles θ = arccos x of squashed features."""
+"""What the circuits for quantum signal processing (QSP) share.
+
+Their inputs are the angles θ = arccos x, where x is a feature that the layer has already mapped
+into [-1, 1] with its `squash` function, such as tanh. Equation numbers refer to Daskin (2024),
+arXiv:2410.04218.
+"""
 
 import functools
 import math
@@ -20,7 +25,10 @@ MAX_GATES = 100_000
 
 @dataclass(frozen=True)
 class Resources:
-    """What one row of inputs needs, before any backend packs circuits or interpolates.
+    """What one row of inputs needs, if each circuit runs on its own.
+
+    A hardware backend may run fewer programs, by placing circuits side by side on the device
+    (`pack`), or by measuring at a few inputs and interpolating to the rows (`interpolate`).
 
     Attributes:
         circuits: How many circuits run.
@@ -53,6 +61,8 @@ class Resources:
 class QSPCircuit(Circuit):
     """A circuit made of `Subcircuit`s, so that its size is known before any gate is queued."""
 
+    #: Devices get PennyLane's own decompositions of the gates. Paid tasks are identified by their
+    #: gates, so changing this would stop earlier ones from being replayed.
     elementary_on_hardware = True
     #: The advice in the error for a circuit that is too large.
     cure = "Lower the degree."
@@ -68,6 +78,7 @@ class QSPCircuit(Circuit):
 
     @property
     def kept_states(self) -> int:
+        """About how many state vectors backpropagation stores: one for each one-qubit gate."""
         gates, cnots = _gate_counts(self)
         return gates - cnots
 
@@ -76,7 +87,11 @@ class QSPCircuit(Circuit):
         self.steps(inputs, weights).queue()
 
     def resources(self, copies: int, precision: float, weight: float = 1) -> Resources:
-        """The needs of `copies` circuits whose variance reaches the outputs times `weight`."""
+        """What `copies` of this circuit need for a standard error of `precision` in each output.
+
+        `weight` is the variance of a layer's output divided by that of one circuit's value: s² if
+        the layer multiplies the value by s, and 1 / n if it averages n circuits.
+        """
         if not 0 < precision < math.inf:
             raise ValueError(f"precision={precision!r} must be a positive standard error, as 0.01.")
         shots = self.variance * Fraction(weight) / Fraction(precision) ** 2
@@ -110,11 +125,14 @@ def eq2(
     index: list[int],
     control: int | None = None,
 ) -> Subcircuit:
-    """Eq. 2 on `target`, or with an index register Eq. 5's direct sum of one for each slot.
+    """The QSP sequence of Daskin's Eq. 2 on `target`: Z phases alternating with the signal W(a).
+
+    With `index` wires, this is the direct sum of Eq. 5. Each basis state of those wires, called a
+    slot, selects a sequence with its own input and angles. Without them there is one slot.
 
     Args:
-        theta: `(*, slots)`.
-        angles: `(slots, d + 1)`.
+        theta: Each slot's input arccos x, of shape `(*, slots)`.
+        angles: Each slot's trainable angles for degree d, of shape `(slots, d + 1)`.
         signal: `"half-angle"` or `"direct"`.
         target: The signal qubit.
         index: The wires that choose the slot.
@@ -131,7 +149,11 @@ def eq2(
 
 
 def half_chain(rotations: list[Subcircuit], signal: Subcircuit) -> Subcircuit:
-    """RY(t_d), then the signal and RY(t_k) for each lower k, given `rotations[k]` = RY(t_k)."""
+    """RY(t_d), then the signal and RY(t_k) for each lower k, given `rotations[k]` = RY(t_k).
+
+    With `signal` = RZ(θ), this is V(x) of `qtorch.maths.qsp`. The phases of Eq. 2 are symmetric, so
+    half of its chain determines the response, with d signal gates rather than 2d.
+    """
     return InSequence(
         rotations[-1], *(InSequence(signal, rotation) for rotation in reversed(rotations[:-1]))
     )

@@ -1,9 +1,9 @@
 """Phase finding: from a polynomial's Chebyshev coefficients to the phases that produce it.
 
-With z = exp(i arccos x) and Z = diag(1, z), the row <+| RY(t_0) Z RY(t_1) ... Z RY(t_d) is a pair
-of real polynomials in z whose squared moduli are (1 + f) / 2 and (1 - f) / 2. That is a nonlinear
-Fourier transform of the angles. Two spectral factorisations give the pair, and layer stripping
-takes its rotations off one at a time.
+Let z = exp(i arccos x) and D = diag(1, z), which is RZ(arccos x) up to a global phase. The row
+<+| RY(t_0) D RY(t_1) ... D RY(t_d) is a pair of real polynomials in z whose squared moduli are
+(1 + f) / 2 and (1 - f) / 2. That is a nonlinear Fourier transform of the angles. Two spectral
+factorisations give the pair, and layer stripping takes its rotations off one at a time.
 """
 
 import numpy as np
@@ -18,7 +18,8 @@ from qtorch.maths.factorisation import Array, newton_factor, weiss_factor
 
 #: The error that the phases may have, in the polynomial that they produce.
 TOLERANCE = 1e-11
-#: A peak may pass 1 by this much rounding, and is brought this far below 1.
+#: A peak of |f| near 1 is scaled down to 1 - MARGIN, since factorising needs |f| < 1. A peak up to
+#: 1 + 2 * MARGIN counts as 1 with rounding error, and a higher one is refused.
 MARGIN = 1e-12
 #: Newton's method, which a peak near 1 needs, holds a square matrix of this many rows.
 MOST_NEWTON_COEFFICIENTS = 4097
@@ -31,7 +32,8 @@ def find_phases(
 
     $$U = e^{i \phi_0 Z} \prod_k W(a) e^{i \phi_k Z}, \qquad \mathrm{Re}\, U_{00} = f(x)$$
 
-    This is Eq. 2 of Daskin, [arXiv:2410.04218](https://arxiv.org/abs/2410.04218).
+    This is Eq. 2 of Daskin, [arXiv:2410.04218](https://arxiv.org/abs/2410.04218). Z is the Pauli
+    matrix, and $W(a) = e^{i X \arccos a}$ is the signal operator, with $a$ set by `signal`.
     The result is deterministic, reproduces f to 1e-11 and
     carries no gradient. A peak of exactly 1 is allowed, and is slower than one below 0.999.
 
@@ -70,7 +72,9 @@ def find_phases(
 def find_angles(chebyshev_coefficients: Tensor | ArrayLike) -> Tensor:
     r"""The d + 1 angles t that the QSP layers store, for a polynomial under the half-angle signal.
 
-    They are the free half of what `find_phases` returns, with the same accuracy and errors.
+    The 2d + 1 phases of `find_phases` are symmetric, so d + 1 numbers determine them: the middle
+    phase is $-t_0$, and those k places to either side are $-t_k / 2$, plus π/4 at the two ends.
+    The accuracy and the exceptions are those of `find_phases`.
 
     Args:
         chebyshev_coefficients: Shape `(*, d + 1)`.
@@ -113,8 +117,10 @@ def _keep_parity(f: Array) -> Array:
     size = f.shape[-1]
     stray = np.where(np.arange(size) % 2 == size % 2, f, 0)
     rows = stray.reshape(-1, size)
-    heights = np.abs(fft.rfft(rows, 4 * size).real).max(1)
-    if (too_large := heights > TOLERANCE / 2).any():
+    # The largest magnitude that the wrong-parity terms reach on a grid over [-1, 1]. The real part
+    # of the FFT is the sum of c_k cos(kθ), which is the Chebyshev series at x = cos θ.
+    stray_peaks = np.abs(fft.rfft(rows, 4 * size).real).max(1)
+    if (too_large := stray_peaks > TOLERANCE / 2).any():
         index = too_large.argmax()
         k = np.abs(rows[index]).argmax()
         raise ValueError(
@@ -138,6 +144,8 @@ def _angles(f: Array, odd: bool) -> Array:
     for index, shrink in zip(hard, shrinks, strict=True):
         factors[index] = [newton_factor(shrink * row) for row in signed[index]]
     minus = factors[:, 0] * (-1) ** np.arange(size) if odd else factors[:, 1]
+    # Reversing the coefficients gives z^d p(1 / z), whose modulus on the unit circle is the same.
+    # The pair needs that form: for f = 0 it is (1, z^d) / √2, the row whose angles are all zero.
     t, leftover = _strip_layers(factors[:, 0], minus[:, ::-1])
     if (failed := ~(leftover < TOLERANCE / 4)).any():
         index = failed.argmax()
@@ -179,5 +187,6 @@ def _strip_layers(first: Array, second: Array) -> tuple[Array, Array]:
         pair[: k + 1] *= turn
         imaginary[:k] = imaginary[1 : k + 1]
     t = 2 * np.angle(turns.T)
+    # The last step rotated the pair to <0|, but the row starts from <+| = <0| RY(-π/2).
     t[:, 0] += np.pi / 2
     return np.ascontiguousarray(t), np.linalg.norm(pair.real[1:], axis=0)

@@ -36,7 +36,8 @@ class RunCheckpoint(Checkpoint):
         run: The run to start from, which this callback keeps up to date.
         module: The run's LightningModule.
         data: The run's LightningDataModule.
-        every_step: Save after each step, because steps cost money.
+        every_step: Save after each optimiser step rather than between epochs. Set for a billed
+            backend, where a step lost to an interruption has already been paid for.
     """
 
     def __init__(
@@ -49,6 +50,8 @@ class RunCheckpoint(Checkpoint):
         """Make the trainer, the optimiser and the batches go on from the run's state."""
         state = self.run.state
         self.module.optimizer_state = self.run.optimizer["state"]
+        # `state.batch` batches of this epoch are already done. The data loader leaves them out,
+        # and the module counts them to find its place in the learning-rate schedule.
         self.module.skipped = self.data.skip = state.batch
         # `current_epoch` and `global_step` have no setters, and read these counters.
         epochs: Any = trainer.fit_loop.epoch_progress.current
@@ -68,6 +71,8 @@ class RunCheckpoint(Checkpoint):
     ) -> None:
         if self.every_step or batch_idx == 0:
             self._seed(trainer, trainer.current_epoch, self.data.skip + batch_idx)
+        # Only format 1 checkpoints store torch's generator state. It overrides the seed once, so
+        # that the first resumed step asks for the same device tasks, which may be paid for already.
         if self.run.state.random_state is not None:
             torch.set_rng_state(self.run.state.random_state)
             self.run.state.random_state = None
@@ -100,6 +105,7 @@ class RunCheckpoint(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         state, loss = self.run.state, self.module.figures["val_loss"]
         if not trainer.sanity_checking and loss < state.best_loss:
+            # `waited` counts epochs without improvement. `close_epoch` adds 1, making this one 0.
             state.best_loss, state.waited = loss, -1
             self.run.keep_as_best(self._epoch(trainer))
 
@@ -135,7 +141,12 @@ class RunCheckpoint(Checkpoint):
         checkpoint.update(ours | checkpoint)
 
     def _epoch(self, trainer: Trainer) -> int:
-        """The epoch that is ending, from 1. Outside `Trainer.fit`, the one not yet validated."""
+        """The number, counted from 1, of the epoch being validated or closed.
+
+        During `Trainer.fit`, `current_epoch` does not count that epoch yet. A run interrupted
+        between an epoch's last step and its validation catches up before `Trainer.fit`, and there
+        the `current_epoch` that `restore` set already counts it.
+        """
         return trainer.current_epoch + 1 if trainer.state.fn == "fit" else trainer.current_epoch
 
     def _seed(self, trainer: Trainer, epoch: int, batch: int) -> None:

@@ -24,6 +24,9 @@ from qtorch.solver.formulas.tree import (
 )
 from qtorch.solver.formulas.weighted_rows import WeightedRows
 
+#: The cost in nats of an exponent that is not a round number. Every round one costs less than 13.
+_UNROUND_EXPONENT_COST = 15
+
 
 def simplified(formula: Factor, rows: WeightedRows) -> Factor:
     """The simplified form, unless it differs on these rows, as √(u²) and u can."""
@@ -40,7 +43,7 @@ def smaller(formula: Factor) -> Iterator[Factor]:
                 for index in range(len(node.terms)):
                     yield replace(node._replace(terms=node.terms[:index] + node.terms[index + 1 :]))
             if node is not formula:
-                yield replace()
+                yield replace()  # Replacing the factor with nothing deletes it.
             if node.function not in (IDENTITY, LOG):
                 yield replace(node._replace(function=IDENTITY))
 
@@ -59,7 +62,7 @@ def substituted(outer: Factor, inner: tuple[ProductTerm, ...]) -> Factor:
 
 
 def rescaled(formula: Factor, scales: Array, gain: float = 1.0) -> Factor:
-    """`gain` times the formula of the columns over their positive `scales`."""
+    """The formula x -> gain * formula(x / scales), given one positive scale for each column."""
 
     def term(old: ProductTerm) -> ProductTerm:
         factors = tuple(rescaled(factor, scales) for factor in old.factors)
@@ -83,12 +86,15 @@ def _sum(terms: tuple[ProductTerm, ...], rows: WeightedRows) -> tuple[ProductTer
         for (exponents, factors), coefficient in like_terms.items()
         if coefficient
     )
-    kept = _without_factors_in_logarithms(kept)
+    kept = _without_coefficients_in_logarithms(kept)
     return kept or (constant(0.0, rows.columns),)
 
 
-def _without_factors_in_logarithms(terms: tuple[ProductTerm, ...]) -> tuple[ProductTerm, ...]:
-    """a + b log(c u) as a' + b log u."""
+def _without_coefficients_in_logarithms(terms: tuple[ProductTerm, ...]) -> tuple[ProductTerm, ...]:
+    """Move a logarithm's numeric coefficient c into the sum's constant term a, if there is one.
+
+    a + b log(c u) becomes (a + b log c) + b log u, which has one number fewer to fit.
+    """
     if not any(term.is_constant for term in terms):
         return terms
     level, rest = 0.0, []
@@ -146,6 +152,7 @@ def _factor(factor: Factor, outer_exponents: Exponents, rows: WeightedRows) -> P
 
 def _raised(term: ProductTerm, power: float) -> ProductTerm:
     factors = tuple(factor._replace(power=factor.power * power) for factor in term.factors)
+    # Adding 0.0 turns an exponent of -0.0 into 0.0.
     exponents = tuple(exponent * power + 0.0 for exponent in term.exponents)
     return ProductTerm(float(np.power(term.coefficient, power)), exponents, factors)
 
@@ -153,21 +160,32 @@ def _raised(term: ProductTerm, power: float) -> ProductTerm:
 def _without_common_part(
     factor: Factor, outer_exponents: Exponents, rows: WeightedRows
 ) -> ProductTerm:
-    """A power of a sum, divided by the columns that leave the fewest and roundest exponents."""
+    """Factor a monomial out of a power of a sum, as in (x² + x y)^p = x^p (x + y)^p.
+
+    The monomial chosen is the one that leaves the fewest and roundest exponents overall.
+    """
     terms, power = factor.terms, factor.power
     if len(terms) == 1:
+        # A fractional power cannot be distributed over a product whose parts may be negative:
+        # √(u²) is |u|, not u.
         signed = np.any(np.compress(~rows.positive, terms[0].exponents))
-        folds = power % 1 == 0 or not (signed or any(f.power % 2 == 0 for f in terms[0].factors))
-        return _raised(terms[0], power) if folds else product_of(1.0, rows.columns, factor)
+        has_even_power = any(f.power % 2 == 0 for f in terms[0].factors)
+        distributes = power % 1 == 0 or not (signed or has_even_power)
+        return _raised(terms[0], power) if distributes else product_of(1.0, rows.columns, factor)
     own = np.array([term.exponents for term in sorted(terms, key=lambda t: t.coefficient < 0)])
+    # Only columns that are never negative (`positive`) and never zero (`invertible`) can be
+    # factored out, since any real power of them exists.
     divisible = rows.positive & rows.invertible
+    # The candidates are each column's lowest exponent, and each term's own monomial. Adding 0.0
+    # turns -0.0 into 0.0.
     divisors = np.where(divisible, np.r_[own.min(0, keepdims=True), own], 0) + 0.0
     best = min(
         divisors, key=lambda d: _exponents_cost(np.r_[own - d, [d * power + outer_exponents]])
     )
     common = tuple(best.tolist())
     terms = tuple(term.times(ProductTerm(1.0, tuple(-shift for shift in common))) for term in terms)
-    # The pivot's coefficient becomes ±1, by convention: K + s, 1 + K / s, and 1 in a longer sum.
+    # Scale the sum so that one term, the pivot, has a coefficient of ±1, as laws are usually
+    # written. For a column x and fitted numbers a and b: a + x, 1 + a / x, and 1 + a x + b x².
     pivot = min(
         terms,
         key=lambda t: (bool(t.factors), min(t.exponents) < 0, t.is_constant == (len(terms) == 2)),
@@ -180,7 +198,9 @@ def _without_common_part(
 
 
 def _exponents_cost(values: Array) -> float:
-    return round(sum(round_numbers.exponents().cost(value) or 15 for value in values.flat), 6)
+    """The description length of these exponents, in nats."""
+    cost = round_numbers.exponents().cost
+    return round(sum(cost(value) or _UNROUND_EXPONENT_COST for value in values.flat), 6)
 
 
 def _folded_exponential(factor: Factor, rows: WeightedRows) -> ProductTerm:
@@ -205,10 +225,10 @@ def _with_least_phase(factor: Factor, columns: int) -> ProductTerm:
     phase = sum(term.coefficient for term in factor.terms if term.is_constant)
     if not math.isfinite(phase):
         return product_of(1.0, columns, factor)
-    turns = round(phase / (math.pi / 2))
-    rest = constant(phase - turns * math.pi / 2, columns)
+    quarter_turns = round(phase / (math.pi / 2))
+    rest = constant(phase - quarter_turns * math.pi / 2, columns)
     terms = tuple(rest if term.is_constant else term for term in factor.terms)
     # A cosine is a sine a quarter turn ahead.
-    quarter = (turns + 1 if factor.function == COS else turns) % 4
-    shifted = Factor(COS if quarter % 2 else SIN, terms, factor.power)
-    return product_of((-1.0) ** factor.power if quarter > 1 else 1.0, columns, shifted)
+    quadrant = (quarter_turns + 1 if factor.function == COS else quarter_turns) % 4
+    shifted = Factor(COS if quadrant % 2 else SIN, terms, factor.power)
+    return product_of((-1.0) ** factor.power if quadrant > 1 else 1.0, columns, shifted)

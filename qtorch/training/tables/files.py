@@ -21,8 +21,9 @@ MAX_BYTES = 2**31
 MAX_COLUMNS = 10_000
 PARQUET = {".parquet", ".pq"}
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-OTHER_FORMATS = {".numbers", ".zip", ".7z", ".tar", ".json", ".jsonl", ".xml", ".pdf", ".feather"}
-OTHER_FORMATS |= {".npy", ".npz", ".pkl", ".pt", ".ckpt", ".h5", ".mat"}
+# Refused by extension, since any extension that is not recognised is taken for delimited text.
+UNSUPPORTED_FORMATS = {".numbers", ".zip", ".7z", ".tar", ".json", ".jsonl", ".xml", ".pdf"}
+UNSUPPORTED_FORMATS |= {".feather", ".npy", ".npz", ".pkl", ".pt", ".ckpt", ".h5", ".mat"}
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 # In order of preference: some UTF-8 text is also valid Windows-1252.
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
@@ -70,14 +71,18 @@ def read_text(path: Path, options: TableOptions, notes: list[str]) -> bytes:
         text: bytes = stream.read(size).removeprefix(codecs.BOM_UTF8)
     encoding = options.encoding or ("utf-8" if text.isascii() else None)
     if encoding is None:
+        # By default, the detector rejects a decoding that looks too unlike prose, as a table of
+        # numbers and symbols may. An infinite threshold keeps every encoding that can decode it.
         found = charset_normalizer.from_bytes(text, threshold=math.inf, cp_isolation=_ENCODINGS)
         possible = [name for match in found for name in match.could_be_from_charset]
         encoding = next((name for name in _ENCODINGS if name in possible), "utf-8")
         if encoding == "cp1252":
-            notes.append(f"{path} is read as Windows-1252 text; `encoding` names another.")
+            notes.append(f"{path} is read as Windows-1252 text. If that is wrong, set `encoding`.")
     if codecs.lookup(encoding).name != "utf-8":
         text = text.decode(encoding).removeprefix("\ufeff").encode()
     if text.count(b"\0", 0, 1000) > len(text[:1000]) / 10:
+        # So many NUL bytes mean a binary file, or UTF-16 read with the wrong encoding. reading.py
+        # turns this error, like any failure to decode, into advice on encodings.
         raise UnicodeError
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
@@ -88,7 +93,8 @@ def read_sheet(path: Path, options: TableOptions, notes: list[str]) -> bytes:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             check_size(sum(part.file_size for part in archive.infolist()), path)
-            # Calamine fills the space up to a stray cell far from the rest, at 32 bytes a cell.
+            # Calamine, the workbook reader that pandas uses below, allocates 32 bytes for every
+            # cell in a sheet's bounding box, so one stray cell far away can exhaust the memory.
             for start in (archive.open(part).read(4096) for part in archive.infolist()):
                 if corner := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', start):
                     width = sum(26**k * (c - 64) for k, c in enumerate(corner[1][::-1]))
@@ -106,7 +112,7 @@ def read_sheet(path: Path, options: TableOptions, notes: list[str]) -> bytes:
     if len(names) != 1:
         raise UsageError(f"{path}: give one of its sheets as `sheet`: {listing(sheets, 20)}.")
     if len(sizes) - sizes.count(0) > 1 and options.sheet is None:
-        notes.append(f"{path}: read the sheet {quote(names[0])}; `sheet` names another.")
+        notes.append(f"{path}: read the sheet {quote(names[0])}. To read another, set `sheet`.")
     sheet = sheets[names[0]].map(lambda cell: " ".join(str(cell).splitlines()))
     used = sheet.loc[:, (sheet != "").any()]
     return used.to_csv(header=False, index=False, lineterminator="\n").encode()

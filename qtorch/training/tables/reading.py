@@ -58,7 +58,7 @@ def _from_file(path: Path, options: TableOptions, expected: ExpectedHeader) -> T
         if not path.is_file():
             kind = "a folder" if path.is_dir() else "not a regular file"
             raise UsageError(f"{path} is {kind}. Give the path of a {formats} file.")
-        if suffix in files.OTHER_FORMATS:
+        if suffix in files.UNSUPPORTED_FORMATS:
             raise UsageError(f"{path} is a {suffix} file. Save the table as {formats}.")
         if suffix in files.PARQUET:
             return _from_parquet(path, options)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from qtorch.training.errors import UsageError
 
-from .files import OTHER_FORMATS, PARQUET, WORKBOOKS, format_of, open_stream
+from .files import PARQUET, UNSUPPORTED_FORMATS, WORKBOOKS, format_of, open_stream
 from .numbers import as_number
 
 PathLike = str | os.PathLike[str]
@@ -55,7 +55,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
     except OSError as error:
         raise UsageError(f"`output={path}` cannot be written: {error.strerror}.") from None
     packed_parquet = format_of(path) in PARQUET - {path.suffix.lower()}
-    if packed_parquet or format_of(path) in {*OTHER_FORMATS, *WORKBOOKS, ".arff"}:
+    if packed_parquet or format_of(path) in {*UNSUPPORTED_FORMATS, *WORKBOOKS, ".arff"}:
         raise UsageError(f"`output={path}` cannot be written. Use .csv, .tsv or .parquet.")
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"`output={path}` cannot be written: {folder} is not a writable folder.")
