@@ -122,7 +122,7 @@ def _constants(
     sources = tuple(places[source] for source in trace.sources)
     owner.guards[function, signature, backend.trace_options] = trace.guards
     plans = make_schedule(run.job.circuit, run.shots is not None, dtype, device)
-    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, device))
+    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, None, device))
     # The compiler can call the methods of a constant only if that is a named tuple.
     shots = (run.shots.shots, run.shots.generator) if run.shots else None
     return (_Constants(schedule, shots, sources, trace.layout),)

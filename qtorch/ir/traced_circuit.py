@@ -138,6 +138,7 @@ class Job(NamedTuple):
         shape: The shape to give the `(rows, copies, outputs)` results.
         dtype: Their precision, float32 or float64.
         shots: Those of the QNode that the circuit came from. A backend's own replace them.
+        state_dtype: The precision of a simulator's state, unless that is to follow the circuit.
     """
 
     circuit: TracedCircuit
@@ -146,3 +147,4 @@ class Job(NamedTuple):
     shape: tuple[int, ...]
     dtype: torch.dtype
     shots: int | None = None
+    state_dtype: torch.dtype | None = None

@@ -76,7 +76,9 @@ class Kernel(Differentiable):
     def launch(self, *tensors: Tensor) -> Tensor:
         """The result for contiguous tensors that are known to fit a kernel."""
         if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
-            return _apply(self, *tensors)
+            # The backward pass needs these very values, and autograd notices neither a refilled
+            # NumPy array nor an edit through `.data`. Copies also allow `h += layer(h)`.
+            return _apply(self, *map(Tensor.clone, tensors))
         return self.forward(tensors, False)[0]
 
 

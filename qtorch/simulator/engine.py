@@ -38,17 +38,22 @@ class Simulation:
     shots: ShotNoise | None = None
 
     def __call__(self, leaves: Sequence[Tensor]) -> Tensor:
-        _, rows, copies, shape, dtype, _ = self.job
-        schedule = self._schedule(leaves)
-        # A kernel can write the final shape itself, which saves an autograd node for the reshape.
+        schedule, job = self._schedule(leaves), self.job
+        # A kernel can write the final shape itself, which saves a small step an autograd node.
         if plan := schedule.only_plan:
-            return dispatch(PlanRun(plan, rows, copies, shape, dtype), leaves)(*leaves)
+            return self._dispatch(plan, job.shape, leaves)(*leaves)
 
         def run_plan(plan: Plan) -> Tensor:
-            run = PlanRun(plan, rows, copies, (rows, copies, plan.columns), dtype)
-            return dispatch(run, leaves)(*leaves)
+            return self._dispatch(plan, (job.rows, job.copies, plan.columns), leaves)(*leaves)
 
-        return schedule.outputs(run_plan, self.shots).reshape(shape)
+        return schedule.outputs(run_plan, self.shots).reshape(job.shape)
+
+    def _dispatch(
+        self, plan: Plan, shape: tuple[int, ...], leaves: Sequence[Tensor]
+    ) -> Callable[..., Tensor]:
+        job = self.job
+        run = PlanRun(plan, job.rows, job.copies, shape, job.dtype, job.state_dtype)
+        return dispatch(run, leaves)
 
     def _schedule(self, leaves: Sequence[Tensor]) -> Schedule[Plan]:
         """The plans to run, and how their results combine."""
@@ -57,7 +62,6 @@ class Simulation:
 
     def kernel(self, leaves: Sequence[Tensor]) -> Kernel | None:
         """The kernel that does the whole job for leaves like these, if one does."""
-        _, rows, copies, shape, dtype, _ = self.job
         plan = self._schedule(leaves).only_plan
-        prepared = plan and dispatch(PlanRun(plan, rows, copies, shape, dtype), leaves)
+        prepared = plan and self._dispatch(plan, self.job.shape, leaves)
         return prepared if isinstance(prepared, Kernel) else None

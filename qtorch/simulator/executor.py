@@ -15,13 +15,19 @@ Plan: TypeAlias = StatePlan | DensityPlan
 
 
 class PlanRun(NamedTuple):
-    """A plan with the sizes of one call. Its `(rows, copies, columns)` results take `shape`."""
+    """A plan with the sizes of one call. Its `(rows, copies, columns)` results take `shape`.
+
+    Attributes:
+        dtype: The precision of the results.
+        state_dtype: That of the state, or None to let the executor choose by the plan's depth.
+    """
 
     plan: Plan
     rows: int
     copies: int
     shape: tuple[int, ...]
     dtype: torch.dtype
+    state_dtype: torch.dtype | None = None
 
     def check_size(self) -> None:
         """Refuse a run that is past the simulator's limits."""
@@ -32,6 +38,14 @@ class PlanRun(NamedTuple):
         qubits = self.plan.num_wires
         limits.check_qubits("The circuit", qubits, "Split it into narrower ones.")
         limits.check_memory(f"A circuit of {qubits} qubits", self.rows, 2 * per_number << qubits)
+
+
+def precise_enough(plan: Plan, dtype: torch.dtype, max_float32_steps: int) -> torch.dtype:
+    """The dtype of a state whose results are within a few millionths, and no worse than `dtype`.
+
+    Where a circuit repeats a gate, the rounding errors of its steps add up rather than cancel.
+    """
+    return dtype if plan.rounding_steps <= max_float32_steps else torch.float64
 
 
 class Executor(Hashable, Protocol):

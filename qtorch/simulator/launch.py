@@ -15,7 +15,7 @@ from qtorch.simulator import limits
 from qtorch.simulator.autograd import Kernel, TensorType
 from qtorch.simulator.density import density_bytecode
 from qtorch.simulator.density.density_sweep import density_sweep
-from qtorch.simulator.executor import Plan, PlanRun
+from qtorch.simulator.executor import Plan, PlanRun, precise_enough
 from qtorch.simulator.higher_derivatives import directional_derivative
 from qtorch.simulator.simd.bytecode import OUT_OF_MEMORY, Bytecode
 from qtorch.simulator.simd.jit import compiled
@@ -35,8 +35,8 @@ LEAST_KEPT_WORK = 2**11
 WORK_PER_THREAD = 2**18
 #: The work of a backward pass, in forward passes.
 _BACKWARD_COST = 3
-
-_shape_dtype_device = operator.attrgetter("shape", "dtype", "is_cpu")
+#: At worst, each step in float32 adds 3e-8 to the error of a result.
+_MAX_FLOAT32_STEPS = 128
 
 
 @functools.lru_cache(maxsize=128)
@@ -65,7 +65,9 @@ class PlanKernel(Kernel):
         leaves: Sequence[TensorType],
         reference: Callable[..., Tensor],
     ) -> None:
-        plan, rows, copies, shape, dtype = run
+        plan, rows, copies, shape, self._result_dtype, dtype = run
+        dtype = dtype or precise_enough(plan, run.dtype, _MAX_FLOAT32_STEPS)
+        self._converts = dtype != run.dtype
         self._plan_run, self._leaves, self._reference = run, leaves, reference
         self._code, self._sweep = _bytecode(plan, dtype.itemsize), compiled(sweep, dtype)
         self._result = torch.empty((), dtype=dtype, device="cpu").expand(shape)
@@ -76,7 +78,6 @@ class PlanKernel(Kernel):
         self._kept = states if is_kept else 0
         self._shared = [place for place, leaf in enumerate(plan.table.leaves) if not leaf.per_row]
         self._expected = sum(1 << bit for bit, each in enumerate(plan.assumptions) if each.answer)
-        self._leaf_types = [leaf[:3] for leaf in leaves]
         self._sizes = [rows, copies, len(leaves)]
         # The kernel reads by address, so a wrong size would be a wrong result, or a crash.
         assert math.prod(shape) == rows * copies * plan.columns
@@ -110,13 +111,14 @@ class PlanKernel(Kernel):
             wrong = answers ^ self._expected
             assumptions = self._plan_run.plan.assumptions
             raise next(each for bit, each in enumerate(assumptions) if wrong >> bit & 1).error()
-        return outputs
+        return (result.to(self._result_dtype), *outputs[1:]) if self._converts else outputs
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
     ) -> list[Tensor | None]:
         leaves = saved[: len(needed)]
-        self._check_unchanged(leaves)
+        if self._converts:
+            grad = grad.to(self._result.dtype)
         grads = [torch.zeros_like(leaves[k]) if need else None for k, need in enumerate(needed)]
         kept = saved[-1].data_ptr() if len(saved) > len(leaves) else 0
         grad_stride = 1 if grad.is_contiguous() else 0  # Otherwise `grad` is one number, expanded.
@@ -136,10 +138,6 @@ class PlanKernel(Kernel):
             if (whole := grads[place]) is not None and (part := thread_grads[place]) is not None:
                 whole += part
         return grads
-
-    def _check_unchanged(self, saved: Sequence[Tensor]) -> None:
-        if list(map(_shape_dtype_device, saved[: len(self._leaves)])) != self._leaf_types:
-            raise RuntimeError("A tensor's shape or dtype changed before its backward pass.")
 
     def _threads(self, cost: int) -> int:
         affordable = max(1, limits.MAX_STATE_BYTES // self._code.scratch)
@@ -186,16 +184,15 @@ class StateKernel(PlanKernel):
         self._derivatives: dict[tuple[bool, ...], StateKernel] = {}
 
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Kernel:
-        self._check_unchanged(saved)
         if along not in self._derivatives:
             run = self._plan_run
             plan = derivative_plan(cast(StatePlan, run.plan), along)
             subject = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
             limits.check_memory(
-                subject, min(run.rows, LANES), 2 * run.dtype.itemsize << plan.num_wires
+                subject, min(run.rows, LANES), 2 * self._result.itemsize << plan.num_wires
             )
             self._derivatives[along] = StateKernel(
-                run._replace(plan=plan),
+                run._replace(plan=plan, state_dtype=self._result.dtype),
                 [*self._leaves, *compress(self._leaves, along)],
                 functools.partial(directional_derivative, self._reference, along),
             )

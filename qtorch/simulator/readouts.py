@@ -11,6 +11,8 @@ from qtorch.ir.gates import Wires
 from qtorch.ir.traced_circuit import Readout, TracedCircuit
 from qtorch.maths.mixing import hadamard
 
+_MAX_FLOAT32_WIRES = 8
+
 
 class Reader(NamedTuple):
     """One `Readout` as tensors. `outcome` maps each outcome of the basis to one of the readout."""
@@ -27,6 +29,9 @@ def readers(
     measured: Wires, readouts: Sequence[Readout], dtype: torch.dtype, device: torch.device
 ) -> tuple[Reader, ...]:
     """The tables of a basis that measures these wires."""
+    # `index_add` sums in order, so in float32 its error grows with the number of outcomes.
+    if len(measured) > _MAX_FLOAT32_WIRES:
+        dtype = torch.float64
     states, found = np.arange(2 ** len(measured)), []
     for wires, parities, terms in readouts:
         outcome = np.zeros_like(states)
@@ -48,11 +53,11 @@ def read(
     result = distributions[0].new_zeros(*leading, columns)
     for basis, distribution in zip(bases, distributions, strict=True):
         for reader in basis:
-            values = distribution.new_zeros(*leading, reader.outcomes)
-            values = values.index_add(-1, reader.outcome, distribution)
+            values = reader.factors.new_zeros(*leading, reader.outcomes)
+            values = values.index_add(-1, reader.outcome, distribution.to(values.dtype))
             values = hadamard(values) if reader.parities else values
             terms = values.index_select(-1, reader.bits) * reader.factors
-            result = result.index_add(-1, reader.columns, terms)
+            result = result.index_add(-1, reader.columns, terms.to(result.dtype))
     return result
 
 

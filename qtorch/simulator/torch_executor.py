@@ -14,11 +14,14 @@ from qtorch.maths.constants import constant
 from qtorch.maths.precision import exact_products_dtype
 from qtorch.simulator.autograd import TensorType
 from qtorch.simulator.density.density_reference import DensityTables, density_tables
-from qtorch.simulator.executor import Plan, PlanRun
+from qtorch.simulator.executor import Plan, PlanRun, precise_enough
 from qtorch.simulator.statevector.state_plan import StatePlan
 from qtorch.simulator.statevector.state_reference import StateTables, state_tables
 
 Tables: TypeAlias = StateTables | DensityTables
+
+#: At worst, each step in float32 adds 8e-8 to the error of a result.
+_MAX_FLOAT32_STEPS = 48
 
 
 class TorchExecutor:
@@ -33,12 +36,16 @@ class TorchExecutor:
 
 def in_torch(run: PlanRun, *leaves: Tensor) -> Tensor:
     """The results of a run, differentiable to any order."""
-    values = tables_of(run.plan, run.dtype, leaves[0].device).results(leaves, run.rows, run.copies)
+    tables = tables_of(run.plan, run.dtype, run.state_dtype, leaves[0].device)
+    values = tables.results(leaves, run.rows, run.copies)
     return values.to(run.dtype).reshape(run.shape).contiguous()
 
 
-def tables_of(plan: Plan, dtype: torch.dtype, device: torch.device) -> Tables:
-    """A plan's index tables and matrices on a device."""
+def tables_of(
+    plan: Plan, dtype: torch.dtype, state_dtype: torch.dtype | None, device: torch.device
+) -> Tables:
+    """A plan's index tables and matrices on a device, for the dtypes of a `PlanRun`."""
+    dtype = state_dtype or precise_enough(plan, dtype, _MAX_FLOAT32_STEPS)
     if isinstance(plan, StatePlan):  # Only a state vector is multiplied by dense matrices.
         dtype = exact_products_dtype(dtype, device)
     return _cached_tables(plan, dtype, device)

@@ -32,6 +32,11 @@ class DensityPlan:
     columns: int
     assumptions: tuple[Assumption, ...]
 
+    @property
+    def rounding_steps(self) -> int:
+        """How many steps round the state."""
+        return len(self.steps)
+
 
 def plan_columns(circuit: TracedCircuit, weights: Mapping[Basis, float]) -> DensityPlan:
     """The plan for a weighted sum of the columns of bases that measure only products of Z."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from qtorch.maths import qsp
 from qtorch.maths.chebyshev import fit_matrix
-from qtorch.simulator.qsp.qsp_launch import CheckedKernel, launch, tensor_metadata, thread_count
+from qtorch.simulator.qsp.qsp_launch import CheckedKernel, launch, thread_count
 
 
 class Polynomials(CheckedKernel):
@@ -46,13 +46,11 @@ class Polynomials(CheckedKernel):
         return result
 
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
-        self.saved = tensor_metadata(tensors)
         return (self.series_of(tensors[0]),)
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
     ) -> list[Tensor]:
-        self.check_unchanged(saved)
         return [self.angle_gradients(saved[0], grad)]
 
     def _launch(self, function: str, angles: Tensor, *addresses: int) -> None:

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -46,8 +46,6 @@ class CheckedKernel(Kernel):
 
     #: How many threads run the kernel, and then the numbers that it takes before its addresses.
     sizes: tuple[int, ...]
-    #: The `tensor_metadata` of the tensors and of what `forward` kept.
-    saved: list[object]
 
     @abstractmethod
     def launch_sizes(self, *tensors: Tensor) -> tuple[int, ...]:
@@ -62,16 +60,3 @@ class CheckedKernel(Kernel):
                 return self.reference(*tensors)
         self.sizes = self.launch_sizes(*tensors)
         return Kernel.__call__(self, *tensors) if self.sizes else self.reference(*tensors)
-
-    def check_unchanged(self, saved: Sequence[Tensor]) -> None:
-        """Refuse what autograd overlooks: an assignment to `.data`, as in `layer.double()`."""
-        if tensor_metadata(saved) != self.saved[: len(saved)]:
-            raise RuntimeError(
-                "A QSP layer's input or parameters changed their dtype, shape or device between "
-                "the forward and the backward pass. Change them before or after both."
-            )
-
-
-def tensor_metadata(tensors: Sequence[Tensor]) -> list[object]:
-    """What a kernel assumes of the memory behind each tensor."""
-    return [(tensor.is_cpu, tensor.dtype, tensor.shape) for tensor in tensors]

@@ -15,7 +15,7 @@ from torch import Tensor
 from qtorch.maths import kan
 from qtorch.simulator.higher_derivatives import Differentiable, directional_derivative
 from qtorch.simulator.qsp.polynomials import Polynomials
-from qtorch.simulator.qsp.qsp_launch import CheckedKernel, tensor_metadata
+from qtorch.simulator.qsp.qsp_launch import CheckedKernel
 
 
 class SeriesKernel(CheckedKernel):
@@ -84,14 +84,11 @@ class SeriesKernel(CheckedKernel):
         x, parameters, *others = tensors
         series = self.polynomials.series_of(parameters) if self.polynomials else parameters
         result, *kept = self.evaluate(x, series, *others)
-        if keep:
-            self.saved = tensor_metadata((*tensors, *kept, series))
         return result, *kept, series
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
     ) -> list[Tensor | None]:
-        self.check_unchanged(saved)
         x, parameters, *others, series = saved
         grads = self.gradients(grad, needed, x, series, *others)
         if self.polynomials and grads[1] is not None:
@@ -139,7 +136,6 @@ class SeriesDerivative(Differentiable):
     ) -> Sequence[Tensor | None]:
         layer, order = self.layer, self.linear_arguments
         tensors, directions, wants_directions = saved[:-order], saved[-order:], wanted[-order:]
-        layer.check_unchanged(tensors)
         x, parameters, *others = tensors
         product = functools.reduce(torch.mul, directions)
         needed = any(wants_directions), *wanted[:-order]

@@ -1,6 +1,7 @@
 """From a tile's angles to the matrix of each fused rotation, and back for gradients.
 
 Such a matrix is held as the unit quaternion (w, x, y, z), which stands for w - i(xX + yY + zZ).
+It is worked out in float64, and rounded once to the precision of the state.
 """
 
 import math
@@ -12,12 +13,15 @@ from qtorch.simulator.simd.lanes import (
     Lanes,
     Pointer,
     load,
-    nearest_integer,
     offset,
     store,
+    total,
     vector,
 )
 from qtorch.simulator.statevector import state_bytecode as bc
+
+#: Past this, removing whole periods by a float64 π would cost an angle its twelfth digit.
+_LARGE_ANGLE = 1e4
 
 
 @inner
@@ -25,34 +29,54 @@ def half_angles(code: Pointer, values: Pointer, cos_sin: Pointer, per_row: bool)
     """The cosine and the sine of half of each angle. For a tangent gate they are 1 and the half."""
     shared = code[bc.SHARED_ANGLES]
     for index in range(shared if per_row else 0, code[bc.ANGLES] if per_row else shared):
-        node = code[code[bc.ANGLE_TABLE] + index]
+        node, at = code[code[bc.ANGLE_TABLE] + index], 2 * LANES * index
         if node < 0:
-            store(cos_sin, 2 * LANES * index, 1)
-            store(cos_sin, 2 * LANES * index + LANES, load(values, LANES * ~node) * 0.5)
+            store(cos_sin, at, 1)
+            store(cos_sin, at + LANES, load(values, LANES * ~node) * 0.5)
             continue
-        # Whole periods are removed in float64. The remainder is small enough for either precision.
-        periods = load(values, LANES * node) * (0.25 / math.pi)
-        half = (periods - nearest_integer(periods)) * (2 * math.pi)
-        cos, sin = cosine_and_sine(vector(half, cos_sin))
-        store(cos_sin, 2 * LANES * index, cos)
-        store(cos_sin, 2 * LANES * index + LANES, sin)
+        half = load(values, LANES * node) * 0.5
+        cos, sin = cosine_and_sine(half)
+        store(cos_sin, at, cos)
+        store(cos_sin, at + LANES, sin)
+        if not total(half * half) <= _LARGE_ANGLE**2:  # A NaN in one lane may hide a large angle.
+            for lane in range(LANES):
+                own = 0.5 * values[LANES * node + lane]
+                if abs(own) > _LARGE_ANGLE:
+                    cos_sin[at + lane], cos_sin[at + LANES + lane] = math.cos(own), math.sin(own)
 
 
 @inner
 def compose(code: Pointer, cos_sin: Pointer, quaternions: Pointer, per_row: bool) -> None:
-    """Multiply the rotations within each fused rotation."""
+    """Multiply the rotations within each fused rotation.
+
+    A rounded quaternion is not quite of unit length. In a circuit that repeats a gate, that would
+    shrink or grow the state steadily, so each quaternion is scaled to make up for those before it.
+    """
+    zero, one = vector(0, cos_sin), vector(1, cos_sin)
+    squared_norm = one
     for index in range(code[bc.STEPS]):
         step = offset(code, code[bc.STEP_TABLE] + bc.STEP_LENGTH * index)
         if step[bc.KIND] > bc.GENERAL or step[bc.HAS_ROWS] != per_row:
             continue
-        q = offset(quaternions, 4 * LANES * index)
-        for part in range(4):
-            store(q, LANES * part, 1 if part == 0 else 0)  # The identity.
+        # So close to 1, this is the inverse square root.
+        w = 1.5 - 0.5 * squared_norm if step[bc.ACTS_ON_ALL] else one
+        x = y = z = zero
         for item in range(step[bc.ITEMS], step[bc.ITEMS] + 2 * step[bc.COUNT], 2):
             axis, at = code[item], 2 * LANES * code[item + 1]
             cos, sin = load(cos_sin, at), load(cos_sin, at + LANES)
-            rotate_plane(q, LANES * (1 + axis), 0, cos, sin)
-            rotate_plane(q, LANES * (1 + (axis + 2) % 3), LANES * (1 + (axis + 1) % 3), cos, sin)
+            if axis == 0:
+                (x, w), (z, y) = _rotated(x, w, cos, sin), _rotated(z, y, cos, sin)
+            elif axis == 1:
+                (y, w), (x, z) = _rotated(y, w, cos, sin), _rotated(x, z, cos, sin)
+            else:
+                (z, w), (y, x) = _rotated(z, w, cos, sin), _rotated(y, x, cos, sin)
+        squared_length = zero
+        for part, exact in enumerate((w, x, y, z)):
+            store(quaternions, LANES * (4 * index + part), exact)
+            rounded = vector(vector(exact, quaternions), cos_sin)
+            squared_length += rounded * rounded
+        if step[bc.ACTS_ON_ALL]:
+            squared_norm *= squared_length
 
 
 @inner
@@ -74,18 +98,15 @@ def compose_backward(
             node = code[code[bc.ANGLE_TABLE] + angle]
             node = LANES * (~node if node < 0 else node)
             store(adjoints, node, load(adjoints, node) + load(g, LANES * axis))
-            cos = vector(load(cos_sin, 2 * LANES * angle), g)
-            sin = vector(load(cos_sin, 2 * LANES * angle + LANES), g)
+            cos, sin = load(cos_sin, 2 * LANES * angle), load(cos_sin, 2 * LANES * angle + LANES)
             u, v = LANES * ((axis + 1) % 3), LANES * ((axis + 2) % 3)
-            rotate_plane(g, u, v, 1 - 2 * sin * sin, 2 * sin * cos)
+            by_u, by_v = _rotated(load(g, u), load(g, v), 1 - 2 * sin * sin, 2 * sin * cos)
+            store(g, u, by_u)
+            store(g, v, by_v)
         for part in range(3):
             store(g, LANES * part, 0)
 
 
 @inner
-def rotate_plane(start: Pointer, u: int, v: int, cos: Lanes, sin: Lanes) -> tuple[Lanes, Lanes]:
-    """Replace two vectors with (u cos + v sin, v cos - u sin), and return their old values."""
-    first, second = load(start, u), load(start, v)
-    store(start, u, cos * first + sin * second)
-    store(start, v, cos * second - sin * first)
-    return first, second
+def _rotated(u: Lanes, v: Lanes, cos: Lanes, sin: Lanes) -> tuple[Lanes, Lanes]:
+    return cos * u + sin * v, cos * v - sin * u

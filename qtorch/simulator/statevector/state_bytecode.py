@@ -35,8 +35,10 @@ STATE, START, COSTATE, COSTART, END = _FIELDS[14:]
 KIND, HAS_ROWS, ORIGIN, DIMENSIONS, BASIS, COUNT, ITEMS, PARTNER = range(8)
 INNER_DIMENSIONS, INNER_BASIS = range(8, 10)
 #: A rotation about one axis acts in two planes of a pair's four floats, which four masks pick.
-PLANES = 10
-STEP_LENGTH = 14
+PLANES = 11
+#: 1 for a rotation without controls, whose rounding scales every amplitude alike.
+ACTS_ON_ALL = 10
+STEP_LENGTH = 15
 #: A tangent gate is two steps: 1 changes only each plane's first float, and -1 only its second.
 TANGENT_HALF = INNER_BASIS
 # The kinds of step.
@@ -78,9 +80,9 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
     }
     # The parts of the scratch memory, in vectors. Five more after each state keep equal positions
     # of two states from competing for one cache set.
-    in_float64 = [len(plan.table.nodes), len(plan.table.nodes), 3 * len(steps)]
+    in_float64 = [len(plan.table.nodes), len(plan.table.nodes), 3 * len(steps), 2 * len(angles)]
     state, start = size // LANES + 5, size // LANES + 5 if shared_steps else 5
-    others = [2 * len(angles), 4 * len(steps), plan.columns, writer.max_bins, *[state, start] * 2]
+    others = [4 * len(steps), plan.columns, writer.max_bins, *[state, start] * 2]
     lengths = [8 * count for count in in_float64] + [itemsize * count for count in others]
     fields |= enumerate((np.cumsum([0, *lengths]) * LANES).tolist(), VALUES)
     array = writer.finished(plan.table, plan.assumptions, plan.columns, fields)
@@ -124,7 +126,7 @@ class _StateWriter(BytecodeWriter):
         items = [word for axis, node in fused.rotations for word in (axis, self.angles[node])]
         free = self._other_wires_basis((fused.target, *fused.controls))
         step = self._step(GENERAL, self.plan.has_rows(fused), free, len(fused.rotations), items)
-        step[PARTNER] = partner
+        step[PARTNER], step[ACTS_ON_ALL] = partner, 0 if fused.controls else 1
         for wire in fused.controls:
             step[ORIGIN] ^= self.masks[wire]
         if len(axes) == 1:

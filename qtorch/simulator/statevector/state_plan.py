@@ -69,6 +69,11 @@ class StatePlan:
     gives_distributions: bool = False
     order: int = 0
 
+    @functools.cached_property
+    def rounding_steps(self) -> int:
+        """How many steps round the state. X and CNOT do not."""
+        return sum(isinstance(step, FusedRotation) for step in self.steps)
+
     def has_rows(self, step: StateStep) -> bool:
         """Whether a step differs between rows."""
         return max(nodes_of(step), default=0) >= self.table.shared

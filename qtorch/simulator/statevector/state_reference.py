@@ -61,6 +61,7 @@ class StateTables(NamedTuple):
         shared: The shared rotations with controls.
         by_row: The rotations that differ between rows.
         blocks: `(wires, blocks)` positions among `blocked`, whose last is the identity.
+        dtype: That of the state. Matrices are worked out in float64, and rounded to it once.
         readers: For each measurement. Without any, the results are probabilities or amplitudes.
     """
 
@@ -76,6 +77,7 @@ class StateTables(NamedTuple):
     stages: tuple[_StateStage, ...]
     readers: tuple[tuple[Reader, ...], ...]
     columns: int
+    dtype: torch.dtype
 
     def results(self, leaves: Sequence[Tensor], rows: int, copies: int) -> Tensor:
         """`(rows, copies, columns)`."""
@@ -156,21 +158,22 @@ def state_tables(plan: StatePlan, dtype: torch.dtype, device: torch.device) -> S
         where.size,
         torch.tensor(start_places, device=device) if start_places else None,
         has_rows,
-        _tabulated(fused[_BLOCK], in_shared, dtype, device),
-        _tabulated(fused[_SHARED], in_shared, dtype, device),
-        _tabulated(fused[_BY_ROW], in_rows, dtype, device),
+        _tabulated(fused[_BLOCK], in_shared, device),
+        _tabulated(fused[_SHARED], in_shared, device),
+        _tabulated(fused[_BY_ROW], in_rows, device),
         torch.tensor(blocks, dtype=torch.long, device=device).T % len(fused[_BLOCK])
         if blocks
         else torch.empty(0, 0, dtype=torch.long, device=device),
-        torch.eye(4, dtype=dtype, device=device)[..., None, None],
+        torch.eye(4, dtype=torch.float64, device=device)[..., None, None],
         tuple(stages),
         tuple(readers(*measure, dtype, device) for measure in measures),
         plan.columns,
+        dtype,
     )
 
 
 def _tabulated(
-    fused: list[FusedRotation], places: dict[int, int], dtype: torch.dtype, device: torch.device
+    fused: list[FusedRotation], places: dict[int, int], device: torch.device
 ) -> _Rotations:
     padded = list(zip_longest(*(step.rotations for step in fused), fillvalue=(0, 0)))
     axes, nodes = np.array(padded, int).reshape(len(padded), len(fused), 2).transpose(2, 0, 1)
@@ -179,7 +182,7 @@ def _tabulated(
     angles = np.vectorize(places.__getitem__, otypes=[np.int64])(nodes)
     return _Rotations(
         torch.tensor(angles, device=device),
-        torch.tensor(generators, dtype=dtype, device=device)[..., None, None],
+        torch.tensor(generators, dtype=torch.float64, device=device)[..., None, None],
     )
 
 
@@ -188,18 +191,17 @@ def _measured(
 ) -> list[Tensor]:
     """Each measurement's probabilities or amplitudes, `(rows, copies, outcomes)`."""
     shared, by_row = tables.evaluator.stacks(leaves, rows, copies)
-    identity = tables.identity
     matrices = (
-        _blocks(_matrices(tables.blocked, shared, identity), tables.blocks),
-        _step_matrices(tables.shared, shared, identity, has_rows=False),
-        _step_matrices(tables.by_row, by_row, identity, has_rows=True),
+        _blocks(tables, shared),
+        _step_matrices(tables.shared, shared, tables, has_rows=False),
+        _step_matrices(tables.by_row, by_row, tables, has_rows=True),
     )
     if tables.start is None:
         # The empty sum connects every leaf to the graph, so an unused one gets zeros, not None.
-        state = identity.new_ones(copies, 1, 1) + by_row[:0].sum().to(identity.dtype)
+        state = (shared.new_ones(copies, 1, 1) + by_row[:0].sum()).to(tables.dtype)
     else:
         amplitudes = (by_row if tables.start_has_rows else shared).index_select(0, tables.start)
-        state = amplitudes.transpose(0, 1).to(identity.dtype)
+        state = amplitudes.transpose(0, 1).to(tables.dtype)
     state = torch.nn.functional.pad(state, (0, 0, 0, tables.size - state.shape[1]))
 
     def run(state: Tensor, stages: Sequence[_StateStage]) -> tuple[Tensor, ...]:
@@ -242,33 +244,35 @@ def _multiplied(matrix: Tensor, state: Tensor) -> Tensor:
 
 
 def _step_matrices(
-    fused: _Rotations, values: Tensor, identity: Tensor, has_rows: bool
+    fused: _Rotations, values: Tensor, tables: StateTables, has_rows: bool
 ) -> Sequence[Tensor]:
     """Each fused rotation's matrix, as `_multiplied` takes it."""
     if not len(fused.angles):
         return ()
-    matrices = _matrices(fused, values, identity).permute(0, 3, 1, 2, 4)
+    matrices = _matrices(fused, values, tables.identity).to(tables.dtype).permute(0, 3, 1, 2, 4)
     return (matrices if has_rows else matrices.squeeze(-1)).unbind()
 
 
 def _matrices(fused: _Rotations, values: Tensor, identity: Tensor) -> Tensor:
     """`(steps, 4, 4, copies, rows)`, on the real parts of a pair and then its imaginary parts."""
     halves = (values[fused.angles] / 2)[:, :, None, None]
-    cos, sin = halves.cos().to(identity.dtype), halves.sin().to(identity.dtype)
-    product, *later = torch.addcmul(cos * identity, sin, fused.generators).unbind()
+    product, *later = torch.addcmul(
+        halves.cos() * identity, halves.sin(), fused.generators
+    ).unbind()
     for factor in later:
         product = (factor.unsqueeze(3) * product.unsqueeze(1)).sum(2)
     return product
 
 
-def _blocks(matrices: Tensor, blocks: Tensor) -> Sequence[Tensor]:
+def _blocks(tables: StateTables, values: Tensor) -> Sequence[Tensor]:
     """Kronecker products, each `(copies, n, n)`, on all real parts and then all imaginary parts."""
-    if not len(blocks):
+    if not len(tables.blocks):
         return ()
+    matrices = _matrices(tables.blocked, values, tables.identity)
     # Axes: wire, block, copy, then part and bit of the output, and of the input.
-    factors = matrices.squeeze(-1).permute(0, 3, 1, 2)[blocks].unflatten(4, (2, 2))
+    factors = matrices.squeeze(-1).permute(0, 3, 1, 2)[tables.blocks].unflatten(4, (2, 2))
     product, *later = factors.unflatten(3, (2, 2)).unbind()
     for factor in later:
         pairs = torch.einsum("bcpiqj,bcqkrl->bcpikrjl", product, factor)
         product = pairs.flatten(6).flatten(3, 4)
-    return product.flatten(4).flatten(2, 3).unbind()
+    return product.flatten(4).flatten(2, 3).to(tables.dtype).unbind()

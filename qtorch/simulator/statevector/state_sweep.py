@@ -57,7 +57,7 @@ def state_sweep(
     values = pointer(scratch + code[bc.VALUES], 0.0)
     adjoints = pointer(scratch + code[bc.ADJOINTS], 0.0)
     slopes = pointer(scratch + code[bc.SLOPES], 0.0)
-    cos_sin = pointer(scratch + code[bc.COS_SIN], zero)
+    cos_sin = pointer(scratch + code[bc.COS_SIN], 0.0)
     quaternions = pointer(scratch + code[bc.QUATERNIONS], zero)
     outputs = pointer(scratch + code[bc.OUTPUTS], zero)
     bins = pointer(scratch + code[bc.BINS], zero)
