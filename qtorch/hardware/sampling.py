@@ -125,7 +125,9 @@ def _draw_faults(
 
 def _simulated(plan: Plan, *leaves: np.ndarray) -> Tensor:
     rows, tensors = len(leaves[0]), [torch.from_numpy(leaf) for leaf in leaves]
-    return dispatch(PlanRun(plan, rows, 1, (rows, plan.columns), torch.float32), tensors)(*tensors)
+    # Shot noise hides rounding, so even a deep circuit stays in float32.
+    run = PlanRun(plan, rows, 1, (rows, plan.columns), torch.float32, state_dtype=torch.float32)
+    return dispatch(run, tensors)(*tensors)
 
 
 @functools.lru_cache(maxsize=256)

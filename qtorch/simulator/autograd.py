@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from qtorch._torch import direct_apply, is_batched_gradient
 from qtorch.simulator.higher_derivatives import (
@@ -76,9 +77,7 @@ class Kernel(Differentiable):
     def launch(self, *tensors: Tensor) -> Tensor:
         """The result for contiguous tensors that are known to fit a kernel."""
         if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
-            # The backward pass needs these very values, and autograd notices neither a refilled
-            # NumPy array nor an edit through `.data`. Copies also allow `h += layer(h)`.
-            return _apply(self, *map(Tensor.clone, tensors))
+            return _apply(self, *[each if each.is_leaf else each.clone() for each in tensors])
         return self.forward(tensors, False)[0]
 
 
@@ -88,26 +87,48 @@ def is_first_order(grad: Tensor) -> bool:
 
 
 class _KernelFunction(torch.autograd.Function):
+    """Saves copies of its tensors, so that the gradients belong to the forward pass that was run.
+
+    Autograd would notice neither a refilled NumPy array nor an edit through `.data`, and would
+    refuse `h += layer(h)`. A copy that autograd records costs a node, so leaves are copied here,
+    and only tied to the graph if a higher derivative needs that. `launch` has copied the others.
+    """
+
     @staticmethod
     def forward(ctx: Any, kernel: Kernel, *tensors: Tensor) -> Tensor:
         result, *kept = kernel.forward(tensors, True)
         ctx.kernel = kernel
+        copies = [each.clone() if each.is_leaf else each for each in tensors]
         # No tensor is stored on `ctx` directly, so that `torch.utils.checkpoint` can free them all.
-        ctx.save_for_backward(*tensors, *kept)
+        ctx.save_for_backward(*copies, *kept)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         kernel, saved, needed = ctx.kernel, ctx.saved_tensors, ctx.needs_input_grad[1:]
         create_graph = torch.is_grad_enabled()
-        if not is_readable(grad) or (create_graph and not kernel.has_derivatives):
-            return None, *gradients_through(kernel.reference, saved[: len(needed)], needed, grad)
-        if create_graph:
-            wanted = False, *wanted_gradients(ctx, len(needed), inputs=0)
-            return tuple(gradients(kernel, wanted, grad.contiguous(), *contiguous(saved)))
-        if not (kernel.takes_expanded_gradient and not any(grad.stride())):
-            grad = grad.contiguous()
-        return None, *kernel.backward(grad, needed, contiguous(saved))
+        readable = is_readable(grad)
+        if readable and not create_graph:
+            if not (kernel.takes_expanded_gradient and not any(grad.stride())):
+                grad = grad.contiguous()
+            return None, *kernel.backward(grad, needed, contiguous(saved))
+        nodes = [node for node, _ in ctx.next_functions]
+        tensors, kept = list(map(_tied_to_graph, saved, nodes)), saved[len(needed) :]
+        if not (readable and kernel.has_derivatives):
+            return None, *gradients_through(kernel.reference, tensors, needed, grad)
+        wanted = False, *wanted_gradients(ctx, len(needed), inputs=0)
+        return tuple(gradients(kernel, wanted, grad.contiguous(), *contiguous([*tensors, *kept])))
+
+
+def _tied_to_graph(copy: Tensor, node: Node | None) -> Tensor:
+    """A tensor with the values of a saved copy, whose gradient goes to the original's node."""
+    leaf = getattr(node, "variable", None)
+    if leaf is None:
+        return copy
+    with torch.enable_grad():
+        tied: Tensor = leaf.clone()
+    tied.data = copy
+    return tied
 
 
 _apply = direct_apply(_KernelFunction)

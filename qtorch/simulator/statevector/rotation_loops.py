@@ -27,22 +27,44 @@ _LARGE_ANGLE = 1e4
 @inner
 def half_angles(code: Pointer, values: Pointer, cos_sin: Pointer, per_row: bool) -> None:
     """The cosine and the sine of half of each angle. For a tangent gate they are 1 and the half."""
-    shared = code[bc.SHARED_ANGLES]
-    for index in range(shared if per_row else 0, code[bc.ANGLES] if per_row else shared):
-        node, at = code[code[bc.ANGLE_TABLE] + index], 2 * LANES * index
-        if node < 0:
-            store(cos_sin, at, 1)
-            store(cos_sin, at + LANES, load(values, LANES * ~node) * 0.5)
-            continue
-        half = load(values, LANES * node) * 0.5
-        cos, sin = cosine_and_sine(half)
-        store(cos_sin, at, cos)
-        store(cos_sin, at + LANES, sin)
-        if not total(half * half) <= _LARGE_ANGLE**2:  # A NaN in one lane may hide a large angle.
+    shared, table = code[bc.SHARED_ANGLES], offset(code, code[bc.ANGLE_TABLE])
+    first, end = (shared, code[bc.ANGLES]) if per_row else (0, shared)
+    squares = vector(0, values)
+    # A shared angle is the same in every lane, so there each lane takes another angle.
+    for index in range(first, end, 1 if per_row else LANES):
+        own, count = offset(cos_sin, 2 * LANES * index), min(LANES, end - index)
+        if per_row:
+            half = 0.5 * load(values, LANES * _node(table[index]))
+        else:
             for lane in range(LANES):
-                own = 0.5 * values[LANES * node + lane]
-                if abs(own) > _LARGE_ANGLE:
-                    cos_sin[at + lane], cos_sin[at + LANES + lane] = math.cos(own), math.sin(own)
+                own[lane] = values[LANES * _node(table[index + min(lane, count - 1)])]
+            half = 0.5 * load(own, 0)
+        squares += half * half
+        cos, sin = cosine_and_sine(half)
+        store(own, 0, cos)
+        store(own, LANES, sin)
+        if not per_row:
+            for lane in range(count - 1, -1, -1):  # The first angle overwrites the others' source.
+                store(own, 2 * LANES * lane, own[lane])
+                store(own, 2 * LANES * lane + LANES, own[LANES + lane])
+
+    all_small = total(squares) <= _LARGE_ANGLE**2
+    for index in range(first, end):
+        own, node = offset(cos_sin, 2 * LANES * index), table[index]
+        if node < 0:
+            store(own, 0, 1)
+            store(own, LANES, 0.5 * load(values, LANES * ~node))
+        elif not all_small:
+            for lane in range(LANES):
+                angle = 0.5 * values[LANES * node + lane]
+                if abs(angle) > _LARGE_ANGLE:
+                    own[lane], own[LANES + lane] = math.cos(angle), math.sin(angle)
+
+
+@inner
+def _node(entry: int) -> int:
+    """The node of an entry in the table of angles, where a tangent gate's is complemented."""
+    return ~entry if entry < 0 else entry
 
 
 @inner
@@ -95,8 +117,7 @@ def compose_backward(
         g = offset(slopes, 3 * LANES * index)
         for item in range(step[bc.ITEMS] + 2 * step[bc.COUNT] - 2, step[bc.ITEMS] - 1, -2):
             axis, angle = code[item], code[item + 1]
-            node = code[code[bc.ANGLE_TABLE] + angle]
-            node = LANES * (~node if node < 0 else node)
+            node = LANES * _node(code[code[bc.ANGLE_TABLE] + angle])
             store(adjoints, node, load(adjoints, node) + load(g, LANES * axis))
             cos, sin = load(cos_sin, 2 * LANES * angle), load(cos_sin, 2 * LANES * angle + LANES)
             u, v = LANES * ((axis + 1) % 3), LANES * ((axis + 2) % 3)
