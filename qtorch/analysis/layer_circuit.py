@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 import pennylane as qml
 import torch
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.analysis.drawing import Numbers
@@ -94,7 +95,7 @@ def check_finite(values: Tensor) -> Tensor:
     return values
 
 
-def _no_features(layer: qml.qnn.TorchLayer) -> int:
+def _no_features(layer: PennyLaneLayer) -> int:
     """Width 1 for a circuit that never reads its inputs. Any other circuit raises `ValueError`."""
     try:
         with torch.no_grad():

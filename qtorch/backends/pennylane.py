@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch._torch import is_transformed
@@ -267,7 +268,7 @@ def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> T
     if qnode.diff_method == "adjoint" or (qnode.diff_method != "backprop" and inputs.requires_grad):
         qnode = qml.transforms.broadcast_expand(qnode)
     # The layer is given the weights for each call, so it has none of its own to go stale.
-    layer = qml.qnn.TorchLayer(qnode, {"weights": (0,)})
+    layer = PennyLaneLayer(qnode, {"weights": (0,)})
     results = []
     for rows, own_weights in zip(inputs.unbind(1), weights, strict=True):
         layer.qnode_weights["weights"] = own_weights

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from qtorch.circuits.circuit import Circuit
 from qtorch.tracing.libraries import is_library
 
+_DOUBLES = (torch.float64, torch.complex128)
 _COMPARED_BY_VALUE = (type(None), bool, int, float, complex, str)
 
 
@@ -82,6 +83,7 @@ class Call(NamedTuple):
             lie side by side along the last dimension of the inputs and of the results, and along
             the first dimension of the weights.
         wants_state: The result is the final state, whatever the function measures.
+        in_float64: The state is in float64, whatever the precision of the arguments.
     """
 
     function: qml.QNode | Circuit
@@ -91,6 +93,7 @@ class Call(NamedTuple):
     dtype: torch.dtype
     copies: int = 1
     wants_state: bool = False
+    in_float64: bool = False
 
     @property
     def circuit(self) -> Circuit | None:
@@ -129,6 +132,11 @@ class Call(NamedTuple):
         """The inputs as the function gets them: one row, or `(rows, features)`."""
         return self.inputs.flatten(0, -2) if self.inputs.dim() > 2 else self.inputs
 
+    def state_dtype(self, others: Iterable[Tensor]) -> torch.dtype | None:
+        """float64 if the call or one of these tensors asks for it, or None to leave it open."""
+        is_double = self.in_float64 or any(each.dtype in _DOUBLES for each in others)
+        return torch.float64 if is_double else None
+
     def queue(self, inputs: Tensor, weights: Sequence[Tensor]) -> object:
         """Call the Python function on these tensors, which queues its gates."""
         args, kwargs = self.signature.bind(inputs, weights)
@@ -161,7 +169,8 @@ class Call(NamedTuple):
         if self.circuit:
             shape, dtype, device = torch.Size([self.circuit.num_inputs]), torch.float64, "cpu"
             weight_shapes = [torch.Size([self.circuit.num_weights])]
-        inputs = torch.eye(1, shape.numel(), dtype=dtype, device=device).reshape(shape)
+        kind = dtype.to_complex() if self.inputs.is_complex() else dtype
+        inputs = torch.eye(1, shape.numel(), dtype=kind, device=device).reshape(shape)
         if self.inputs.dim() > 1 and not self.is_built_in:
             inputs = inputs.repeat(rows, 1)
         weights = [torch.ones(each, dtype=dtype, device=device) for each in weight_shapes]

@@ -58,7 +58,7 @@ def traced_circuit(circuit: Circuit, backend: Target) -> TracedCircuit:
     if trace := FRONT_END.trace_for_any_batch(_without_tensors(circuit), backend):
         return trace.circuit
     call = stand_in_call(circuit)
-    [tape] = RecordedCall(call, backend.trace_options, tracing=False, takes_batches={}).tapes()
+    [tape] = RecordedCall(call, backend.trace_options, tracing=False).tapes()
     angles = RecordedAngles(rows=1, device=call.inputs.device, is_one_row=False, pooled=False)
     circuit_of_call, _ = tape.recorded(angles)
     return circuit_of_call
@@ -71,7 +71,7 @@ def fallback_reason(circuit: Circuit, backend: Target) -> str | None:
         call = stand_in_call(circuit)
         for tensor in (call.inputs, *call.weights):
             tensor.requires_grad_()
-        RecordedCall(call, backend.trace_options, tracing=False, takes_batches={}).tapes()
+        RecordedCall(call, backend.trace_options, tracing=False).tapes()
 
     try:
         in_isolation(decompose)  # So that the caller's `no_grad` or transform does not count.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pennylane as qml
 import torch
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.frontend.call import Call
@@ -73,7 +74,7 @@ class Fallback(NamedTuple):
         return rows.to(call.inputs.device, call.dtype.to_complex())
 
 
-class _Replay(qml.qnn.TorchLayer):
+class _Replay(PennyLaneLayer):
     input_arg = "inputs"  # Whatever the user has chosen with `set_input_argument`.
 
 

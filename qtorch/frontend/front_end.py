@@ -25,6 +25,7 @@ from qtorch.ir.traced_circuit import AssumptionFailed, Job, Unsupported
 from qtorch.simulator.autograd import Kernel, tensor_type
 from qtorch.simulator.engine import Simulation
 from qtorch.tracing.cache import Trace, TraceCache
+from qtorch.tracing.pennylane.batching import BatchReading
 from qtorch.tracing.pennylane.layout import MeasurementLayout
 
 _MAX_PREPARED = 256
@@ -57,7 +58,7 @@ class FrontEnd:
         self.fallback_reason: str | None = None
         self._cache, self._graphs = TraceCache(), GraphTraces()
         self._prepared: dict[Hashable, _PreparedCall] = {}
-        self._takes_batches: dict[int, bool] = {}
+        self._reading = BatchReading()
         self._has_fallen_back = False
 
     def run(self, call: Call, backend: Target) -> Tensor:
@@ -86,7 +87,7 @@ class FrontEnd:
         prepared = self._prepared.get(_call_key(function, signature, backend, tensors))
         if prepared is None:
             return None
-        (guards, _, sources, captured, layout), simulation, kernel, _ = prepared
+        (guards, _, sources, captured, layout, _), simulation, kernel, _ = prepared
         if not guards.hold():
             return None
         others = tensors[1:] + captured
@@ -100,13 +101,16 @@ class FrontEnd:
             return None
 
     def trace_for_any_batch(self, call: Call, backend: Target) -> Trace | None:
-        """A trace that holds for any number of rows and checks no values, if there is one."""
-        key = _cache_key(call, backend, for_any_batch=True)
+        """A trace that checks no values, and holds for any batch unless it `reads_length`."""
+        return self._stand_in_trace(call, backend)
+
+    def _stand_in_trace(self, call: Call, backend: Target, *lengths: int) -> Trace | None:
+        key = _cache_key(call, backend, for_any_batch=True), lengths
         trace = next(self._cache.valid(key), None)
         if trace is not None:
             self._cache.hit(key)
         elif _may_trace(call, backend) and self._cache.worth_tracing(key):
-            trace = stand_in_trace(call, backend.trace_options)
+            trace = stand_in_trace(call, backend.trace_options, lengths)
             if trace is not None:
                 self._cache.add(key, trace)
         return trace
@@ -115,7 +119,10 @@ class FrontEnd:
         # What PennyLane would check, such as a state's norm, is checked wherever there are values.
         has_values = call.rows > 0 and not (call.inputs.is_meta or is_transformed())
         if call.is_built_in or not has_values:
-            if trace := self.trace_for_any_batch(call, backend):
+            trace = self.trace_for_any_batch(call, backend)
+            if trace and trace.reads_length and call.rows:
+                trace = self._stand_in_trace(call, backend, call.rows)
+            if trace:
                 with suppress(Unsupported):
                     return self._run_trace(call, backend, trace, has_values)
             return self._record(call, backend, key=None)
@@ -133,13 +140,16 @@ class FrontEnd:
 
     def _run_trace(self, call: Call, backend: Target, trace: Trace, has_values: bool) -> Tensor:
         leaves, shape = trace_leaves(trace, call), call.result_shape(trace.layout.shape)
-        job = Job(trace.circuit, call.rows, call.copies, shape, call.dtype, call.shots)
+        precision = call.state_dtype(trace.captured)
+        job = Job(trace.circuit, call.rows, call.copies, shape, call.dtype, call.shots, precision)
         run = backend.prepare(job)
         outputs = run(leaves)
         self.recording_reason = self.fallback_reason = None
         # A repeat converts no tensor, so the captured ones must be usable as they are.
         as_they_are = all(tensor.is_cpu and call.copies == 1 for tensor in trace.captured)
         may_repeat = has_values and as_they_are and call.inputs.is_cpu and not call.wants_state
+        # Weights that were rounded from float64 look like any others in a repeat's key.
+        may_repeat &= not call.in_float64 or call.dtype == torch.float64
         # A repeat knows a function by equality, which a user's `Circuit` may define loosely.
         is_known = call.is_built_in or not call.circuit
         if may_repeat and is_known and isinstance(run, Simulation):
@@ -160,7 +170,7 @@ class FrontEnd:
         if may_trace and not (tracing or self.recording_reason):
             self.recording_reason = "something that it reads changes at every call"
         copies = [
-            RecordedCall(each, backend.trace_options, tracing and not number, self._takes_batches)
+            RecordedCall(each, backend.trace_options, tracing and not number, self._reading)
             for number, each in enumerate(call.each_copy())
         ]
         if reason is None:
@@ -192,7 +202,7 @@ class FrontEnd:
     def _without_rows(self, call: Call, backend: Target) -> Tensor:
         """PennyLane takes no empty batch, so the shape of the result comes from made-up rows."""
         options = backend.trace_options
-        recorded = RecordedCall(call.with_stand_ins(2), options, False, self._takes_batches)
+        recorded = RecordedCall(call.with_stand_ins(2), options, tracing=False)
         try:
             layout = recorded.layout()
         except Unsupported:
@@ -204,7 +214,7 @@ class FrontEnd:
         # The sum ties the result to every argument, so that a backward pass works.
         nothing = sum(tensor.sum() for tensor in (call.inputs, *call.weights))
         outputs = nothing + call.inputs.new_zeros(call.result_shape(layout.shape))
-        return layout.arranged(outputs.to(call.dtype))
+        return layout.arranged(outputs.real.to(call.dtype))
 
 
 def trace_leaves(trace: Trace, call: Call) -> list[Tensor]:
@@ -243,7 +253,8 @@ def _cache_key(call: Call, backend: Target, for_any_batch: bool) -> Hashable:
     where = type(backend), backend.trace_options
     weights = (tensor.shape for tensor in call.weights)
     function = _identity(call.circuit) if call.circuit else call.function
-    return function, call.signature, call.wants_state, where, call.dtype, batch, *weights
+    dtypes = call.dtype, call.inputs.is_complex()
+    return function, call.signature, call.wants_state, where, dtypes, batch, *weights
 
 
 def _identity(circuit: Circuit) -> Hashable:

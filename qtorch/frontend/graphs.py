@@ -16,7 +16,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch._torch import mark_constant_result
+from qtorch._torch import is_exporting, mark_constant_result
 from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.call import Call, Signature
 from qtorch.frontend.recorded_call import stand_in_trace
@@ -29,6 +29,7 @@ from qtorch.simulator.torch_executor import Tables, tables_of
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.pennylane.layout import Layout
 
+_LONG_BATCH = 4099
 _by_version: WeakValueDictionary[str, "GraphTraces"] = WeakValueDictionary()
 
 
@@ -39,6 +40,7 @@ class _Constants(NamedTuple):
     shots: tuple[int, torch.Generator | None] | None
     sources: tuple[int, ...]
     layout: Layout
+    reads_length: bool
 
 
 class GraphTraces:
@@ -60,14 +62,16 @@ class GraphTraces:
         # Only the number of rows may stay symbolic.
         shapes = [inputs.shape[-1:], *[weight.shape for weight in call.weights]]
         sizes = tuple([tuple([operator.index(size) for size in shape]) for shape in shapes])
-        where = inputs.dim() > 1, sizes, call.dtype, inputs.device
-        (found,) = _constants(version, call.function, call.signature, backend, *where)
+        rows, dtypes = math.prod(inputs.shape[:-1]), (inputs.dtype, call.dtype, call.in_float64)
+        where = call.function, call.signature, backend, inputs.dim() > 1, sizes, dtypes, inputs.device
+        (found,) = _constants(version, *where, ())
+        if found is not None and found.reads_length:
+            (found,) = _constants(version, *where, _lengths_to_serve(rows))
         if found is None:
             return None
         captured = [tensor.to(inputs.device) for tensor in self.live.captured]
         others = [*call.weights, *[each.expand(call.copies, *each.shape) for each in captured]]
         leaves = [inputs, *[others[source] for source in found.sources]]
-        rows = math.prod(inputs.shape[:-1])
 
         def run_tables(tables: Tables) -> Tensor:
             return tables.results(leaves, rows, call.copies).to(call.dtype)
@@ -98,6 +102,17 @@ class GraphTraces:
         return getattr(self, name)
 
 
+def _lengths_to_serve(rows: int) -> tuple[int, ...]:
+    """The lengths at which to trace a function that asks for the length of its batch."""
+    # It takes seconds to import, which a compiler has spent already.
+    from torch.fx.experimental.symbolic_shapes import has_static_value, optimization_hint
+
+    if is_exporting() and not has_static_value(rows):
+        # One program must serve all lengths, so it is refused if the extremes have other gates.
+        return optimization_hint(rows), 1, 2, _LONG_BATCH
+    return (operator.index(rows),)  # The compiler then compiles again for each length.
+
+
 def _constants(
     version: str,
     function: qml.QNode | Circuit,
@@ -105,16 +120,18 @@ def _constants(
     backend: Target,
     batched: bool,
     shapes: tuple[tuple[int, ...], ...],
-    dtype: torch.dtype,
+    dtypes: tuple[torch.dtype, torch.dtype, bool],
     device: torch.device,
+    lengths: tuple[int, ...],
 ) -> tuple[_Constants | None]:
     """The compiler calls this without tracing it, and takes its result only in a tuple."""
-    owner = _by_version[version]
+    owner, (input_dtype, dtype, in_float64) = _by_version[version], dtypes
     row, *weights = (torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
-    call = Call(function, signature, row.expand(2, *row.shape) if batched else row, weights, dtype)
+    inputs = (row.expand(2, *row.shape) if batched else row).to(input_dtype)
+    call = Call(function, signature, inputs, weights, dtype, in_float64=in_float64)
     if not call.circuit and backend.fallback_reason(call.qnode):
         return (None,)
-    trace = stand_in_trace(call, backend.trace_options)
+    trace = stand_in_trace(call, backend.trace_options, lengths)
     run = trace and backend.prepare(Job(trace.circuit, 0, 1, (), dtype, call.shots))
     if not (trace and isinstance(run, Simulation)):
         return (None,)
@@ -122,10 +139,11 @@ def _constants(
     sources = tuple(places[source] for source in trace.sources)
     owner.guards[function, signature, backend.trace_options] = trace.guards
     plans = make_schedule(run.job.circuit, run.shots is not None, dtype, device)
-    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, None, device))
+    state_dtype = call.state_dtype(trace.captured)
+    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, state_dtype, device))
     # The compiler can call the methods of a constant only if that is a named tuple.
     shots = (run.shots.shots, run.shots.generator) if run.shots else None
-    return (_Constants(schedule, shots, sources, trace.layout),)
+    return (_Constants(schedule, shots, sources, trace.layout, trace.reads_length),)
 
 
 mark_constant_result(_constants)

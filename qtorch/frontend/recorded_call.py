@@ -17,7 +17,7 @@ from qtorch.ir.traced_circuit import Job
 from qtorch.tracing.cache import Trace, guard_a_call
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.leaves import RecordedAngles
-from qtorch.tracing.pennylane.batching import Recordings, record_rows
+from qtorch.tracing.pennylane.batching import BatchReading, Recordings
 from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape, TapeOptions
 from qtorch.tracing.pennylane.layout import Layout, MeasurementLayout, StateLayout
 from qtorch.tracing.pennylane.recording import Recording, in_isolation, record
@@ -38,31 +38,32 @@ class RecordedCall:
         call: What to record.
         options: The backend's.
         tracing: Whether to follow the call with a tracer, if the function allows guards.
-        takes_batches: What is known of the function for batches with as many rows as features.
+        reading: What is known of how the function takes a batch. By default, nothing.
 
     Attributes:
         failure: Why there is no trace, if one was wanted.
     """
 
     def __init__(
-        self, call: Call, options: TraceOptions, tracing: bool, takes_batches: dict[int, bool]
+        self, call: Call, options: TraceOptions, tracing: bool, reading: BatchReading | None = None
     ) -> None:
         self.call, self._options = call, options
         self.failure: str | None = None
         # Aliases, since tensors that are one object in this call need not be in the next.
         self._weights = [tensor.view_as(tensor) for tensor in call.weights]
         self._guarded: tuple[Guards, Callable[[], None]] | None = None
-        variables = list(self._weights)
-        if tracing:
+        variables, reading = list(self._weights), reading or BatchReading(warns=False)
+        follows = tracing or (not call.circuit and reading.needs_tracer(call.batch))
+        if follows:
             roots = [call.circuit or call.qnode.func, options.noise_rules, *call.signature.objects]
             try:
                 self._guarded = guard_a_call(roots, call.inputs.device)
                 variables += self._guarded[0].variables
             except Untraceable as error:
-                self.failure = str(error)
+                self.failure = str(error) if tracing else None
 
         def new_tracer(inputs: Tensor) -> Tracer | None:
-            return Tracer(inputs, variables) if tracing else None
+            return Tracer(inputs, variables) if follows else None
 
         queue, batch = partial(call.queue, weights=self._weights), call.batch.view_as(call.batch)
         if call.circuit:  # A `Circuit` promises to take batches.
@@ -70,7 +71,7 @@ class RecordedCall:
                 record(partial(queue, batch), new_tracer(batch)), False, iter(())
             )
         else:
-            self._found = record_rows(queue, batch, new_tracer, takes_batches)
+            self._found = reading.record(call.name, queue, batch, new_tracer, self._is_pure)
         self.by_row = self._found.by_row
 
     @functools.cached_property
@@ -119,7 +120,23 @@ class RecordedCall:
             guards.require_same(len, self.call.qnode.compile_pipeline)
         if not self.call.is_built_in:
             guards.require_same(operator.call, torch.get_default_dtype)
-        return Trace.of(guards, circuit, leaves, self._weights, layout)
+        trace, tracer = Trace.of(guards, circuit, leaves, self._weights, layout), self._tracer
+        return trace._replace(reads_length=tracer is not None and tracer.row_labels.reads_length)
+
+    @property
+    def _tracer(self) -> Tracer | None:
+        return self._found.first.tracer
+
+    def _is_pure(self) -> bool:
+        """Whether the call is known to have changed nothing, and drawn no random numbers."""
+        if self._guarded is None:
+            return False
+        _, refuse_side_effects = self._guarded
+        try:
+            refuse_side_effects()
+        except Untraceable:
+            return False
+        return True
 
     def _decomposed(self, recording: Recording) -> DecomposedTape:
         call, (for_hardware, noise_rules) = self.call, self._options
@@ -140,22 +157,35 @@ class RecordedCall:
         return DensityTape(recording, options) if is_noisy else StateTape(recording, options)
 
 
-def stand_in_trace(call: Call, options: TraceOptions) -> Trace | None:
-    """A trace for batches of any length, from made-up values, if the function allows one."""
+def stand_in_trace(call: Call, options: TraceOptions, lengths: Sequence[int] = ()) -> Trace | None:
+    """A trace from made-up values, if the function allows one.
+
+    Args:
+        call: The call, whose values are not read.
+        options: The backend's.
+        lengths: The trace must hold for batches of these lengths, which the function is known to
+            take whole. Without any, it holds for every length, unless it `reads_length`.
+    """
 
     def trace(rows: int) -> Trace | None:
+        reading = BatchReading(warns=False, takes_batches=True if lengths else None)
         try:
-            return RecordedCall(call.with_stand_ins(rows), options, True, {}).trace(checked=False)
+            recorded = RecordedCall(call.with_stand_ins(rows), options, True, reading)
+            return recorded.trace(checked=False)
         except Exception:  # The call itself will show what is wrong, if anything is.
             return None
 
-    # Two lengths, neither that of a row, show whether the function reads the batch's length.
-    short, long, *_ = [rows for rows in (2, 3, 5) if (rows,) != call.inputs.shape[-1:]]
-    first = in_isolation(partial(trace, short))
+    # Two lengths, neither that of a row, show whether the function loops over the batch.
+    not_square = [rows for rows in (2, 3, 5) if (rows,) != call.inputs.shape[-1:]]
+    first_length, *others = lengths or not_square[:2]
+    first = in_isolation(partial(trace, first_length))
     if first is None or call.is_built_in:
         return first
-    second = in_isolation(partial(trace, long))
-    return first if second and second.circuit is first.circuit else None
+    for rows in others:
+        other = in_isolation(partial(trace, rows))
+        if other is None or other.circuit is not first.circuit:
+            return None
+    return first
 
 
 def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) -> Tensor:
@@ -172,12 +202,16 @@ def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) ->
         members[circuit].append(number)
         leaves.append(own)
 
+    # A `Circuit` is always recorded in float64, which says nothing of what its layer wants.
+    state_dtype = call.state_dtype(() if call.circuit else tapes[0].tensors)
+
     def run_jobs() -> Tensor:
         outputs: dict[int, Tensor] = {}
         for circuit, numbers in members.items():
             rows, count = (len(numbers), 1) if by_row else (rows_each, len(numbers))
             shape = rows_each, len(numbers), circuit.outputs
-            run = backend.prepare(Job(circuit, rows, count, shape, call.dtype, call.shots))
+            job = Job(circuit, rows, count, shape, call.dtype, call.shots, state_dtype)
+            run = backend.prepare(job)
             by_leaf = zip(*(leaves[number] for number in numbers), strict=True)
             outputs |= zip(numbers, run(list(map(_stacked, by_leaf))).unbind(1), strict=True)
         return _stacked([tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)])

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from qtorch._torch import is_transformed
-from qtorch.ir.expressions import NodeTable, node_table
-from qtorch.ir.operations import CONSTANT, LEAF, OPERATIONS
+from qtorch.ir.expressions import NodeTable, leaves_read, node_table
+from qtorch.ir.operations import ADD, CONSTANT, LEAF, MUL, OPERATIONS, SUB
 from qtorch.ir.traced_circuit import Assumption, TracedCircuit
 from qtorch.maths.constants import constant
 
-#: An operation's name, and for each of its arguments the positions of the values that it takes.
-_Group = tuple[str, tuple[Tensor, ...]]
+#: An operation's name, and for each of its arguments the positions of the values that it takes and
+#: the leaves that those pass a gradient to, in the form of `leaves_read`.
+_Group = tuple[str, tuple[tuple[Tensor, int], ...]]
+_ALL_LEAVES = -1
 
 
 class Evaluator(NamedTuple):
@@ -44,9 +46,13 @@ class Evaluator(NamedTuple):
         for (per_row, size), leaf in zip(self.leaves, leaves, strict=True):
             values = leaf.double().reshape(rows if per_row else 1, copies, size).permute(2, 1, 0)
             (by_row if per_row else shared).append(values)
-        shared_stack = _extended(torch.cat(shared), self.shared_groups)
+        # Under a transform, `requires_grad` does not tell what is being differentiated.
+        moving = _ALL_LEAVES
+        if not is_transformed():
+            moving = sum(1 << number for number, leaf in enumerate(leaves) if leaf.requires_grad)
+        shared_stack = _extended(torch.cat(shared), self.shared_groups, moving)
         broadcast = shared_stack.index_select(0, self.broadcast).expand(-1, -1, rows)
-        row_stack = _extended(torch.cat([broadcast, *by_row]), self.row_groups)
+        row_stack = _extended(torch.cat([broadcast, *by_row]), self.row_groups, moving)
         # A transform or the meta device hides the values, so there is nothing to check.
         if self.assumptions and not (is_transformed() or row_stack.is_meta):
             for assumption in self.assumptions:
@@ -55,9 +61,14 @@ class Evaluator(NamedTuple):
         return shared_stack, row_stack
 
 
-def _extended(stack: Tensor, groups: Sequence[_Group]) -> Tensor:
+def _extended(stack: Tensor, groups: Sequence[_Group], moving: int) -> Tensor:
     for name, arguments in groups:
-        values = [stack.index_select(0, positions) for positions in arguments]
+        # A constant shares its stack with trainable values. A slope in it, such as that of w**3 in
+        # the 3, may be NaN, and would reach them in a higher derivative.
+        values = [
+            (stack if leaves & moving else stack.detach()).index_select(0, positions)
+            for positions, leaves in arguments
+        ]
         stack = torch.cat([stack, OPERATIONS[name].on_tensors(*values)])
     return stack
 
@@ -77,6 +88,7 @@ def make_evaluator(
         assumptions: What to check at each evaluation.
     """
     leaves, nodes, shared = table
+    masks = leaves_read(nodes, gradients=True)
 
     def indices(positions: Iterable[int]) -> Tensor:
         return torch.tensor(list(positions), dtype=torch.long, device=device)
@@ -97,11 +109,15 @@ def make_evaluator(
                 positions[member] = starts[a] + b
             elif operation is not CONSTANT:
                 depths[member] = 1 + max(depths[a], depths[b])
-                by_depth[depths[member], operation.name].append(member)
+                read = tuple(masks[argument] for argument in nodes[member].arguments)
+                if operation in (ADD, SUB, MUL):  # Their slopes are finite, so one call serves all.
+                    read = _ALL_LEAVES, _ALL_LEAVES
+                by_depth[depths[member], operation.name, read].append(member)
         groups = []
-        for (_, name), group in sorted(by_depth.items()):
+        for (_, name, read), group in sorted(by_depth.items()):
             arguments = zip(*(nodes[member].arguments for member in group), strict=True)
-            groups.append((name, tuple(indices(positions[n] for n in each) for each in arguments)))
+            places = (indices(positions[node] for node in each) for each in arguments)
+            groups.append((name, tuple(zip(places, read, strict=True))))
             positions |= {member: position for position, member in enumerate(group, count)}
             count += len(group)
         return positions, tuple(groups)

@@ -85,6 +85,10 @@ def _keep_float(value: float, condition: float) -> float:
     return value if condition != 0 else 0.0
 
 
+def _sigmoid_float(value: float) -> float:
+    return 1 / (1 + math.exp(-value))
+
+
 def _one_if_zero(value: Any) -> Any:
     return value + (1 - KEEP(value.lift(1), value))
 
@@ -122,6 +126,9 @@ ATAN2 = define("atan2", torch.atan2, math.atan2, lambda a, b, y: b / _one_if_zer
 SQRT = define("sqrt", torch.sqrt, math.sqrt, lambda a, y: 0.5 / y, torch_names="sqrt")
 EXP = define("exp", torch.exp, math.exp, lambda a, y: y, torch_names="exp")
 LOG: Operation = define("log", torch.log, math.log, lambda a, y: 1 / a, torch_names="log")
+LOG1P = define("log1p", torch.log1p, math.log1p, lambda a, y: 1 / (1 + a), torch_names="log1p")
+SIGMOID: Operation = define("sigmoid", torch.sigmoid, _sigmoid_float, lambda a, y: y * (1 - y),
+                            torch_names="sigmoid")
 SIN = define("sin", torch.sin, math.sin, lambda a, y: COS(a), torch_names="sin")
 COS: Operation = define("cos", torch.cos, math.cos, lambda a, y: -SIN(a), torch_names="cos")
 TANH = define("tanh", torch.tanh, math.tanh, lambda a, y: 1 - y * y, torch_names="tanh")

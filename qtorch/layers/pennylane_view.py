@@ -3,6 +3,7 @@
 from typing import Any
 
 import pennylane as qml
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
@@ -13,7 +14,7 @@ from qtorch.layers.quantum_layer import QuantumLayer
 
 
 # qml.draw and qml.specs recognise a TorchLayer by the name of its class.
-class TorchLayer(qml.qnn.TorchLayer):
+class TorchLayer(PennyLaneLayer):
     """Computes what `layer` computes, on a PennyLane device, from `layer`'s own parameters.
 
     PennyLane's class keeps a dictionary of weights that goes stale under `functional_call`,

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import pennylane as qml
 import torch
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
 from qtorch._torch import attributes, is_transformed, refresh_weights
@@ -24,7 +25,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 # qml.draw recognises a TorchLayer by the name of its class.
-class TorchLayer(qml.qnn.TorchLayer, BackendModule):
+class TorchLayer(PennyLaneLayer, BackendModule):
     """`qml.qnn.TorchLayer`, with the same arguments, parameters and results, on a compiled kernel.
 
     A QNode on an exact local simulator runs on qtorch's engine. What the engine cannot take, and a
@@ -198,7 +199,7 @@ def _derived(layer: TorchLayer, weight_names: Sequence[str]) -> dict[str, object
     return dict(zip(_DERIVED, (_Weights(layer), signature, FrontEnd(), FrontEnd()), strict=True))
 
 
-def _add_qtorch_attributes(layer: qml.qnn.TorchLayer) -> None:
+def _add_qtorch_attributes(layer: PennyLaneLayer) -> None:
     """Add qtorch's attributes to a layer that PennyLane's constructor has set up."""
     names = tuple(layer.qnode_weights)
     vars(layer).update(_derived(layer, names), _weight_names=names, _backend=OwnDevice())
@@ -206,11 +207,11 @@ def _add_qtorch_attributes(layer: qml.qnn.TorchLayer) -> None:
 
 def pennylane_layers(model: nn.Module) -> list[nn.Module]:
     """The layers in a model that PennyLane itself runs, and qtorch's backends do not reach."""
-    layers = (each for each in model.modules() if isinstance(each, qml.qnn.TorchLayer))
+    layers = (each for each in model.modules() if isinstance(each, PennyLaneLayer))
     return [each for each in layers if not isinstance(each, TorchLayer | pennylane_view.TorchLayer)]
 
 
-def convert(layer: qml.qnn.TorchLayer) -> Callable[[], None]:
+def convert(layer: PennyLaneLayer) -> Callable[[], None]:
     """Turn a `qml.qnn.TorchLayer` into a `qtorch.TorchLayer`, and return a function to undo it."""
     before = dict(vars(layer))
     layer.__class__ = TorchLayer
@@ -220,7 +221,7 @@ def convert(layer: qml.qnn.TorchLayer) -> Callable[[], None]:
         for name in ("_weight_names", "_backend", *_DERIVED):
             del vars(layer)[name]
         vars(layer)["qnode_weights"] = before["qnode_weights"]
-        layer.__class__ = qml.qnn.TorchLayer
+        layer.__class__ = PennyLaneLayer
 
     return undo
 
@@ -256,7 +257,7 @@ def accelerate(model: Model) -> Model:
 
 def not_convertible(layer: nn.Module) -> str | None:
     """Why one of PennyLane's layers cannot be converted, if it cannot."""
-    if type(layer) is qml.qnn.TorchLayer:
+    if type(layer) is PennyLaneLayer:
         return None
     return (
         f"{type(layer).__name__} is a subclass of qml.qnn.TorchLayer, which qtorch cannot convert. "

@@ -26,6 +26,7 @@ class Trace(NamedTuple):
         sources: For each leaf after the inputs, its position among the weights and then `captured`.
         captured: The tensors that the function reads besides its arguments.
         layout: How the circuit's outputs are arranged.
+        reads_length: Whether the function may have asked for the number of rows.
     """
 
     guards: Guards
@@ -33,6 +34,7 @@ class Trace(NamedTuple):
     sources: tuple[int, ...]
     captured: tuple[Tensor, ...]
     layout: Layout
+    reads_length: bool = False
 
     @classmethod
     def of(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
 from qtorch.tracing.reachable import Namespace, Printed, Reached, Reference, Unknown, reachable
@@ -100,7 +101,7 @@ class Guards:
 
 def _may_be_called(module: nn.Module) -> bool:
     """The model around a circuit is read but not called, or the circuit would run itself."""
-    return not any(isinstance(each, qml.qnn.TorchLayer) for each in module.modules())
+    return not any(isinstance(each, PennyLaneLayer) for each in module.modules())
 
 
 def _is_variable(tensor: Tensor) -> bool:

@@ -25,6 +25,10 @@ class Untraceable(Exception):
     """
 
 
+class CombinesRows(Untraceable):
+    """An angle depends on several rows of the batch."""
+
+
 class Symbolic:
     """Which expression, of which row, each entry of a tensor is.
 
@@ -65,7 +69,7 @@ class Symbolic:
         a, b = np.broadcast_arrays(self.codes, other.codes)
         rows_a, rows_b = a & ROW_MASK, b & ROW_MASK
         if ((rows_a != rows_b) & (rows_a > 0) & (rows_b > 0)).any():
-            raise Untraceable("it combines different rows")
+            raise CombinesRows("it combines different rows")
         pairs, which = np.unique(a - rows_a + (b >> ROW_BITS), return_inverse=True)
         if len(self.graph.nodes) + len(pairs) > MAX_NODES:
             raise Untraceable("its angles take too many operations")

@@ -98,10 +98,6 @@ def _power(x: Symbolic, exponent: Operand) -> Symbolic:
     return _elementwise(ops.POW)(x, exponent)
 
 
-def _sigmoid(x: Symbolic) -> Symbolic:
-    return ops.TANH(x * 0.5) * 0.5 + 0.5
-
-
 def total(
     x: Symbolic, dim: Dimensions = None, keepdim: bool = False, operation: Operation = ops.ADD
 ) -> Symbolic:
@@ -130,7 +126,8 @@ def norm(x: Symbolic, dim: Dimensions = None, keepdim: bool = False, **order: ob
     ):
         raise Untraceable("it takes another norm than the Euclidean one")
     squares = total(x * x, dim, keepdim)
-    return ops.SQRT(KEEP(squares, squares))
+    # The root of zero is never taken, since its infinite slope would make higher derivatives NaN.
+    return KEEP(ops.SQRT(squares + AT_MOST(squares, 0)), squares)
 
 
 def _normalize(
@@ -188,9 +185,7 @@ _COMPOSITE_RULES = _by_name(
         "reciprocal": lambda x: x.lift(1) / x,
         "tan": lambda x: ops.SIN(x) / ops.COS(x),
         "deg2rad": lambda x: x * (math.pi / 180),
-        "log1p": lambda x: ops.LOG(x + 1),
         "sign": lambda x: _sign(x.exact()),
-        "sigmoid": _sigmoid,
         "relu": _relu,
         "where": _where_or_method,
         "sum": _reduction(ops.ADD),

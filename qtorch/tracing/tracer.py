@@ -15,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 from qtorch._torch import tree_leaves, tree_map_only
 from qtorch.ir.expressions import Graph, Leaf
 from qtorch.ir.operations import DETACH
-from qtorch.tracing.symbolic import MAX_NODES, ROW_BITS, ROW_MASK, Symbolic, Untraceable
+from qtorch.tracing.row_labels import RowLabels
+from qtorch.tracing.symbolic import MAX_NODES, ROW_BITS, ROW_MASK, CombinesRows, Symbolic, Untraceable
 from qtorch.tracing.torch_rules import COMPARISONS, arithmetic_rule, cast
 
 #: These tell nothing about a tensor's values.
@@ -53,7 +54,8 @@ class Tracer(TorchFunctionMode):
         sources: The tensor of each leaf. Variables become leaves when they are first used.
         exported: The tensors that were converted to NumPy.
         failure: Why the function is untraceable, if it is.
-        rows_intact: Whether the rows of the inputs are known to have been treated alike.
+        combines_rows: Whether some arithmetic took entries from different rows of the inputs.
+        row_labels: Where those rows have gone, also past a failure.
     """
 
     def __init__(self, inputs: Tensor, variables: Iterable[Tensor]) -> None:
@@ -64,7 +66,8 @@ class Tracer(TorchFunctionMode):
         self.sources: list[Tensor] = []
         self.exported: list[Tensor] = []
         self.failure: str | None = None
-        self.rows_intact = True
+        self.combines_rows = False
+        self.row_labels = RowLabels(inputs)
         self._with_gradients = torch.is_grad_enabled()
         self._variables = {id(tensor): tensor for tensor in variables}
         # The tensors are kept, so that no other takes their ids.
@@ -73,7 +76,7 @@ class Tracer(TorchFunctionMode):
         try:
             self._add_leaf(inputs, True)
         except Untraceable as error:
-            self.failure, self.rows_intact = str(error), False
+            self.failure = str(error)
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -83,17 +86,17 @@ class Tracer(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", "")
+        self.row_labels.follow(func, name, args, kwargs, result, name in _MOVES)
         if name in _METADATA and not any(map(self.varies, _tensors((args[1:], kwargs)))):
             return result
-        if varying := list(filter(self.varies, _tensors((args, kwargs)))):
+        if any(map(self.varies, _tensors((args, kwargs)))):
             try:
                 self._follow(func, name, args, kwargs, result)
             # A rule that does not take these arguments may fail in any way.
             except Exception as error:
                 known = isinstance(error, Untraceable)
                 self.failure = self.failure or (str(error) if known else f"it calls {name}")
-                tracked = (self._known[id(t)][1] for t in varying if id(t) in self._known)
-                self.rows_intact &= not any((each.codes & ROW_MASK).any() for each in tracked)
+                self.combines_rows |= isinstance(error, CombinesRows)
         return result
 
     def varies(self, tensor: Tensor) -> bool:
@@ -215,9 +218,6 @@ class Tracer(TorchFunctionMode):
         moved = func(data, *options, **kwargs)
         for tensor, entries in zip(tree_leaves(result), tree_leaves(moved), strict=True):
             self._note(tensor, entries.numpy())
-            rows = entries.numpy() & ROW_MASK
-            if self.rows > 1 and rows.any():
-                self.rows_intact &= bool((rows == 1).any() and (rows == self.rows).any())
 
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}

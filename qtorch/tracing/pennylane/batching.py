@@ -1,78 +1,199 @@
-"""Recording a user's function on a batch, also if it was written for one row."""
+"""Recording a user's function on a batch, also if it was written for one row.
 
+A batch is read as PennyLane reads it wherever that gives a proper result, which is one that does
+not rely on the number of rows being that of the features. Otherwise it is read row by row.
+"""
+
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from qtorch._torch import is_transformed
 from qtorch.checkpointing import keeping_random_state
 from qtorch.tracing.pennylane.recording import Recording, record
 from qtorch.tracing.tracer import Tracer
 
+#: A PennyLane function of the inputs alone.
+Function: TypeAlias = Callable[[Tensor], object]
+
+_NUMBERS = Tensor | np.ndarray | np.number | float
+_MIXES_ROWS = (
+    "{name} mixes the rows of a batch, as it does in PennyLane, so each row's result depends on "
+    "the others. If it is written for one row, call torch.vmap(layer)(x), which gives each row a "
+    "call of its own. If the rows are meant to mix, do that before the layer."
+)
+_AMBIGUOUS = (
+    "{name} was given {rows} rows of {rows} features, and can be read in two ways that give "
+    "different results: as written for one row, or as mixing exactly {rows} rows. For one row at a "
+    "time, call torch.vmap(layer)(x). If the rows are meant to mix, do that before the layer."
+)
+
 
 class Recordings(NamedTuple):
-    """One recording of the whole batch or, `by_row`, the first row's and lazily the others'."""
+    """One recording of the whole batch or, with `by_row`, the first row's and lazily the rest."""
 
     first: Recording
     by_row: bool
     others: Iterator[Recording]
 
 
-def record_rows(
-    function: Callable[[Tensor], object],
-    inputs: Tensor,
-    new_tracer: Callable[[Tensor], Tracer | None],
-    takes_batches: dict[int, bool],
-) -> Recordings:
-    """Call a function on `(rows, features)` as PennyLane would, or row by row where that is wrong.
+class BatchReading:
+    """What a function's calls have shown of whether it takes a batch or one row.
 
     Args:
-        function: A PennyLane function of the inputs alone.
-        inputs: The batch, or one row.
-        new_tracer: Gives the tracer for a call with these inputs, if any.
-        takes_batches: A cache, by size, of whether the function broadcasts over a square batch.
+        warns: Whether to say, once, that the function mixes rows.
+        takes_batches: The answer, if it is known already.
     """
 
-    def call(given: Tensor) -> Recording:
-        return record(partial(function, given), new_tracer(given))
+    def __init__(self, warns: bool = True, takes_batches: bool | None = None) -> None:
+        self._warns = warns
+        #: From the latest batch that could not be misread.
+        self._takes_batches = takes_batches
+        #: For the shapes that have been looked at with a tracer.
+        self._by_shape: dict[torch.Size, bool] = {}
 
-    if inputs.dim() < 2:
-        return Recordings(call(inputs), False, iter(()))
-    rows, features = inputs.shape
-    # The function may change its input in place, so the calls on single rows need a clean copy.
-    batch_error, untouched = None, inputs.clone()
-    try:
-        whole = call(inputs)
-        fits = whole.tape.batch_size == rows or (whole.tape.batch_size is None and rows == 1)
-    except Exception as error:
-        batch_error, fits = error, False
-    # In a square batch, `inputs[k]` has the right length and the wrong meaning.
-    if fits and rows == features > 1:
-        if whole.tracer and whole.tracer.rows_intact:
-            takes_batches[rows] = True
-        elif whole.tracer or rows not in takes_batches:
-            takes_batches[rows] = _takes_one_more_row(function, inputs)
-        fits = takes_batches[rows]
-    if fits:
-        return Recordings(whole, False, iter(()))
-    try:
-        first = call(untouched[0].clone())
-    except Exception as error:
-        if batch_error is None:
+    def needs_tracer(self, inputs: Tensor) -> bool:
+        """Whether reading this batch takes a tracer, even if no trace is wanted."""
+        is_batch = inputs.dim() == 2 and len(inputs) > 1
+        return is_batch and not self._takes_batches and inputs.shape not in self._by_shape
+
+    def record(
+        self,
+        name: str,
+        function: Function,
+        inputs: Tensor,
+        new_tracer: Callable[[Tensor], Tracer | None],
+        is_pure: Callable[[], bool],
+    ) -> Recordings:
+        """Call a function on `(rows, features)`, or on each row, or on the one row that it gets.
+
+        Args:
+            name: What messages call it.
+            function: The function.
+            inputs: The batch, or one row.
+            new_tracer: Gives the tracer for a call with these inputs, if any.
+            is_pure: Says after a call whether further calls would go unnoticed.
+        """
+
+        def call(given: Tensor) -> Recording:
+            return record(partial(function, given), new_tracer(given))
+
+        if inputs.dim() < 2:
+            return Recordings(call(inputs), False, iter(()))
+        # A function for one row may write to its input, so the rows come from an untouched copy.
+        batch_error, untouched, rows = None, inputs.clone(), len(inputs)
+        try:
+            whole = call(inputs)
+            broadcasts = _broadcasts(whole, rows)
+        except Exception as error:
+            batch_error, broadcasts = error, False
+        if broadcasts and self._is_proper(name, function, untouched, whole, is_pure):
             return Recordings(whole, False, iter(()))
-        if str(error) != str(batch_error):
-            batch_error.add_note(f"Called with one row, it raises {type(error).__name__}: {error}")
-        raise batch_error from None
-    others = (record(partial(function, untouched[k].clone())) for k in range(1, rows))
-    return Recordings(first, True, others)
+        try:
+            first = call(untouched[0].clone())
+        except Exception as error:
+            if batch_error is None:
+                return Recordings(whole, False, iter(()))
+            if str(error) != str(batch_error):
+                batch_error.add_note(
+                    f"Called with one row, it raises {type(error).__name__}: {error}"
+                )
+            raise batch_error from None
+        self._takes_batches = self._by_shape[inputs.shape] = False
+        others = (record(partial(function, untouched[k].clone())) for k in range(1, rows))
+        return Recordings(first, True, others)
+
+    def _is_proper(
+        self,
+        name: str,
+        function: Function,
+        inputs: Tensor,
+        whole: Recording,
+        is_pure: Callable[[], bool],
+    ) -> bool:
+        """Whether a call that gave one result for each row has understood the batch as one."""
+        (rows, features), tracer = inputs.shape, whole.tracer
+        if rows < 2 or tracer is None:
+            return rows < 2 or self._by_shape.get(inputs.shape, True)
+        parameters, labels = _parameters(whole), tracer.row_labels
+        if labels.picks_a_row(parameters):
+            return False
+        is_row_wise = not (tracer.failure or tracer.exported) and labels.are_in_order(parameters)
+        if not is_row_wise:
+            if rows == features and self._takes_batches is False:
+                return False
+            may_be_square_by_chance = rows == features and self._takes_batches is None
+            mixes = tracer.combines_rows or labels.combines_rows
+            # Further calls tell more, but a function with side effects would count them.
+            if (self._warns or may_be_square_by_chance) and (labels.failed or is_pure()):
+                differs = _differs_by_row(function, inputs, whole)
+                # Under a transform the values may be hidden, which proves nothing.
+                mixes = differs and (mixes or not is_transformed())
+                if differs and may_be_square_by_chance and not _takes_more(name, function, inputs):
+                    return False
+            if mixes and self._warns:
+                self._warns = False
+                warnings.warn(_MIXES_ROWS.format(name=name), stacklevel=2)
+        self._by_shape[inputs.shape] = True
+        if is_row_wise or rows != features:
+            self._takes_batches = True
+        return True
 
 
-def _takes_one_more_row(function: Callable[[Tensor], object], inputs: Tensor) -> bool:
-    longer = torch.cat([inputs, inputs[:1]]).detach()
+def _broadcasts(recording: Recording, rows: int) -> bool:
+    size = recording.tape.batch_size
+    return bool(size == rows or (size is None and rows == 1))
+
+
+def _parameters(recording: Recording) -> list[object]:
+    return list(recording.tape.get_parameters(trainable_only=False))
+
+
+def _trial(function: Function, inputs: Tensor) -> Recording:
+    with keeping_random_state(inputs):
+        return record(partial(function, inputs.clone()))
+
+
+def _differs_by_row(function: Function, inputs: Tensor, whole: Recording) -> bool:
+    """Whether the function also takes single rows, and gives them other gates than in a batch."""
+    in_batch = _parameters(whole)
+    # One row alone could be that of a maximum, or the first of a cumulative sum.
+    for row in (0, -1):
+        try:
+            single = _trial(function, inputs[row])
+            if single.tape.batch_size is not None:
+                return False
+        except Exception:
+            return False
+        alone = _parameters(single)
+        if len(alone) != len(in_batch):
+            return True
+        if not all(_is_row_of(each, own, row) for each, own in zip(in_batch, alone, strict=True)):
+            return True
+    return False
+
+
+def _is_row_of(in_batch: object, alone: object, row: int) -> bool:
+    if not (isinstance(in_batch, Tensor | np.ndarray) and isinstance(alone, _NUMBERS)):
+        return True  # Such as a sparse matrix, which has no batch.
+    whole, own = torch.as_tensor(in_batch), torch.as_tensor(alone)
+    part = whole[row] if whole.dim() > own.dim() else whole
     try:
-        with keeping_random_state(inputs), torch.no_grad():
-            return bool(record(partial(function, longer)).tape.batch_size == len(longer))
-    except Exception:
+        return torch.allclose(part, own.to(part), rtol=1e-3, atol=1e-4, equal_nan=True)
+    except RuntimeError:  # The shapes differ, or `vmap` or `export` hides the values.
         return False
+
+
+def _takes_more(name: str, function: Function, inputs: Tensor) -> bool:
+    """Whether a square batch would still be taken as a batch if it had one more row."""
+    longer = torch.cat([inputs, inputs[:1]])
+    try:
+        return _broadcasts(_trial(function, longer), len(longer))
+    except Exception as error:
+        # As in `matrix @ inputs`, where the matrix may act on the features or on the rows.
+        raise ValueError(_AMBIGUOUS.format(name=name, rows=len(inputs))) from error

@@ -1,6 +1,6 @@
 """From a recorded tape to a `TracedCircuit`."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeAlias
 
@@ -108,6 +108,12 @@ class DecomposedTape:
         self._start_wires = decomposer.wires(self._start.wires if self._start else ())
         self._gates = list(decomposer.gates(operations))
         self.measurements = Measurements(tape.measurements, every_wire, decomposer, readout_noise)
+
+    @property
+    def tensors(self) -> Iterator[Tensor]:
+        """The tensors among the operations' parameters."""
+        parameters = (each for op in self._operations for each in op.data)
+        return (each for each in parameters if isinstance(each, Tensor))
 
     def traced(self, checked: bool) -> tuple[TracedCircuit, list[Tensor]]:
         """The circuit as a function of the tracer's leaves, and the leaves, or `Untraceable`.

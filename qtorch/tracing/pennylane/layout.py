@@ -1,11 +1,13 @@
 """From a circuit's flat outputs to the tensor that the caller expects."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import torch
 from pennylane.measurements import MeasurementProcess
+from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.ir.traced_circuit import Unsupported
@@ -86,7 +88,23 @@ Layout: TypeAlias = MeasurementLayout | StateLayout
 
 def is_stacked(returned: object) -> bool:
     """Whether PennyLane stacks these results before the batch, rather than joining them."""
-    return isinstance(returned, tuple) and len(returned) > 1
+    if not isinstance(returned, list | tuple):
+        return False
+    return _is_stacked(type(returned), tuple(isinstance(each, list | tuple) for each in returned))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_stacked(kind: type, is_nested: tuple[bool, ...]) -> bool:
+    """Versions of PennyLane differ on this, so its layer is shown such a result for one row."""
+    mean = torch.zeros(1, device="cpu")
+    result = [[mean] if nested else mean for nested in is_nested]
+    layer = PennyLaneLayer.__new__(PennyLaneLayer)
+    vars(layer).update(qnode_weights={})
+    vars(layer)["qnode"] = lambda **_: tuple(result) if issubclass(kind, tuple) else result
+    try:
+        return bool(layer.forward(mean[None]).dim() > 2)
+    except (TypeError, RuntimeError):  # It takes no such result, and will tell the user so.
+        return False
 
 
 def _listed(returned: object) -> Sequence[object]:
