@@ -8,6 +8,8 @@ import lazy_loader
 
 from qtorch import moved
 
+__version__ = "0.1.0"
+
 moved.register()
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

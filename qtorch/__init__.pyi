@@ -19,3 +19,5 @@ from .solver.degrees import raise_degree as raise_degree
 from .solver.formulas.find import find_formula as find_formula
 from .solver.formulas.result import Formula as Formula
 from .solver.pruning import prune as prune
+
+__version__: str

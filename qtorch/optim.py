@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,8 +12,9 @@ from torch.utils.hooks import RemovableHandle
 
 from qtorch._torch import is_functional
 from qtorch.checks import check_count
-from qtorch.layers.metric import StatefulLayer, metric
-from qtorch.layers.torch_layer import pennylane_layers
+from qtorch.layers.metric import StatefulLayer, metric, outer_parameters
+from qtorch.layers.torch_layer import TorchLayer, pennylane_layers
+from qtorch.tracing.reachable import Reached, reachable
 
 __all__ = ["NaturalGradient"]
 
@@ -25,8 +26,8 @@ class NaturalGradient(torch.optim.Optimizer):
 
     $g$ is `analysis.metric_tensor`, averaged over the rows that the layer was given since the last
     step. From Stokes, Izaac, Killoran and Carleo, "Quantum natural gradient",
-    [arXiv:1909.02108](https://arxiv.org/abs/1909.02108). Parameters outside a `TorchLayer` or a
-    `FourierQNN` take the steps of `torch.optim.SGD`. The metric is simulated, so it costs nothing.
+    [arXiv:1909.02108](https://arxiv.org/abs/1909.02108). Parameters that no `TorchLayer` or
+    `FourierQNN` reads take the steps of `torch.optim.SGD`. The metric is simulated, so it is free.
     Under `torch.distributed` it is averaged over the processes, as their gradients are.
 
     To record those rows, the optimiser puts a forward hook on each such layer. `remove_hooks`
@@ -115,8 +116,10 @@ class NaturalGradient(torch.optim.Optimizer):
 
     def _natural_gradients(self, groups: dict[Any, dict[str, Any]]) -> dict[Tensor, Tensor]:
         natural: dict[Tensor, Tensor] = {}
-        for layers in _tied_together(self._rows):
-            every = dict.fromkeys(each for layer in layers for each in layer.parameters())
+        samples = {layer: rows.sample() for layer, rows in self._rows.items() if rows.batches}
+        read = {layer: _tensors_read(layer, samples.get(layer)) for layer in self._rows}
+        for layers in _tied_together(read):
+            every = dict.fromkeys(each for layer in layers for each in read[layer])
             trained: list[Any] = [each for each in every if each in groups]
             # A gradient of zeros needs no metric: a layer that was not called may have one.
             if not any(each.grad.any() for each in trained):
@@ -127,7 +130,7 @@ class NaturalGradient(torch.optim.Optimizer):
             diagonal = gradient.new_tensor(damping).repeat_interleave(
                 gradient.new_tensor(sizes).long()
             )
-            total, precision = self._metric(layers, trained)
+            total, precision = _metric({layer: read[layer] for layer in layers}, samples, trained)
             total += diagonal.diag()
             if all(damping) or not total.isfinite().all():
                 solved = torch.linalg.solve_ex(total, gradient).result
@@ -137,32 +140,6 @@ class NaturalGradient(torch.optim.Optimizer):
             for each, part in zip(trained, solved.split(sizes), strict=True):
                 natural[each] = part.view_as(each).to(each.dtype)
         return natural
-
-    def _metric(
-        self, layers: Sequence[Any], trained: Sequence[Tensor]
-    ) -> tuple[Tensor, torch.dtype]:
-        """The sum of these layers' metrics in these parameters, and the dtype of the terms."""
-        called = [layer for layer in layers if self._rows[layer].batches]
-        if not called:
-            raise RuntimeError(
-                f"A {type(layers[0]).__name__} has a gradient, but the optimiser has seen no call "
-                "of it since the last step. Make the optimiser before the forward pass. For rows "
-                "that went through `state` or `kernel`, call optimiser.observe(layer, x)."
-            )
-        sizes, device = [each.numel() for each in trained], trained[0].device
-        # Parameters that are not trained all map to one extra index, which is dropped at the end.
-        count = sum(sizes)
-        places = dict(zip(trained, torch.arange(count, device=device).split(sizes), strict=True))
-        total = torch.zeros(count + 1, count + 1, dtype=torch.float64, device=device)
-        for layer in called:
-            own = metric(layer, self._rows[layer].sample(), mean=True)
-            spare = (torch.full([p.numel()], count, device=device) for p in layer.parameters())
-            at = torch.cat(list(map(places.get, layer.parameters(), spare)))
-            total.index_put_((at[:, None], at), own.double(), accumulate=True)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.all_reduce(total)  # Or each process would take another step.
-            total /= torch.distributed.get_world_size()
-        return total[:-1, :-1], own.dtype
 
     def _attach(self, layers: Sequence[nn.Module], max_rows: int) -> None:
         self._max_rows, self._rows = max_rows, {layer: _Rows(max_rows) for layer in layers}
@@ -216,11 +193,55 @@ def _remove_all(hooks: list[RemovableHandle]) -> None:
         hook.remove()
 
 
-def _tied_together(layers: Iterable[nn.Module]) -> list[list[nn.Module]]:
-    """The layers, in groups that share no parameter."""
-    found: list[list[nn.Module]] = []
-    for layer in layers:
-        own = set(layer.parameters())
-        tied = [g for g in found if any(not own.isdisjoint(each.parameters()) for each in g)]
-        found = [g for g in found if g not in tied] + [[*(e for g in tied for e in g), layer]]
-    return found
+def _tensors_read(layer: Any, rows: Tensor | None) -> list[Tensor]:
+    """A layer's parameters, and then the other trainable tensors that its circuit reads."""
+    own: list[Tensor] = list(layer.parameters())
+    if rows is not None:
+        return own + outer_parameters(layer, rows)
+    if own or not isinstance(layer, TorchLayer):
+        return own
+    # With no rows to call it on, its code must tell whether a gradient may have passed through it.
+    found = reachable([layer.qnode.func], is_called=lambda _: False, reflection=False)
+    reached = (each.value for each in found if isinstance(each, Reached))
+    return [each for each in reached if isinstance(each, nn.Parameter)]
+
+
+def _tied_together(read: Mapping[nn.Module, Sequence[Tensor]]) -> list[list[nn.Module]]:
+    """The layers, in groups that read no tensor in common."""
+    groups: list[list[nn.Module]] = []
+    for layer, tensors in read.items():
+        own = set(tensors)
+        tied = [group for group in groups if any(own.intersection(read[each]) for each in group)]
+        merged = [each for group in tied for each in group]
+        groups = [group for group in groups if group not in tied] + [[*merged, layer]]
+    return groups
+
+
+def _metric(
+    read: Mapping[Any, Sequence[Tensor]],
+    samples: Mapping[nn.Module, Tensor],
+    trained: Sequence[Tensor],
+) -> tuple[Tensor, torch.dtype]:
+    """The sum of some layers' metrics in the trained tensors, and the dtype of the terms."""
+    called = [layer for layer in read if layer in samples]
+    if not called:
+        raise RuntimeError(
+            f"A {type(next(iter(read))).__name__} has a gradient, but the optimiser has seen no "
+            "call of it since the last step. Make the optimiser before the forward pass. For rows "
+            "that went through `state` or `kernel`, call optimiser.observe(layer, x)."
+        )
+    sizes, device = [each.numel() for each in trained], trained[0].device
+    # Tensors that are not trained all map to one extra index, which is dropped at the end.
+    count = sum(sizes)
+    places = dict(zip(trained, torch.arange(count, device=device).split(sizes), strict=True))
+    total = torch.zeros(count + 1, count + 1, dtype=torch.float64, device=device)
+    for layer in called:
+        outer = read[layer][len(list(layer.parameters())) :]
+        own = metric(layer, samples[layer], mean=True, outer=outer)
+        spare = (torch.full([each.numel()], count, device=device) for each in read[layer])
+        at = torch.cat(list(map(places.get, read[layer], spare)))
+        total.index_put_((at[:, None], at), own.double(), accumulate=True)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.all_reduce(total)  # Or each process would take another step.
+        total /= torch.distributed.get_world_size()
+    return total[:-1, :-1], own.dtype

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from qtorch.analysis.drawing import Numbers
 from qtorch.analysis.layer_circuit import as_tensor, preserving_rng_state, stateful_layer
-from qtorch.analysis.models import ModelLike
+from qtorch.analysis.models import ModelLike, network_of
 from qtorch.layers.fourier import FourierQNN
-from qtorch.layers.metric import StatefulLayer, metric
+from qtorch.layers.metric import StatefulLayer, metric, outer_parameters
 from qtorch.simulator import limits
 
 
@@ -99,18 +99,23 @@ def metric_tensor(layer: ModelLike, x: Numbers, *, mean: bool = False) -> Tensor
 
     Returns:
         `(*, P, P)` or, with `mean`, `(P, P)`, without gradients. The P entries are those of
-        `torch.nn.utils.parameters_to_vector(layer.parameters())`.
+        `torch.nn.utils.parameters_to_vector(layer.parameters())`, and then those of any other
+        trainable tensors that the circuit reads, in the order of the model's parameters.
 
     Examples:
         >>> from qtorch import FourierQNN
         >>> metric_tensor(FourierQNN(1, depth=1), torch.rand(5, 1)).shape
         torch.Size([5, 12, 12])
     """
+    order = {id(each): place for place, each in enumerate(network_of(layer).parameters())}
     layer = stateful_layer(layer)
     x = as_tensor(x, layer)
     rows = x.reshape(x.shape[:-1].numel(), x.shape[-1])
     if mean and not len(rows):
         raise ValueError("x has no rows, so their mean is not defined. Give at least one.")
     with preserving_rng_state():
-        found = metric(layer, rows, mean)
+        outer = sorted(
+            outer_parameters(layer, rows), key=lambda each: order.get(id(each), len(order))
+        )
+        found = metric(layer, rows, mean, outer)
     return found if mean else found.reshape(*x.shape[:-1], *found.shape[1:])

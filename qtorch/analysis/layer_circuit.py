@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import pennylane as qml
 import torch
 from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
@@ -23,6 +22,7 @@ from qtorch.ir.passes import with_all_leaves_per_row
 from qtorch.ir.traced_circuit import Job
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer
+from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import pennylane_layers
 from qtorch.tracing.cache import Trace
@@ -85,7 +85,8 @@ def example_rows(
         rows = rows.reshape(rows.shape[:-1].numel(), rows.shape[-1])
     if not len(rows) or not rows.isfinite().all():
         raise ValueError("x must hold at least one row, and only finite numbers.")
-    return rows.to(next(layer.parameters(), rows).device, torch.float64, copy=True)
+    dtype = torch.promote_types(rows.dtype, torch.float64)
+    return rows.to(next(layer.parameters(), rows).device, dtype, copy=True)
 
 
 def check_finite(values: Tensor) -> Tensor:
@@ -118,17 +119,19 @@ class LayerCircuit:
 
     Attributes:
         call: The layer's call on these rows, without gradients.
-        weights: The layer's weights, as one vector.
+        weights: The layer's weights and any other trainable tensors that it reads, as one vector.
     """
 
     def __init__(self, states: StateCalls) -> None:
         self._states, self.simulator, call = states, states.simulator, states.calls[0]
         own = [each.detach().double().clone() for each in call.weights]
-        inputs = call.inputs.detach().double()
+        inputs = call.inputs.detach().to(torch.promote_types(call.inputs.dtype, torch.float64))
         self.call = call._replace(
             inputs=inputs, weights=own, dtype=torch.float64, wants_state=False
         )
-        self.weights = torch.cat([inputs.new_empty(0), *(each.flatten() for each in own)])
+        self._outer = outer_weights(states)
+        parts = (each.detach().flatten().to(inputs.real) for each in (*own, *self._outer))
+        self.weights = torch.cat([inputs.real.new_empty(0), *parts])
         # A separate front end, so that the layer's `repr` still describes its own latest call.
         self._front_end = FRONT_END if call.circuit else FrontEnd()
 
@@ -183,19 +186,23 @@ class LayerCircuit:
         self, trace: Trace | None, run: Callable[[Call], Tensor], x: Tensor, weights: Tensor
     ) -> Tensor:
         """All rows as one job if there is a trace, and otherwise by a `run` for each."""
-        own, rows = self.call.weights, len(x)
-        parts = weights.split([each.numel() for each in own], 1) if own else ()
+        tensors, own, rows = [*self.call.weights, *self._outer], len(self.call.weights), len(x)
+        parts = weights.split([each.numel() for each in tensors], 1) if tensors else ()
+
+        def run_row(row: int) -> Tensor:
+            pairs = zip(parts, tensors, strict=True)
+            values = [part[row].view(each.shape).to(each) for part, each in pairs]
+            with replaced(self._outer, values[own:]):
+                return run(self.call._replace(inputs=x[row : row + 1], weights=values[:own]))
+
         if trace is None:
-            shaped = [
-                part.reshape(rows, *each.shape) for part, each in zip(parts, own, strict=True)
-            ]
-            by_row = zip(x.split(1), *shaped, strict=True)
-            calls = (self.call._replace(inputs=row, weights=rest) for row, *rest in by_row)
-            return torch.stack([run(call).flatten() for call in calls])
+            return torch.stack([run_row(row).flatten() for row in range(rows)])
+        varied = dict(zip(self._outer, parts[own:], strict=True))
         captured = (
-            each.detach().to(x.device).flatten().expand(rows, -1) for each in trace.captured
+            varied.get(each, each.detach().to(x.device).flatten().expand(rows, -1))
+            for each in trace.captured
         )
-        others, circuit = [*parts, *captured], _with_weights_by_row(trace.circuit)
+        others, circuit = [*parts[:own], *captured], _with_weights_by_row(trace.circuit)
         job = Job(circuit, rows, 1, (rows, circuit.outputs), torch.float64)
         return self.simulator.prepare(job)([x, *(others[source] for source in trace.sources)])
 

@@ -19,6 +19,9 @@ from qtorch.analysis.sizes import MAX_AMPLITUDES, check_size
 from qtorch.checks import check_count
 from qtorch.layers.metric import StatefulLayer
 
+#: A slope that never exceeds this is the rounding error of one that is always zero.
+_ROUNDING = 1e-13
+
 
 def gradient_variance(
     layer: ModelLike, samples: int = 200, *, x: Numbers | None = None, seed: int = 0
@@ -26,6 +29,7 @@ def gradient_variance(
     r"""The variance of $\partial f / \partial \theta$ over random circuits, averaged over weights.
 
     $f$ is the first output of one circuit. Weights and inputs are drawn uniformly from [0, 2π).
+    Weights that cannot affect $f$ are left out, or a wide, shallow circuit would seem flat.
     In a deep circuit of n qubits the variance tends to $2^{-(n+1)}$.
 
     Args:
@@ -60,7 +64,9 @@ def _variance(
         inputs = LayerCircuit.of(layer, rows).call.inputs
         weights = circuit.random_weights(samples, random).requires_grad_()
         [slopes] = torch.autograd.grad(circuit.outputs(inputs, weights)[:, 0].sum(), weights)
-    return circuit.qubits, float(check_finite(slopes).var(0).mean())
+    sizes = check_finite(slopes).abs().amax(0)
+    has_effect = sizes > _ROUNDING * max([1.0, *sizes.tolist()])
+    return circuit.qubits, float(slopes[:, has_effect].var(0).mean()) if has_effect.any() else 0.0
 
 
 def plot_gradient_variance(

@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pennylane as qml
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from qtorch.frontend.call import Call
 from qtorch.simulator import limits
+from qtorch.simulator.higher_derivatives import NotDifferentiable
 from qtorch.tracing.pennylane.layout import MeasurementLayout, is_stacked
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
@@ -47,20 +47,27 @@ class Fallback(NamedTuple):
         call, leading = self.call, self.call.inputs.shape[:-1]
         layout = MeasurementLayout((), is_stacked(self.recordings[0][0].returned))
         if self.by_row:
-            rows = [_replayed(host, each, call.batch[0]) for each in self.recordings[0]]
+            rows = [_replayed(host, each, call.batch[0].real) for each in self.recordings[0]]
             outputs = layout.arranged(torch.stack(rows).unflatten(0, leading))
         else:
-            copies = [_replayed(host, each, call.inputs) for [each] in self.recordings]
+            copies = [_replayed(host, each, call.inputs.real) for [each] in self.recordings]
             outputs = copies[0] if call.copies == 1 else torch.cat(copies, -1)
         outputs = outputs.to(call.dtype)
-        if outputs.requires_grad:
-            outputs.register_hook(partial(_check_order, host))
+        if outputs.requires_grad and (method := _first_order_method(host)):
+            outputs = outputs + _first_order_only(method, self._trainable_parameters())
         if host is call.qnode or call.circuit:
             return outputs
         # From a state of NaNs, samplers draw shots that look ordinary. This makes them NaN again.
-        nan_or_zero = 0 * (call.inputs.sum(-1) + sum(each.sum() for each in call.weights)).detach()
+        nan_or_zero = (
+            0 * (call.inputs.real.sum(-1) + sum(each.sum() for each in call.weights)).detach()
+        )
         row_dimensions = outputs.dim() - len(leading) - (1 if layout.stacked else 0)
         return outputs + nan_or_zero.view(*leading, *[1] * row_dimensions)
+
+    def _trainable_parameters(self) -> list[Tensor]:
+        tapes = (recording.tape for copy in self.recordings for recording in copy)
+        parameters = (each for tape in tapes for each in tape.get_parameters(trainable_only=False))
+        return [each for each in parameters if isinstance(each, Tensor) and each.requires_grad]
 
     def states(self, noise_rules: NoiseRules | None) -> Tensor:
         """The final states, from default.qubit or default.mixed."""
@@ -114,19 +121,38 @@ def _simulated_state(
     return torch.as_tensor(state)
 
 
-def _check_order(qnode: qml.QNode, _: Tensor) -> None:
-    """Refuse `create_graph=True` where PennyLane would take the gradient for a constant."""
-    if not torch.is_grad_enabled():
-        return
+def _first_order_method(qnode: qml.QNode) -> str | None:
+    """A QNode's `diff_method`, if PennyLane would take the gradients it gives for constants."""
     method = _best_method(qnode) if qnode.diff_method == "best" else qnode.diff_method
-    if method in ("adjoint", "device") or (
-        method != "backprop" and qnode.execute_kwargs["max_diff"] < 2
-    ):
-        raise RuntimeError(
-            f"This circuit runs through PennyLane with diff_method={method!r}, which would give "
-            "wrong second derivatives. Give its QNode diff_method='backprop', or use the backend "
-            "PennyLane(device, diff_method='parameter-shift')."
-        )
+    if method in ("adjoint", "device"):
+        return str(method)
+    return str(method) if method != "backprop" and qnode.execute_kwargs["max_diff"] < 2 else None
+
+
+def _first_order_only(method: str, parameters: Sequence[Tensor]) -> Tensor:
+    """A zero to add to the results, whose gradient refuses to be differentiated."""
+    message = (
+        f"This circuit runs through PennyLane with diff_method={method!r}, which would give wrong "
+        "second derivatives. Give its QNode diff_method='backprop', or use the backend "
+        "PennyLane(device, diff_method='parameter-shift')."
+    )
+    entries = torch.cat([torch.empty(0), *(each.real.flatten().cpu() for each in parameters)])
+    return _Zero.apply(message, entries)
+
+
+class _Zero(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, message: str, entries: Tensor) -> Tensor:
+        ctx.message = message
+        ctx.save_for_backward(entries)
+        return entries.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor | None]:
+        if not torch.is_grad_enabled():
+            return None, None
+        [entries] = ctx.saved_tensors
+        return None, NotDifferentiable.apply(ctx.message, torch.zeros_like(entries), entries, grad)
 
 
 def _best_method(qnode: qml.QNode) -> str:

@@ -63,7 +63,15 @@ class GraphTraces:
         shapes = [inputs.shape[-1:], *[weight.shape for weight in call.weights]]
         sizes = tuple([tuple([operator.index(size) for size in shape]) for shape in shapes])
         rows, dtypes = math.prod(inputs.shape[:-1]), (inputs.dtype, call.dtype, call.in_float64)
-        where = call.function, call.signature, backend, inputs.dim() > 1, sizes, dtypes, inputs.device
+        where = (
+            call.function,
+            call.signature,
+            backend,
+            inputs.dim() > 1,
+            sizes,
+            dtypes,
+            inputs.device,
+        )
         (found,) = _constants(version, *where, ())
         if found is not None and found.reads_length:
             (found,) = _constants(version, *where, _lengths_to_serve(rows))

@@ -6,13 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
 
 from qtorch._torch import will_be_reached
 from qtorch.billing.account import keeping_results_on_failure
@@ -22,6 +21,12 @@ from qtorch.billing.dry_run import DryRun
 from qtorch.checkpointing import drawn_once
 from qtorch.hardware.gradient_circuits import Differences, ParameterShift, Settings, Spsa
 from qtorch.hardware.packing import Batch, Packing
+from qtorch.simulator.higher_derivatives import NotDifferentiable
+
+_FIRST_ORDER = (
+    "A second derivative was asked of measured circuits, but parameter shift and SPSA give first "
+    "derivatives only. Use gradient='simulated', or the default simulator."
+)
 
 # The autograd nodes of all measurements that are still in use, in the order in which they ran.
 _nodes: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -169,26 +174,13 @@ class _Measured(torch.autograd.Function):
         moved = list(derivatives)
         jacobian = like(np.array([*derivatives.values()])).view(len(moved), *cotangent.shape)
         slopes = torch.einsum(
-            "mrco,rco->rcm", _FirstOrderOnly.apply(jacobian, inputs, weights), cotangent
+            "mrco,rco->rcm",
+            NotDifferentiable.apply(_FIRST_ORDER, jacobian, inputs, weights),
+            cotangent,
         )
         by_input = slopes @ like(circuit.input_map[moved])
         by_weight = slopes.sum(0) @ like(circuit.weight_map[moved])
         return by_input, by_weight, *[None] * (len(ctx.needs_input_grad) - 2)
-
-
-class _FirstOrderOnly(torch.autograd.Function):
-    """Marks a measured Jacobian, which autograd would otherwise take for a constant."""
-
-    @staticmethod
-    def forward(ctx: FunctionCtx, jacobian: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
-        return jacobian.view_as(jacobian)
-
-    @staticmethod
-    def backward(ctx: FunctionCtx, cotangent: Tensor) -> NoReturn:
-        raise RuntimeError(
-            "A second derivative was asked of measured circuits, but parameter shift and SPSA "
-            "give first derivatives only. Use gradient='simulated', or the default simulator."
-        )
 
 
 def _measure_derivatives(current: Any) -> None:

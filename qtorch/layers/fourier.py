@@ -61,7 +61,7 @@ class FourierQNN(QuantumLayer):
             than outputs gets more.
         encoding: `"linear"`, `"exponential"`, `"ternary"`, `"golomb"` (parallel only), or the
             scales themselves, whose number then sets `repeats`.
-        repeats: How often each feature is encoded.
+        repeats: How often each feature is encoded: twice, unless `encoding` is a list.
         layout: `"parallel"` gives each repeat a qubit; `"sequential"` gives each feature one
             qubit and puts an ansatz between its repeats.
         depth: Layers in each ansatz.
@@ -95,7 +95,7 @@ class FourierQNN(QuantumLayer):
         out_features: int = 1,
         *,
         encoding: str | Iterable[float] = "exponential",
-        repeats: int = DEFAULT_REPEATS,
+        repeats: int | None = None,
         layout: str = "parallel",
         depth: int = 3,
         groups: int = 1,
@@ -257,7 +257,8 @@ class FourierQNN(QuantumLayer):
             weights = weights.to(rows.dtype)
         if self._circuit.prescaled:
             scales = self.scales
-            rows = rows.double()[..., None] * (
+            # A copy, since the product saves it, and the caller may go on to change its input.
+            rows = rows.to(torch.float64, copy=True)[..., None] * (
                 _initial_scales(self._circuit, rows.device) if scales is None else scales
             )
         return rows.reshape(-1, self.groups, self._circuit.num_inputs), weights
@@ -315,23 +316,23 @@ def _initial_scales(circuit: FourierCircuit, device: torch.device) -> Tensor:
 
 
 def _checked_encoding(
-    encoding: str | Iterable[float], repeats: int, layout: str
+    encoding: str | Iterable[float], repeats: int | None, layout: str
 ) -> tuple[str | tuple[float, ...], int]:
-    repeats = check_count("repeats", repeats)
+    repeats = None if repeats is None else check_count("repeats", repeats)
     if isinstance(encoding, str):
         if encoding == "golomb" and layout != "parallel":
             raise ValueError(
                 "encoding='golomb' acts on all of a feature's qubits at once, so it needs "
                 "layout='parallel'. For a sequential circuit use encoding='ternary'."
             )
-        return encoding, repeats
+        return encoding, repeats or DEFAULT_REPEATS
     try:
         scales = tuple(map(float, encoding))
     except (TypeError, ValueError):
         scales = ()
     if not scales:
         raise ValueError(f"encoding={encoding!r} must be a name or a list of scales, like [1, 3].")
-    if repeats not in (DEFAULT_REPEATS, len(scales)):
+    if repeats not in (None, len(scales)):
         raise ValueError(
             f"encoding has {len(scales)} scales but repeats={repeats}. Leave repeats out."
         )

@@ -1,6 +1,7 @@
 """How far a layer's state moves with its parameters: the Fubini-Study and Bures metrics."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from qtorch._torch import refresh_weights
 from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import trace_leaves
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import TorchLayer
 from qtorch.simulator import limits
@@ -20,21 +22,28 @@ StatefulLayer = TorchLayer | FourierQNN
 _NUMBERS_AT_ONCE = 2**21
 
 
+def outer_parameters(layer: StatefulLayer, rows: Tensor) -> list[Tensor]:
+    """The trainable tensors that a layer's circuit reads on these rows, other than its own."""
+    own = set(layer.parameters())
+    return [each for each in outer_weights(layer.state_calls(rows)) if each not in own]
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
-def metric(layer: StatefulLayer, rows: Tensor, mean: bool) -> Tensor:
-    """`(rows, P, P)` or its mean, for `(rows, features)` and the layer's parameters in order."""
+def metric(layer: StatefulLayer, rows: Tensor, mean: bool, outer: Sequence[Tensor]) -> Tensor:
+    """`(rows, P, P)` or its mean, in the layer's parameters and then its `outer_parameters`."""
     # Copies, so that frozen parameters count and the hooks on a parameter's gradient do not.
     own = {name: each.detach().clone().requires_grad_() for name, each in layer.named_parameters()}
-    parameters, rows = list(own.values()), rows.detach().clone()
+    copies = [each.detach().clone().requires_grad_() for each in outer]
+    parameters, rows = [*own.values(), *copies], rows.detach().clone()
     count = sum(each.numel() for each in parameters)
     limits.check_memory("This metric", 1 if mean else len(rows), 8 * count**2)
 
     def compute() -> Tensor:
         states = layer.state_calls(rows)
-        total = states.calls[0].inputs.new_zeros(1 if mean else len(rows), count, count)
+        total = states.calls[0].inputs.real.new_zeros(1 if mean else len(rows), count, count)
         for call in states.calls:  # The state is a product over the groups, so their metrics add.
-            for span, used, part in _blocks(states, call, parameters):
+            for span, used, part in _blocks(states, call, parameters, outer):
                 if mean:
                     span, part = slice(1), part.sum(0, keepdim=True) / len(rows)
                 total[span, used[:, None], used] += part
@@ -63,24 +72,30 @@ def _prefixed(parameters: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _blocks(
-    states: StateCalls, call: Call, parameters: Sequence[Tensor]
+    states: StateCalls, call: Call, parameters: Sequence[Tensor], outer: Sequence[Tensor]
 ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Some rows, the entries of the parameters that they depend on, and the metric in those."""
+    """Some rows, the entries of the parameters that they depend on, and the metric in those.
+
+    The last of the parameters stand in for the `outer` tensors.
+    """
+    with_copies = partial(replaced, outer, parameters[len(parameters) - len(outer) :])
     with torch.no_grad():  # This also refuses what PennyLane would refuse.
         size = states.state(call).shape[1:].numel()
-    count, trace = sum(each.numel() for each in call.weights), states.pure_trace(call)
+    count, trace = sum(each.numel() for each in (*call.weights, *outer)), states.pure_trace(call)
     limits.check_memory("This metric", 1, 16 * count * size)
     # Autograd keeps a state for many of the gates.
     step = max(1, _NUMBERS_AT_ONCE // (max(count, 1) * max(size, count) * (1 if trace else 16)))
     for start in range(0, len(call.inputs), step):
         span = slice(start, start + step)
         if trace:
-            leaves = trace_leaves(trace, call._replace(inputs=call.inputs[span]))
+            with with_copies():
+                leaves = trace_leaves(trace, call._replace(inputs=call.inputs[span]))
             state, by_slot, values = state_tangents(trace.circuit, leaves)
             used, chain = _jacobian(values, parameters)
             slopes = _complex(chain.to(leaves[0].dtype) @ _real(by_slot))
         else:
-            state = states.state(call._replace(inputs=call.inputs[span]))
+            with with_copies():
+                state = states.state(call._replace(inputs=call.inputs[span]))
             used, slopes = _jacobian(torch.view_as_real(state), parameters)
             state, slopes = state.detach(), torch.view_as_complex(slopes.contiguous())
         yield span, used, (fubini_study if state.dim() == 2 else bures)(state, slopes)

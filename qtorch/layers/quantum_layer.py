@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from qtorch.circuits.circuit import Circuit
 
+_FULL_PRECISION = (torch.float64, torch.complex64, torch.complex128)
+
 
 class BackendModule(nn.Module):
     """A module whose circuits run on a backend, which `set_backend` can change."""
@@ -188,7 +190,7 @@ def in_full_precision(
         )
     if backend.billed:
         compute = partial(_as_billed_call, compute)
-    precise = torch.float64 if dtype == torch.float64 else torch.float32
+    precise = dtype if dtype in _FULL_PRECISION else torch.float32
     if x.dtype != precise:
         x = x.to(precise)
     kind = "cpu" if x.is_cpu or x.is_meta else x.device.type

@@ -1,7 +1,9 @@
 """Any PennyLane circuit as a layer, on qtorch's engine."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import pennylane as qml
@@ -18,7 +20,7 @@ from qtorch.backends.simulator import exact_simulator
 from qtorch.frontend.call import Call, Signature
 from qtorch.frontend.front_end import FrontEnd
 from qtorch.layers import pennylane_view
-from qtorch.layers.quantum_layer import BackendModule, check_real, in_full_precision
+from qtorch.layers.quantum_layer import BackendModule, in_full_precision
 from qtorch.layers.state_calls import StateCalls
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -50,6 +52,8 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     """
 
     simulated_by_default = False
+    #: Plain tensors that were put in `qnode_weights`, and are used in place of the parameters.
+    _assigned: Mapping[str, Tensor] = MappingProxyType({})
 
     def __init__(
         self,
@@ -75,7 +79,7 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     def forward(self, inputs: Tensor) -> Tensor:
         """The circuit's outputs for `(*, features)`, in the dtype of the inputs."""
         if type(inputs) is Tensor and not is_transformed():
-            weights = attributes(self, self._weight_names)
+            weights = self._weights()
             outputs = self._front_end.repeat(
                 self.qnode, self._signature, self._backend, inputs, *weights
             )
@@ -111,14 +115,19 @@ class TorchLayer(PennyLaneLayer, BackendModule):
 
     def state_calls(self, inputs: Tensor) -> StateCalls:
         """What `state` runs, for analyses that vary it."""
-        precise = torch.promote_types(self._dtype_for(inputs), torch.float32)
         refresh_weights(self)
+        dtypes = self._dtype_for(inputs), *(weight.dtype for weight in self._weights())
+        precise = functools.reduce(torch.promote_types, dtypes, torch.float32)
         call = self._new_call(inputs.to(precise))._replace(wants_state=True)
         return StateCalls(self._state_front_end, exact_simulator(self._backend), [call])
 
     def _dtype_for(self, inputs: Tensor) -> torch.dtype:
-        check_real(self, inputs)
-        if inputs.dtype.is_floating_point:
+        if not isinstance(inputs, Tensor):
+            raise TypeError(
+                f"TorchLayer takes a tensor, but was given {type(inputs).__name__}. "
+                "Convert it with torch.as_tensor."
+            )
+        if inputs.dtype.is_floating_point or inputs.dtype.is_complex:
             return inputs.dtype
         return next((each.dtype for each in self.parameters()), torch.get_default_dtype())
 
@@ -126,9 +135,24 @@ class TorchLayer(PennyLaneLayer, BackendModule):
         return self._front_end.run(self._new_call(inputs), backend)
 
     def _new_call(self, inputs: Tensor) -> Call:
+        weights, dtype = self._weights(), inputs.real.dtype
+        in_float64 = any(weight.dtype == torch.float64 for weight in weights)
+        # As in PennyLane, the function gets its weights in the precision of the inputs.
+        weights = [weight.to(inputs.device, dtype) for weight in weights]
+        return Call(self.qnode, self._signature, inputs, weights, dtype, in_float64=in_float64)
+
+    def _weights(self) -> list[Tensor]:
         # Read by name at each call, so that pruning, tying and `functional_call` take effect.
-        weights = [weight.to(inputs) for weight in attributes(self, self._weight_names)]
-        return Call(self.qnode, self._signature, inputs, weights, inputs.dtype)
+        weights = attributes(self, self._weight_names)
+        if self._assigned:
+            return list(map(self._assigned.get, self._weight_names, weights))
+        return weights
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "qnode_weights" and isinstance(vars(self).get(name), _Weights):
+            self.qnode_weights.update(value)
+        else:
+            super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         # PennyLane asks the QNode first, which would slow down every read of a parameter.
@@ -170,10 +194,16 @@ class _Weights(MutableMapping[str, Tensor]):
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._layer._weight_names:
             raise KeyError(name)
-        return getattr(self._layer, name)
+        return self._layer._weights()[self._layer._weight_names.index(name)]
 
     def __setitem__(self, name: str, value: Tensor) -> None:
-        setattr(self._layer, name, value)
+        layer = self._layer
+        assigned = {other: tensor for other, tensor in layer._assigned.items() if other != name}
+        if isinstance(value, nn.Parameter):
+            setattr(layer, name, value)
+        else:  # As in PennyLane, the parameter stays in the state dict, and is no longer read.
+            assigned[name] = value
+        layer._assigned = assigned
 
     def __delitem__(self, name: str) -> None:
         raise TypeError("A QNode's weights cannot be removed.")
@@ -202,6 +232,9 @@ def _derived(layer: TorchLayer, weight_names: Sequence[str]) -> dict[str, object
 def _add_qtorch_attributes(layer: PennyLaneLayer) -> None:
     """Add qtorch's attributes to a layer that PennyLane's constructor has set up."""
     names = tuple(layer.qnode_weights)
+    plain = {k: w for k, w in layer.qnode_weights.items() if not isinstance(w, nn.Parameter)}
+    if plain:
+        vars(layer)["_assigned"] = plain
     vars(layer).update(_derived(layer, names), _weight_names=names, _backend=OwnDevice())
 
 
@@ -220,6 +253,7 @@ def convert(layer: PennyLaneLayer) -> Callable[[], None]:
     def undo() -> None:
         for name in ("_weight_names", "_backend", *_DERIVED):
             del vars(layer)[name]
+        vars(layer).pop("_assigned", None)
         vars(layer)["qnode_weights"] = before["qnode_weights"]
         layer.__class__ = PennyLaneLayer
 

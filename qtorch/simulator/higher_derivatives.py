@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +50,19 @@ class Differentiable(ABC):
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Differentiable:
         """The Jacobian-vector product, which also takes a direction for each marked tensor."""
         raise NotImplementedError
+
+
+class NotDifferentiable(torch.autograd.Function):
+    """Marks a derivative that autograd would otherwise take for a constant of some arguments."""
+
+    @staticmethod
+    def forward(ctx: Any, message: str, derivative: Tensor, *arguments: Tensor) -> Tensor:
+        ctx.message = message
+        return derivative.view_as(derivative)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> NoReturn:
+        raise RuntimeError(ctx.message)
 
 
 def fits_kernel(tensors: Sequence[Tensor]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pennylane as qml
 import torch
 from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn

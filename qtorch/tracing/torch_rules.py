@@ -24,7 +24,7 @@ def arithmetic_rule(name: str) -> Rule | None:
 
     A call with arguments that the rule does not take is untraceable.
     """
-    return _COMPOSITE_RULES.get(name) or _primitive_rule(name)
+    return COMPOSITE_RULES.get(name) or _primitive_rule(name)
 
 
 @functools.cache
@@ -93,8 +93,9 @@ def _relu(x: Symbolic, inplace: bool = False) -> Symbolic:
 
 
 def _power(x: Symbolic, exponent: Operand) -> Symbolic:
-    if isinstance(exponent, int | float) and exponent == 2:
-        return x * x
+    if isinstance(exponent, int | float) and exponent in (0, 1, 2):
+        # As powers, the first two would have NaN among their higher derivatives at zero.
+        return x * x if exponent == 2 else x if exponent == 1 else KEEP(x, 0) + 1
     return _elementwise(ops.POW)(x, exponent)
 
 
@@ -171,7 +172,7 @@ def _by_name(rules: dict[str, Rule]) -> dict[str, Rule]:
 
 
 #: Torch's functions that are no single operation. The table of operations names the others.
-_COMPOSITE_RULES = _by_name(
+COMPOSITE_RULES = _by_name(
     {
         "rsub __rsub__": _elementwise(ops.SUB, swapped=True),
         "__rdiv__ __rtruediv__": _elementwise(ops.DIV, swapped=True),

@@ -16,7 +16,14 @@ from qtorch._torch import tree_leaves, tree_map_only
 from qtorch.ir.expressions import Graph, Leaf
 from qtorch.ir.operations import DETACH
 from qtorch.tracing.row_labels import RowLabels
-from qtorch.tracing.symbolic import MAX_NODES, ROW_BITS, ROW_MASK, CombinesRows, Symbolic, Untraceable
+from qtorch.tracing.symbolic import (
+    MAX_NODES,
+    ROW_BITS,
+    ROW_MASK,
+    CombinesRows,
+    Symbolic,
+    Untraceable,
+)
 from qtorch.tracing.torch_rules import COMPARISONS, arithmetic_rule, cast
 
 #: These tell nothing about a tensor's values.

@@ -41,7 +41,7 @@ class ModelRunner:
         seed: int = 0,
     ) -> None:
         qtorch.set_backend(model.network, backend)
-        self.request, self.backend = request, backend
+        self.request, self.backend, self._checked = request, backend, model.checked
         self.module = TableModule(model.network, model.recipe)
         self.data = TableData(
             parts,
@@ -86,4 +86,4 @@ class ModelRunner:
             loop(self.module, self.data, verbose=False)
         if not len(self.module.outputs):
             raise UsageError("The `trainer.limit_*` option leaves no rows to score. Leave it out.")
-        return self.module.outputs, self.module.targets
+        return self._checked(self.module.outputs), self.module.targets

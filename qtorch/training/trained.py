@@ -199,10 +199,28 @@ class TrainedModel:
             for chunk in [x] if whole else x.split(rows):
                 outputs = self.network(chunk.to(weight.device))
                 found.append(self.as_rows(outputs, len(chunk)))
-            return torch.cat(found).cpu()
+            return self.checked(torch.cat(found).cpu())
         finally:
             if training:
                 self.network.train()
+
+    def checked(self, outputs: Tensor) -> Tensor:
+        """Refuse outputs that are NaN because of the weights, or that would pass for a class."""
+        if not outputs.isnan().any():
+            return outputs
+        for name, weight in self.network.state_dict().items():
+            if isinstance(weight, Tensor) and weight.isnan().any():
+                raise UsageError(
+                    f"The model cannot predict, because its weights {name!r} hold NaN. Load an "
+                    "earlier checkpoint, or train it again with a lower learning rate."
+                )
+        if self.classes:
+            row = int(outputs.isnan().any(1).nonzero()[0])
+            raise UsageError(
+                f"The network gives NaN for row {row + 1}, so that row has no class. Check that "
+                "the network can take its values."
+            )
+        return outputs
 
     def as_rows(self, outputs: object, rows: int) -> Tensor:
         """What the network returned, as standardised targets or logits `(rows, outputs)`."""

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -15,6 +15,7 @@ from numba.core import event
 from numba.core.dispatcher import Dispatcher
 
 from qtorch.ir import operations
+from qtorch.simulator.simd.disk_cache import CheckedCache
 from qtorch.simulator.simd.lanes import CPU_FEATURES
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -46,10 +47,10 @@ def announced() -> AbstractContextManager[None]:
 
 def cached(function: Callable[..., Any], **options: object) -> Dispatcher:
     """The function, compiled on its first call and kept in numba's cache on disk."""
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS, **options)
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return numba.njit(function, **_OPTIONS, **options)
+    kernel = numba.njit(function, **_OPTIONS, **options)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        kernel._cache = CheckedCache(function)  # Where `cache=True` would put numba's own.
+    return kernel
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from qtorch import __version__
 from qtorch.checks import check_choice
 from qtorch.training.command.argument_parsing import (
     COMMANDS,
@@ -72,9 +73,7 @@ def _dispatch(args: list[str]) -> None:
     if command in ("-h", "--help", "help"):
         print(_HELP)
     elif command == "--version":
-        from importlib.metadata import version
-
-        print(f"qtorch {version('qtorch-layers')}")
+        print(f"qtorch {__version__}")
     elif command == "tasks":
         from qtorch.training.command.tasks import tasks
 
