@@ -1,7 +1,15 @@
 """No files import each other in a circle, not even inside functions."""
 
+from importlib.metadata import version
+
 import grimp
 import networkx as nx
+
+import qtorch
+
+
+def test_the_version_is_the_distributions():
+    assert qtorch.__version__ == version("qtorch-layers")
 
 
 def test_imports_have_no_cycle():

@@ -10,6 +10,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
+from qtorch._torch import is_exporting
 from qtorch.billing.account import as_one_call
 from qtorch.frontend.call import Call
 from qtorch.frontend.target import Target, TraceOptions
@@ -53,7 +54,9 @@ class RecordedCall:
         self._weights = [tensor.view_as(tensor) for tensor in call.weights]
         self._guarded: tuple[Guards, Callable[[], None]] | None = None
         variables, reading = list(self._weights), reading or BatchReading(warns=False)
-        follows = tracing or (not call.circuit and reading.needs_tracer(call.batch))
+        # An export's tensors have no values for a tracer to read.
+        may_be_misread = not (call.circuit or is_exporting()) and reading.needs_tracer(call.batch)
+        follows = tracing or may_be_misread
         if follows:
             roots = [call.circuit or call.qnode.func, options.noise_rules, *call.signature.objects]
             try:

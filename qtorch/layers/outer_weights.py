@@ -18,7 +18,9 @@ from qtorch.layers.state_calls import StateCalls
 def outer_weights(states: StateCalls) -> list[Tensor]:
     """The tensors that require gradients, and that a layer's function finds for itself."""
     call = states.calls[0]
-    if trace := states.front_end.trace_for_any_batch(call, states.simulator):
+    with keeping_random_state(call.inputs):
+        trace = states.front_end.trace_for_any_batch(call, states.simulator)
+    if trace:
         return [each for each in trace.captured if each.requires_grad]
     weights = [each.detach() for each in call.weights]
     call = call._replace(inputs=call.inputs.detach().clone(), weights=weights)

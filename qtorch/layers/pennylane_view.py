@@ -1,6 +1,8 @@
 """A quantum layer as PennyLane's TorchLayer."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import pennylane as qml
 from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
@@ -10,7 +12,9 @@ from qtorch._torch import refresh_weights
 from qtorch.backends.backend import Backend
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike
-from qtorch.layers.quantum_layer import QuantumLayer
+
+if TYPE_CHECKING:
+    from qtorch.layers.quantum_layer import QuantumLayer
 
 
 # qml.draw and qml.specs recognise a TorchLayer by the name of its class.

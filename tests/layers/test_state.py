@@ -138,9 +138,11 @@ def test_shapes_and_dtypes():
     for shape in [(), (0,), (3,), (2, 4)]:
         assert layer.state(rows(*shape, 3)).shape == (*shape, 8)
     x = torch.rand(40, 3)
-    assert_close(layer.state(x), layer.state(x.double()).to(torch.complex64))
+    precise = layer.state(x.double())
+    assert_close(layer.state(x), precise)  # The weights are in float64.
+    assert_close(layer.float().state(x), precise.to(torch.complex64))
     assert layer.state(x.half()).dtype == torch.complex64
-    with pytest.raises(TypeError, match="real tensor"):
+    with pytest.raises(TypeError, match="takes a tensor"):
         layer.state(x.numpy())
 
 

@@ -78,12 +78,13 @@ def test_states_that_are_kept_or_worked_out_again(monkeypatch, limit, value):
 def test_what_is_kept_does_not_grow_with_depth():
     def kept_bytes(repeats):
         layer = qtorch.FourierQNN(4, layout="sequential", encoding="linear", repeats=repeats)
+        layer.double()  # Only the deep one would be simulated in float64 otherwise.
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), print):
             layer(torch.rand(1000, 4))
         return sum(sizes) - layer.weight.nbytes
 
-    assert kept_bytes(2) == kept_bytes(16) < 200_000
+    assert kept_bytes(2) == kept_bytes(16) < 400_000
 
 
 def test_a_nan_stays_in_its_row():
@@ -92,12 +93,11 @@ def test_a_nan_stays_in_its_row():
     assert torch.equal(qtorch.FourierQNN(1)(x).isfinite(), x.isfinite())
 
 
-def test_a_parameter_that_is_swapped_before_the_backward_pass_is_refused():
-    layer = user_layer()
-    y = layer(torch.rand(3, 2))
+def test_a_conversion_between_the_two_passes_changes_no_gradient():
+    layer, x = user_layer(), torch.rand(3, 2, requires_grad=True)
+    expected, y = torch.autograd.grad(layer(x).sum(), x), layer(x)
     layer.double()
-    with pytest.raises(RuntimeError, match="changed before its backward pass"):
-        y.sum().backward()
+    assert_close(torch.autograd.grad(y.sum(), x), expected)
 
 
 def entangled(inputs, weights):

@@ -157,6 +157,10 @@ def test_a_function_for_one_row_takes_any_batch(gates, route, count):
 
     device = "default.mixed" if gates is with_noise else "default.qubit"
     ours, theirs = pair(circuit, {"weights": 3}, device, 3)
+    if (gates, count) == (by_product, 3):  # The matrix could as well act on three rows.
+        with pytest.raises(ValueError, match=r"torch\.vmap"):
+            ours(rows(3, 3))
+        ours(rows(2, 3))
     assert_agree(ours, theirs, rows(count, 3), route, by_row=True, calls=6)
 
 

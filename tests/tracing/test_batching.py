@@ -42,7 +42,7 @@ FOR_BATCHES = {
     "plain": lambda x: x,
     "softmax": lambda x: x.softmax(-1),
     "row norm": lambda x: x / x.norm(dim=-1, keepdim=True),
-    "columns": lambda x: list(functional.softplus(x).T if x.dim() > 1 else x),
+    "columns": lambda x: list(functional.softplus(x).t()),
     "stacked rows": lambda x: (
         torch.stack([row.cumsum(0) for row in x]) if x.dim() > 1 else x.cumsum(0)
     ),

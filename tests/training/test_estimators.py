@@ -39,6 +39,18 @@ def test_every_model_option_is_an_argument_with_the_same_default():
     assert {f.name: arguments[f.name] for f in fields(ModelOptions)} == vars(ModelOptions())
 
 
+@pytest.mark.parametrize(
+    ("kind", "table"), [(QuantumRegressor, houses_table), (QuantumClassifier, flowers_table)]
+)
+def test_weights_that_are_nan_do_not_predict(kind, table):
+    x, y = table().iloc[:, :-1], table().iloc[:, -1]
+    estimator = kind(max_epochs=1).fit(x, y)
+    for parameter in estimator.model_.network.parameters():
+        parameter.data.fill_(np.nan)
+    with pytest.raises(UsageError, match="hold NaN"):
+        estimator.predict(x)
+
+
 def test_a_raw_frame_trains_as_in_fit_and_the_saved_model_serves_the_command(capfd):
     table = houses_table()
     table.loc[::7, "age"] = None

@@ -90,7 +90,7 @@ def test_a_noisy_circuit():
     sizes = analysis.spectrum(layer, x=1).coefficients.abs()
     assert sizes.tolist() == pytest.approx([0.3, 0, 0, 0, 0.3])
     assert analysis.jacobian_rank(layer, x=1) == 1
-    assert analysis.gradient_variance(layer, 5000, x=1) == pytest.approx(0.6**2 / 4, rel=0.05)
+    assert analysis.gradient_variance(layer, 5000, x=1) == pytest.approx(0.6**2 / 2, rel=0.05)
 
 
 def test_gradient_variance_in_closed_form():
@@ -101,6 +101,18 @@ def test_gradient_variance_in_closed_form():
 
     found = analysis.gradient_variance(layer_of(circuit, {"weights": 2}), 20_000)
     assert found == pytest.approx(1 / 4, abs=0.005)
+
+
+@pytest.mark.parametrize("qubits", [1, 4, 9])
+def test_gradient_variance_leaves_out_weights_that_cannot_affect_the_output(qubits):
+    def circuit(inputs, weights):
+        for wire in range(qubits):
+            qml.RY(weights[wire], wire)
+        return qml.expval(qml.Z(0))
+
+    # The only slope is -sin(w), whose variance is 1/2.
+    found = analysis.gradient_variance(layer_of(circuit, {"weights": (qubits,)}), 5000)
+    assert found == pytest.approx(1 / 2, abs=0.02)
 
 
 def test_what_is_no_fourier_series_is_refused():

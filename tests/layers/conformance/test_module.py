@@ -51,6 +51,25 @@ def test_output_can_be_viewed_and_changed_in_place(make):
     assert_close(gradients(layer, layer(x).relu_()), expected)
 
 
+@pytest.mark.parametrize("edit", ["buffer", "weights", "in place"])
+def test_gradients_belong_to_the_forward_pass_that_was_run(make, edit):
+    layer = make()
+    if isinstance(layer, qtorch.QSPKAN):
+        pytest.skip("it starts with an affine map, which like nn.Linear keeps no copies")
+    buffer = inputs(layer, 3).numpy()
+    expected = gradients(layer, layer(torch.tensor(buffer)))
+    x = torch.from_numpy(buffer)
+    y = layer(x)
+    if edit == "buffer":
+        buffer += 1
+    elif edit == "in place":
+        x += 1
+    else:
+        for parameter in layer.parameters():
+            parameter.data.clamp_(-0.1, 0.1)
+    assert_close(gradients(layer, y), expected)
+
+
 def test_inputs_need_not_be_contiguous(make):
     layer = make()
     x = inputs(layer, 3, 4).transpose(0, 1)
@@ -221,10 +240,11 @@ def test_exports_with_a_dynamic_batch(make):
 
 def test_wrong_inputs_are_refused(make):
     layer = make()
-    for x in (np.zeros((4, layer.in_features)), inputs(layer, 4) * 1j):
-        with pytest.raises(TypeError, match="real tensor"):
-            layer(x)
-    unless_users(layer, "leaves the width to its function")
+    with pytest.raises(TypeError, match="tensor, but was given ndarray"):
+        layer(np.zeros((4, layer.in_features)))
+    unless_users(layer, "leaves the width and the dtype to its function")
+    with pytest.raises(TypeError, match="real tensor"):
+        layer(inputs(layer, 4) * 1j)
     for x in (torch.zeros(4, layer.in_features + 1), torch.zeros(4, 0), torch.tensor(1.0)):
         with pytest.raises(ValueError, match=f"to have size {layer.in_features}"):
             layer(x)

@@ -62,6 +62,7 @@ def test_the_nodes_fix_the_output_everywhere(encoding, features):
         ({"encoding": 3}, "list of scales"),
         ({"encoding": [1, math.nan]}, "scale nan"),
         ({"encoding": [1, 2], "repeats": 3}, "Leave repeats out"),
+        ({"encoding": [1, 2, 3], "repeats": 2}, "Leave repeats out"),
         ({"encoding": "golomb", "layout": "sequential"}, "needs layout='parallel'"),
         ({"encoding": "golomb", "repeats": 5}, "up to 4 repeats"),
         ({"repeats": 10**9, "layout": "sequential"}, "fewer repeats"),

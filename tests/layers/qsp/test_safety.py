@@ -95,12 +95,11 @@ def test_a_parameter_of_another_kind_is_refused_or_taken_as_plain_torch_takes_it
 
 
 @every_kernel
-def test_a_conversion_between_the_two_passes_is_refused(make):
-    layer = make(dtype=torch.float64)
-    y = layer(torch.randn(9, 5))
+def test_a_conversion_between_the_two_passes_changes_no_gradient(make):
+    layer, x = make(dtype=torch.float64), torch.randn(9, 5, requires_grad=True)
+    expected, y = torch.autograd.grad(layer(x).sum(), x), layer(x)
     layer.angles.data = layer.angles.data.float()
-    with pytest.raises(RuntimeError, match="between the forward and the backward pass"):
-        y.sum().backward()
+    assert_close(torch.autograd.grad(y.sum(), x), expected)
 
 
 def test_the_scale_can_be_differentiated():

@@ -171,11 +171,11 @@ def test_a_fallbacks_second_derivative_is_right_or_refused(device, settings, is_
     x = rows(1)
     with qml.Tracker(layer.qnode.device):  # This sends any circuit through PennyLane.
         layer(x).backward()
+        (slope,) = torch.autograd.grad(layer(x), x, create_graph=True)
         if not is_right:
             with pytest.raises(RuntimeError, match="wrong second derivatives"):
-                torch.autograd.grad(layer(x), x, create_graph=True)
+                torch.autograd.grad(slope, layer.weight)
             return
-        (slope,) = torch.autograd.grad(layer(x), x, create_graph=True)
         (found,) = torch.autograd.grad(slope, layer.weight)
     angle = x[0] * layer.weight
     torch.testing.assert_close(found, -angle.sin() - angle * angle.cos())

@@ -106,7 +106,8 @@ RESULTS = {
 @pytest.mark.parametrize("name", RESULTS)
 def test_results_have_the_installed_pennylanes_shape(name, shape):
     def circuit(inputs, weight):
-        qml.Rot(0.3, inputs[..., 0], weight, 0)
+        qml.RY(inputs[..., 0], 0)
+        qml.RZ(weight, 0)
         means = [lambda kind=kind: qml.expval(kind(0)) for kind in (qml.Z, qml.X, qml.Y, qml.I)]
         return RESULTS[name](*means)
 

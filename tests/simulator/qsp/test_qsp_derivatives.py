@@ -92,12 +92,12 @@ def test_finite_differences_and_vectorised_hessians():
     assert_close(hessian(lambda x: network(x).sum(), x, vectorize=True), expected)
 
 
-def test_parameters_that_are_swapped_before_the_last_pass_are_refused():
+def test_a_conversion_before_the_last_pass_changes_no_derivative():
     layer, x = qtorch.QSPKANLayer(2, 2).double(), rows(3, 2)
     (slope,) = torch.autograd.grad(layer(x).sum(), x, create_graph=True)
+    expected = torch.autograd.grad(slope.sum(), x, retain_graph=True)
     layer.float()
-    with pytest.raises(RuntimeError, match="changed their dtype"):
-        slope.sum().backward()
+    assert_close(torch.autograd.grad(slope.sum(), x), expected)
 
 
 @pytest.mark.parametrize("count", [0, 4])
