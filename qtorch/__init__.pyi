@@ -5,6 +5,8 @@ from . import training as training
 from .circuits.circuit import Circuit as Circuit
 from .layers.estimate import estimate_cost as estimate_cost
 from .layers.fourier import FourierQNN as FourierQNN
+from .layers.qnode import QNode as QNode
+from .layers.qnode import qnode as qnode
 from .layers.qsp_activation import QSPActivation as QSPActivation
 from .layers.qsp_kan import QSPKAN as QSPKAN
 from .layers.qsp_kan import CoherentQSPKAN as CoherentQSPKAN

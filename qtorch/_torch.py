@@ -3,8 +3,9 @@
 The conformance tests exercise them all, and are the first thing to run against a new torch.
 """
 
+import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -44,6 +45,11 @@ def is_transformed() -> bool:
 def is_traced(tensor: Tensor) -> bool:
     """Whether operations on `tensor` are recorded, so must be smooth and write nothing in place."""
     return is_transformed() or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def version_of(tensor: Tensor) -> int:
+    """A count of the changes that were made to a tensor in place, which only autograd may read."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def in_backward() -> bool:
@@ -119,6 +125,21 @@ def without_forward_hooks(state: Any) -> Any:
     """A module's state with no forward hooks, which nothing public can list or suspend."""
     has_hooks = isinstance(state, dict) and "_forward_hooks" in state
     return state | {"_forward_hooks": OrderedDict()} if has_hooks else state
+
+
+def running_modules() -> Iterator[nn.Module]:
+    """The modules that have a method on this thread's stack, the innermost first.
+
+    Hooks would miss `model.forward(x)` and `training_step`, and would change the user's model.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_argcount and code.co_varnames[0] == "self":
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, nn.Module):
+                yield owner
+        frame = frame.f_back
 
 
 def module_call(frame: FrameType) -> object | None:

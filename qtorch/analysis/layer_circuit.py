@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.analysis.drawing import Numbers
@@ -25,8 +24,9 @@ from qtorch.layers.metric import StatefulLayer
 from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import pennylane_layers
-from qtorch.tracing.cache import Trace
+from qtorch.tracing.pennylane.originals import PennyLaneLayer
 from qtorch.tracing.pennylane.recording import record
+from qtorch.tracing.trace import Trace
 
 _with_weights_by_row = functools.lru_cache(maxsize=32)(with_all_leaves_per_row)
 

@@ -18,7 +18,6 @@ from qtorch.analysis.layer_circuit import LayerCircuit
 from qtorch.analysis.sizes import MAX_COEFFICIENTS, SMALLER, check_size
 from qtorch.backends.simulator import Simulator
 from qtorch.circuits.fourier import FourierCircuit
-from qtorch.frontend.front_end import trace_leaves
 from qtorch.ir.gates import Channel
 from qtorch.ir.node_values import NodeValues
 from qtorch.ir.operations import ADD, DIV, LEAF, MUL, SUB
@@ -108,7 +107,8 @@ def traced_series(layer: LayerCircuit) -> tuple[Tensor, Tensor]:
         )
     circuit = light_cone(layer.trace.circuit)
     at_origin = layer.call._replace(inputs=torch.zeros_like(layer.call.inputs[:1]))
-    origin, *others = (each.detach().cpu() for each in trace_leaves(layer.trace, at_origin))
+    leaves = layer.trace.leaves(at_origin.inputs, at_origin.weights, at_origin.copies)
+    origin, *others = (each.detach().cpu() for each in leaves)
     encoding = parameters_reading(circuit, [0])
     slopes = _slopes(circuit, encoding, [origin, *others])
     steps = np.array([2 if len(circuit.gates[k].wires) > 1 else 1 for k in encoding], int)

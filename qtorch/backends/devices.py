@@ -9,6 +9,8 @@ from typing import NoReturn, TypeAlias
 
 import pennylane as qml
 
+from qtorch.tracing.pennylane.originals import plain_copy
+
 #: A PennyLane device, of the current or the legacy interface, or its name.
 DeviceLike: TypeAlias = qml.devices.Device | qml.devices.LegacyDevice | str
 #: The devices that are known to run on this machine. Any other may charge, whatever its name.
@@ -28,6 +30,8 @@ _PICKLABLE = (
 _EXACT = (
     *_PICKLABLE,
     "pennylane_lightning.lightning_qubit.lightning_qubit.LightningQubit",
+    "pennylane_lightning.lightning_gpu.lightning_gpu.LightningGPU",
+    "pennylane_lightning.lightning_kokkos.lightning_kokkos.LightningKokkos",
     "braket.pennylane_plugin.braket_device.BraketLocalQubitDevice",
 )
 
@@ -61,9 +65,9 @@ def with_device(
     shots: qml.measurements.Shots | int | None,
     **settings: object,
 ) -> qml.QNode:
-    """A QNode like this one, on another device."""
+    """A plain QNode like this one, on another device."""
     settings = {"func": qnode.func, "diff_method": qnode.diff_method} | settings
-    return qml.set_shots(qnode, shots).update(device=device, **settings)
+    return plain_copy(qnode).update_shots(shots).update(device=device, **settings)
 
 
 class AbsentDevice(qml.devices.Device):

@@ -1,4 +1,4 @@
-"""The default backend of a `TorchLayer`."""
+"""The default backend of a `TorchLayer` and of a `QNode`."""
 
 import pennylane as qml
 from torch import Tensor
@@ -12,7 +12,7 @@ from qtorch.ir.traced_circuit import Job
 from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
 
-_EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
+_EXACT_GRADIENTS = (None, "best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
 
 
 class OwnDevice(Simulator):
@@ -28,12 +28,16 @@ class OwnDevice(Simulator):
             return "a qml.Tracker is counting its device's executions"
         if qnode.diff_method not in _EXACT_GRADIENTS:
             return f"it asks for diff_method={qnode.diff_method!r}"
+        if qnode.interface not in ("auto", "torch"):
+            return f"it asks for interface={qnode.interface!r}"
         if qnode.shots.has_partitioned_shots:
             return "it has several numbers of shots"
         return super().fallback_reason(qnode)
 
     def prepare(self, job: Job) -> Simulation:
-        return Simulation(job, ShotNoise(job.shots) if job.shots else None)
+        # Samples are drawn from the exact state afterwards.
+        has_shots = job.shots and not job.circuit.state_wires
+        return Simulation(job, ShotNoise(job.shots or 0) if has_shots else None)
 
     def _through_pennylane(self, request: Fallback) -> Tensor:
         qnode = request.call.qnode

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch._torch import is_transformed
@@ -30,6 +29,7 @@ from qtorch.frontend.fallback import Fallback
 from qtorch.simulator.autograd import gradients_through, is_first_order
 from qtorch.simulator.limits import check_memory
 from qtorch.tracing.pennylane.elementary import elementary_gates
+from qtorch.tracing.pennylane.originals import PennyLaneLayer, PennyLaneQNode
 
 DIFF_METHODS = ("best", "backprop", "adjoint", "parameter-shift")
 #: The devices that hold a whole state in memory, and the factor by which each qubit enlarges it.
@@ -188,7 +188,7 @@ class PennyLane(Backend):
 
         shots = {"shots": self.shots} if self.shots else {}
         method = self._method(device)
-        qnode = qml.QNode(quantum_function, device, "torch", method, **shots)
+        qnode = PennyLaneQNode(quantum_function, device, "torch", method, **shots)
         # At an untrained gate of several angles, such as a frozen Rot, the adjoint method goes on
         # to differentiate the wrong gates on default.qubit, and may fail on lightning.qubit.
         return _decompose_unreliable(qnode, every_gate=method == "adjoint")

@@ -15,6 +15,7 @@ from qtorch.backends.backend import Backend, RunnableLayer
 from qtorch.checks import check_count
 from qtorch.frontend.target import TraceOptions
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
+from qtorch.ir.traced_circuit import Unsupported
 from qtorch.simulator import limits
 from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
@@ -120,6 +121,8 @@ class Simulator(Backend):
         return TraceOptions(self._spec is not None, self.rules)
 
     def prepare(self, job: Job) -> Simulation:
+        if self.noise and job.circuit.state_wires:
+            raise Unsupported("it returns a state or samples, and its backend has shots")
         if self._spec:
             from qtorch.hardware.noisy_circuits import with_device_noise
 
@@ -138,11 +141,14 @@ class Simulator(Backend):
                 "other gates or channels, or the backend "
                 "qml.add_noise(qml.device('default.mixed'), noise_model)."
             )
-        if request.is_first:
+        result = (
+            request.states(self.rules) if call.wants_state else self._through_pennylane(request)
+        )
+        if request.is_first:  # Afterwards, so that an error in the circuit comes alone.
             who = f"The state of {call.name}" if call.wants_state else call.name
             message = f"{who} runs through PennyLane, at its speed, because {reason}."
             warnings.warn(message, FallbackWarning, stacklevel=2)
-        return request.states(self.rules) if call.wants_state else self._through_pennylane(request)
+        return result
 
     def _through_pennylane(self, request: Fallback) -> Tensor:
         import pennylane as qml

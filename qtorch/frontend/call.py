@@ -1,82 +1,28 @@
-"""One call of a quantum function, with its arguments split into tensors and the rest."""
+"""One call of a quantum function."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import pennylane as qml
 import torch
 from torch import Tensor
 
 from qtorch.circuits.circuit import Circuit
+from qtorch.frontend.signature import Arguments, Signature
 from qtorch.tracing.libraries import is_library
+from qtorch.tracing.pennylane.originals import PennyLaneQNode
 
 _DOUBLES = (torch.float64, torch.complex128)
-_COMPARED_BY_VALUE = (type(None), bool, int, float, complex, str)
-
-
-@dataclass(frozen=True)
-class Signature:
-    """A call's arguments without their tensors. Calls with equal signatures can share a trace.
-
-    Attributes:
-        template: The arguments as nested pairs of a kind and its contents.
-        objects: The arguments that are neither tensors, plain containers nor plain values. The
-            template holds their ids, and a trace's guards cover their contents.
-    """
-
-    template: tuple[type, object]
-    objects: tuple[object, ...] = field(compare=False)
-
-    @classmethod
-    def of(
-        cls, args: Sequence[object], kwargs: Mapping[str, object], inputs: Tensor | None
-    ) -> tuple[Signature, list[Tensor]]:
-        """The signature of any arguments, and their tensors other than the batch of `inputs`."""
-        weights: list[Tensor] = []
-        objects: list[object] = []
-
-        def template(value: Any) -> tuple[type, object]:
-            kind = type(value)
-            if value is inputs:
-                return Tensor, 0
-            if isinstance(value, Tensor):
-                weights.append(value)
-                return Tensor, len(weights)
-            if kind in (tuple, list):
-                return kind, tuple(map(template, value))
-            if kind is dict:
-                return dict, tuple(map(template, value.items()))
-            if kind in _COMPARED_BY_VALUE:
-                return kind, value
-            objects.append(value)
-            return object, (len(objects) - 1, id(value))
-
-        return cls(template((tuple(args), dict(kwargs))), tuple(objects)), weights
-
-    def bind(self, inputs: Tensor, weights: Sequence[Tensor]) -> tuple[tuple, dict[str, Any]]:
-        """The positional and the keyword arguments, with these tensors in their places."""
-        tensors = [inputs, *weights]
-
-        def filled(template: Any) -> Any:
-            kind, contents = template
-            if kind in (tuple, list, dict):
-                return kind(map(filled, contents))
-            if kind is object:
-                return self.objects[contents[0]]
-            return tensors[contents] if kind is Tensor else contents
-
-        return filled(self.template)
 
 
 class Call(NamedTuple):
     """A call of a QNode or of a `Circuit`.
 
     Attributes:
-        inputs: `(*, features)`: the one argument that has rows.
+        inputs: `(*, features)`: the one argument of a layer that has rows.
         weights: The other tensors among the arguments.
         dtype: The precision of the results.
         copies: How many independent copies of a `Circuit` run. As in a grouped convolution, they
@@ -84,6 +30,8 @@ class Call(NamedTuple):
             the first dimension of the weights.
         wants_state: The result is the final state, whatever the function measures.
         in_float64: The state is in float64, whatever the precision of the arguments.
+        arguments: Those of a bare QNode. All its tensors are `weights`, and its `inputs` have no
+            features. Their shape and the `dtype` are only known once the function has run.
     """
 
     function: qml.QNode | Circuit
@@ -94,11 +42,12 @@ class Call(NamedTuple):
     copies: int = 1
     wants_state: bool = False
     in_float64: bool = False
+    arguments: Arguments | None = None
 
     @property
     def circuit(self) -> Circuit | None:
         """The function, if it is a `Circuit`."""
-        return None if isinstance(self.function, qml.QNode) else self.function
+        return None if isinstance(self.function, PennyLaneQNode) else self.function
 
     @property
     def is_built_in(self) -> bool:
@@ -137,7 +86,7 @@ class Call(NamedTuple):
         is_double = self.in_float64 or any(each.dtype in _DOUBLES for each in others)
         return torch.float64 if is_double else None
 
-    def queue(self, inputs: Tensor, weights: Sequence[Tensor]) -> object:
+    def queue(self, inputs: Tensor, weights: Sequence[object]) -> object:
         """Call the Python function on these tensors, which queues its gates."""
         args, kwargs = self.signature.bind(inputs, weights)
         return (self.circuit or self.qnode.func)(*args, **kwargs)
@@ -164,6 +113,10 @@ class Call(NamedTuple):
 
         Each row is (1, 0, ..., 0), which is both a unit vector and a string of bits.
         """
+        if self.arguments:
+            made_up = list(map(_ones_for, self.arguments.given))
+            arguments = Arguments(*self.signature.bind(self.inputs, made_up))
+            return self._replace(weights=arguments.tensors, arguments=arguments)
         shape, weight_shapes = self.inputs.shape[-1:], [each.shape for each in self.weights]
         dtype, device = self.dtype, "cpu" if self.inputs.is_meta else self.inputs.device
         if self.circuit:
@@ -177,8 +130,16 @@ class Call(NamedTuple):
         return self._replace(inputs=inputs, weights=weights, dtype=dtype, copies=1)
 
 
+def _ones_for(given: object) -> object:
+    if not isinstance(given, Tensor):
+        return given
+    return torch.ones(
+        given.shape, dtype=given.dtype, device="cpu" if given.is_meta else given.device
+    )
+
+
 @functools.lru_cache(maxsize=128)
 def _as_qnode(circuit: Circuit) -> qml.QNode:
     # Without a seed, a device takes one from NumPy's global generator.
     device = qml.device("default.qubit", wires=range(circuit.num_wires), seed=0)
-    return qml.QNode(circuit.__call__, device)
+    return PennyLaneQNode(circuit.__call__, device)

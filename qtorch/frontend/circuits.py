@@ -5,9 +5,10 @@ from torch import Tensor
 
 from qtorch._torch import is_transformed
 from qtorch.circuits.circuit import Circuit
-from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import FrontEnd
 from qtorch.frontend.recorded_call import RecordedCall
+from qtorch.frontend.signature import Signature
 from qtorch.frontend.target import Target
 from qtorch.ir.traced_circuit import TracedCircuit, Unsupported
 from qtorch.tracing.leaves import RecordedAngles
@@ -33,7 +34,7 @@ def run_circuit(circuit: Circuit, backend: Target, inputs: Tensor, weights: Tens
         `(*, copies * observables)`.
     """
     if not is_transformed():
-        outputs = FRONT_END.repeat(circuit, _SIGNATURE, backend, inputs, weights)
+        outputs = FRONT_END.repeat(circuit, _SIGNATURE.template, backend, inputs, weights)
         if outputs is not None:
             return outputs
     return FRONT_END.run(circuit_call(circuit, inputs, weights), backend)

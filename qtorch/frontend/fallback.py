@@ -1,12 +1,10 @@
 """Handing recorded gates to PennyLane. The user's function is not called again."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pennylane as qml
 import torch
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.frontend.call import Call
@@ -14,6 +12,7 @@ from qtorch.simulator import limits
 from qtorch.simulator.higher_derivatives import NotDifferentiable
 from qtorch.tracing.pennylane.layout import MeasurementLayout, is_stacked
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
+from qtorch.tracing.pennylane.originals import PennyLaneLayer, plain_copy
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
 from qtorch.tracing.pennylane.states import with_outcomes_kept
 
@@ -22,7 +21,8 @@ class Fallback(NamedTuple):
     """A call that has no traced circuit, with the two ways in which PennyLane can run it.
 
     Attributes:
-        recordings: For each copy, one recording or, `by_row`, one for each row.
+        recordings: For each copy, one recording or, `by_row`, one for each row. A bare QNode
+            has none if it was known beforehand that it would fall back.
         reason: Why it has none. This completes "because ...".
         is_first: Whether the user has yet to be told.
     """
@@ -39,11 +39,15 @@ class Fallback(NamedTuple):
         tapes = [recording.tape for copy in self.recordings for recording in copy]
         if any(isinstance(op, qml.ops.MidMeasure) for tape in tapes for op in tape.operations):
             return None
-        own = self.call.qnode.device.wires
-        return own or qml.wires.Wires.all_wires([tape.wires for tape in tapes])
+        used = qml.wires.Wires.all_wires([tape.wires for tape in tapes]) if tapes else None
+        return self.call.qnode.device.wires or used
 
-    def outputs(self, host: qml.QNode) -> Tensor:
-        """What PennyLane's TorchLayer gives for these gates, on the device of `host`."""
+    def outputs(self, host: qml.QNode) -> Any:
+        """What PennyLane's TorchLayer or QNode gives for these gates, on the device of `host`."""
+        if arguments := self.call.arguments:
+            if self.recordings:
+                return _replaying(host, self.recordings[0][0])()
+            return plain_copy(host)(*arguments.args, **arguments.kwargs)
         call, leading = self.call, self.call.inputs.shape[:-1]
         layout = MeasurementLayout((), is_stacked(self.recordings[0][0].returned))
         if self.by_row:
@@ -87,15 +91,20 @@ class _Replay(PennyLaneLayer):
 
 def _replayed(host: qml.QNode, recording: Recording, inputs: Tensor) -> Tensor:
     """The inputs only give the result its leading dimensions and its dtype."""
+    return _Replay(_replaying(host, recording), {})(inputs).to(inputs.device)
 
-    def replay(inputs: Tensor) -> object:
+
+def _replaying(host: qml.QNode, recording: Recording) -> qml.QNode:
+    """A QNode like `host`, whose function queues what was recorded."""
+
+    def replay(inputs: Tensor | None = None) -> object:
         for each in recording.tape:
             qml.QueuingManager.append(each)
         return recording.returned
 
-    qnode = copy.copy(host)
+    qnode = plain_copy(host)
     qnode.func = replay
-    return _Replay(qnode, {})(inputs).to(inputs.device)
+    return qnode
 
 
 def _simulated_state(

@@ -8,7 +8,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pennylane as qml
 import torch
@@ -16,17 +16,23 @@ from torch import Tensor
 
 from qtorch._torch import is_exporting, is_transformed
 from qtorch.circuits.circuit import Circuit
-from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.call import Call
 from qtorch.frontend.fallback import Fallback
 from qtorch.frontend.graphs import GraphTraces
-from qtorch.frontend.recorded_call import RecordedCall, run_recorded, stand_in_trace
+from qtorch.frontend.recorded_call import RecordedCall, run_recorded
+from qtorch.frontend.recorded_qnode import RecordedQNode
+from qtorch.frontend.signature import Signature
+from qtorch.frontend.stand_ins import stand_in_trace
 from qtorch.frontend.target import Target
+from qtorch.frontend.usage import Usage
 from qtorch.ir.traced_circuit import AssumptionFailed, Job, Unsupported
 from qtorch.simulator.autograd import Kernel, tensor_type
 from qtorch.simulator.engine import Simulation
-from qtorch.tracing.cache import Trace, TraceCache
+from qtorch.tracing.cache import MAX_VARIANTS, Entry, TraceCache
 from qtorch.tracing.pennylane.batching import BatchReading
 from qtorch.tracing.pennylane.layout import MeasurementLayout
+from qtorch.tracing.pennylane.qnode_layout import NotForTorch
+from qtorch.tracing.trace import Trace
 
 _MAX_PREPARED = 256
 
@@ -36,32 +42,46 @@ class _PreparedCall(NamedTuple):
 
     Attributes:
         kernel: The one kernel that does all of the simulation, if one does.
+        entry: Where the trace is cached.
         owners: The objects whose ids are in its key, kept so that no others take those ids.
     """
 
     trace: Trace
     simulation: Simulation
     kernel: Kernel | None
+    entry: Entry
     owners: tuple[Signature, Target]
 
 
 class FrontEnd:
     """The cached traces of its functions, and the reasons why the latest call was slow, if it was.
 
+    Args:
+        usage: Where to count the calls.
+
     Attributes:
         recording_reason: Why the function is recorded at every call.
         fallback_reason: Why it ran through PennyLane.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, usage: Usage | None = None) -> None:
+        self.usage = usage or Usage("")
         self.recording_reason: str | None = None
         self.fallback_reason: str | None = None
         self._cache, self._graphs = TraceCache(), GraphTraces()
-        self._prepared: dict[Hashable, _PreparedCall] = {}
+        self._prepared: dict[Hashable, tuple[_PreparedCall, ...]] = {}
         self._reading = BatchReading()
         self._has_fallen_back = False
 
-    def run(self, call: Call, backend: Target) -> Tensor:
+    def slow_route(self, qnode: qml.QNode, backend: Target) -> str:
+        """What a `repr` adds if a QNode is not traced."""
+        if reason := backend.fallback_reason(qnode) or self.fallback_reason:
+            return f", through PennyLane because {reason}"
+        if reason := self.recording_reason:
+            return f", recorded at every call because {reason}"
+        return ""
+
+    def run(self, call: Call, backend: Target) -> Any:
         """The call's result on a backend."""
         if not torch.compiler.is_compiling():
             return self._eager(call, backend)
@@ -77,45 +97,52 @@ class FrontEnd:
         return torch.compiler.disable(self._eager)(call, backend)
 
     def repeat(
-        self, function: qml.QNode | Circuit, signature: Signature, backend: Target, *tensors: Tensor
-    ) -> Tensor | None:
-        """The result for the inputs and the weights, if such a call has been simulated before.
+        self, function: qml.QNode | Circuit, template: Hashable, backend: Target, *tensors: Tensor
+    ) -> Any:
+        """The result for a call's tensors, or None unless such a call has been simulated before.
 
         A small circuit takes less time than building a `Call` and choosing its route, so a layer
         asks here first. It must not ask under a transform or a compiler.
         """
-        prepared = self._prepared.get(_call_key(function, signature, backend, tensors))
-        if prepared is None:
-            return None
-        (guards, _, sources, captured, layout, _), simulation, kernel, _ = prepared
-        if not guards.hold():
-            return None
-        others = tensors[1:] + captured
-        leaves = (tensors[0], *map(others.__getitem__, sources))
-        try:
-            if kernel and all(map(Tensor.is_contiguous, leaves)):
-                return layout.arranged(kernel.launch(*leaves))
-            # Unlike a kernel, torch's operations would follow autocast, which a layer turns off.
-            return None if torch.is_autocast_enabled("cpu") else layout.arranged(simulation(leaves))
-        except AssumptionFailed:
-            return None
+        key = function, template, id(backend), torch.is_grad_enabled(), *map(tensor_type, tensors)
+        for trace, simulation, kernel, entry, _ in self._prepared.get(key, ()):
+            if not trace.guards.hold():
+                continue
+            try:
+                if trace.roles:
+                    leaves = trace.leaves(trace.roles.no_inputs, trace.roles.weights(tensors))
+                else:
+                    leaves = trace.leaves(tensors[0], tensors[1:])
+                if kernel and all(map(Tensor.is_contiguous, leaves)):
+                    outputs = kernel.launch(*leaves)
+                # Unlike a kernel, torch's operations follow autocast, which a layer turns off.
+                elif torch.is_autocast_enabled("cpu"):
+                    return None
+                else:
+                    outputs = simulation(leaves)
+            except AssumptionFailed:
+                continue
+            entry.hits += 1
+            self.usage.traced += 1
+            return trace.results(outputs, leaves)
+        return None
 
     def trace_for_any_batch(self, call: Call, backend: Target) -> Trace | None:
         """A trace that checks no values, and holds for any batch unless it `reads_length`."""
         return self._stand_in_trace(call, backend)
 
     def _stand_in_trace(self, call: Call, backend: Target, *lengths: int) -> Trace | None:
-        key = _cache_key(call, backend, for_any_batch=True), lengths
-        trace = next(self._cache.valid(key), None)
+        entry = self._cache[_cache_key(call, backend, for_any_batch=True), lengths]
+        trace = next(entry.valid(), None)
         if trace is not None:
-            self._cache.hit(key)
-        elif _may_trace(call, backend) and self._cache.worth_tracing(key):
+            entry.hits += 1
+        elif _may_trace(call, backend) and entry.worth_tracing():
             trace = stand_in_trace(call, backend.trace_options, lengths)
             if trace is not None:
-                self._cache.add(key, trace)
+                entry.add(trace)
         return trace
 
-    def _eager(self, call: Call, backend: Target) -> Tensor:
+    def _eager(self, call: Call, backend: Target) -> Any:
         # What PennyLane would check, such as a state's norm, is checked wherever there are values.
         has_values = call.rows > 0 and not (call.inputs.is_meta or is_transformed())
         if call.is_built_in or not has_values:
@@ -124,79 +151,102 @@ class FrontEnd:
                 trace = self._stand_in_trace(call, backend, call.rows)
             if trace:
                 with suppress(Unsupported):
-                    return self._run_trace(call, backend, trace, has_values)
-            return self._record(call, backend, key=None)
-        key = _cache_key(call, backend, for_any_batch=False)
-        for trace in self._cache.valid(key):
+                    return self._run_trace(call, backend, trace, Entry() if has_values else None)
+            return self._record(call, backend, entry=None)
+        entry = self._cache[_cache_key(call, backend, for_any_batch=False)]
+        for trace in entry.valid():
             try:
-                result = self._run_trace(call, backend, trace, has_values)
+                result = self._run_trace(call, backend, trace, entry)
             except AssumptionFailed:
                 continue
             except Unsupported:
                 break
-            self._cache.hit(key)
+            entry.hits += 1
             return result
-        return self._record(call, backend, key)
+        return self._record(call, backend, entry)
 
-    def _run_trace(self, call: Call, backend: Target, trace: Trace, has_values: bool) -> Tensor:
-        leaves, shape = trace_leaves(trace, call), call.result_shape(trace.layout.shape)
-        precision = call.state_dtype(trace.captured)
+    def _run_trace(self, given: Call, backend: Target, trace: Trace, entry: Entry | None) -> Any:
+        """Run a trace. With its entry in the cache, prepare for a repeat of the call as well."""
+        call = given
+        if roles := trace.roles:
+            weights = roles.weights(call.weights)
+            call = call._replace(
+                inputs=roles.no_inputs, weights=weights, dtype=roles.no_inputs.dtype
+            )
+        leaves = trace.leaves(call.inputs, call.weights, call.copies)
+        shape, precision = call.result_shape(trace.row_shape), call.state_dtype(trace.captured)
         job = Job(trace.circuit, call.rows, call.copies, shape, call.dtype, call.shots, precision)
         run = backend.prepare(job)
         outputs = run(leaves)
         self.recording_reason = self.fallback_reason = None
-        # A repeat converts no tensor, so the captured ones must be usable as they are.
-        as_they_are = all(tensor.is_cpu and call.copies == 1 for tensor in trace.captured)
-        may_repeat = has_values and as_they_are and call.inputs.is_cpu and not call.wants_state
-        # Weights that were rounded from float64 look like any others in a repeat's key.
-        may_repeat &= not call.in_float64 or call.dtype == torch.float64
-        # A repeat knows a function by equality, which a user's `Circuit` may define loosely.
-        is_known = call.is_built_in or not call.circuit
-        if may_repeat and is_known and isinstance(run, Simulation):
+        self.usage.traced += 1
+        if entry and isinstance(run, Simulation) and _may_repeat(call, trace):
             if len(self._prepared) > _MAX_PREPARED:
                 self._prepared = {}
-            key = _call_key(call.function, call.signature, backend, (call.inputs, *call.weights))
-            owners = call.signature, backend
-            self._prepared[key] = _PreparedCall(trace, run, run.kernel(leaves), owners)
-        return trace.layout.arranged(outputs)
+            tensors = given.weights if roles else (call.inputs, *call.weights)
+            where = call.function, call.signature.template, id(backend), torch.is_grad_enabled()
+            key = *where, *map(tensor_type, tensors)
+            prepared = _PreparedCall(
+                trace, run, run.kernel(leaves), entry, (call.signature, backend)
+            )
+            others = [each for each in self._prepared.get(key, ()) if each.trace is not trace]
+            self._prepared[key] = (prepared, *others)[:MAX_VARIANTS]
+        return trace.results(outputs, leaves)
 
-    def _record(self, call: Call, backend: Target, key: Hashable | None) -> Tensor:
-        """Call the function. With a key, trace it too, unless that has failed too often."""
+    def _record(self, call: Call, backend: Target, entry: Entry | None) -> Any:
+        """Call the function. With an entry, trace it too, unless that has failed too often."""
         if call.rows == 0:
             return self._without_rows(call, backend)
-        reason = _fallback_reason(call, backend)
-        may_trace = key is not None and _may_trace(call, backend)
-        tracing = may_trace and self._cache.worth_tracing(key)
-        if may_trace and not (tracing or self.recording_reason):
-            self.recording_reason = "something that it reads changes at every call"
-        copies = [
-            RecordedCall(each, backend.trace_options, tracing and not number, self._reading)
-            for number, each in enumerate(call.each_copy())
-        ]
+        reason, options = _fallback_reason(call, backend), backend.trace_options
+        if entry and not (_may_trace(call, backend) and self._worth_tracing(call, entry)):
+            entry = None
+        copies: list[RecordedCall]
+        if call.arguments:
+            # Transforms such as `qml.metric_tensor` need the function itself, not its gates.
+            copies = [] if reason else [RecordedQNode(call, options, entry is not None)]
+        else:
+            copies = [
+                RecordedCall(each, options, entry is not None and not number, self._reading)
+                for number, each in enumerate(call.each_copy())
+            ]
+        is_expected = False
         if reason is None:
             try:
-                return self._run_recorded(call, backend, copies, key if tracing else None)
+                return self._run_recorded(call, backend, copies, entry)
             except Unsupported as unsupported:
-                reason = str(unsupported)
-        recordings = [each.recordings for each in copies]
-        request = Fallback(call, recordings, copies[0].by_row, reason, not self._has_fallen_back)
-        outputs = backend.fallback(request)
-        self.fallback_reason = reason
+                reason, is_expected = str(unsupported), isinstance(unsupported, NotForTorch)
+        recordings, by_row = [each.recordings for each in copies], any(c.by_row for c in copies)
+        warns = not (self._has_fallen_back or is_expected)
+        outputs = backend.fallback(Fallback(call, recordings, by_row, reason, warns))
+        self.fallback_reason = self.usage.reason = reason
+        self.usage.delegated += 1
         # All circuits share a front end, and the user is to hear of each that falls back.
-        self._has_fallen_back = not call.circuit
+        self._has_fallen_back |= warns and not call.circuit
         return outputs
 
+    def _worth_tracing(self, call: Call, entry: Entry) -> bool:
+        if not entry.worth_tracing():
+            reason = "something that it reads changes at every call"
+        elif call.arguments and entry.misses == 1 and not self.usage.tracing_pays:
+            reason = "nearly every call has a new QNode, or other arguments than tensors"
+        else:
+            return True
+        self.recording_reason = self.recording_reason or reason
+        return False
+
     def _run_recorded(
-        self, call: Call, backend: Target, copies: Sequence[RecordedCall], key: Hashable | None
-    ) -> Tensor:
-        if key is not None and (trace := copies[0].trace(checked=True)):
-            self._cache.add(key, trace)
+        self, call: Call, backend: Target, copies: Sequence[RecordedCall], entry: Entry | None
+    ) -> Any:
+        if entry and (trace := copies[0].trace(checked=True)):
+            entry.add(trace)
+            self.usage.traces += 1
             # This fails if only the first row was recorded, and PennyLane would refuse another.
             with suppress(AssumptionFailed):
-                return self._run_trace(call, backend, trace, has_values=True)
+                return self._run_trace(call, backend, trace, entry)
         self.recording_reason = copies[0].failure or self.recording_reason
         outputs = run_recorded(call, copies, backend)
-        self.fallback_reason = None
+        self.fallback_reason, self.usage.reason = None, self.recording_reason or self.usage.reason
+        self.usage.recorded += 1
         return outputs
 
     def _without_rows(self, call: Call, backend: Target) -> Tensor:
@@ -217,13 +267,14 @@ class FrontEnd:
         return layout.arranged(outputs.real.to(call.dtype))
 
 
-def trace_leaves(trace: Trace, call: Call) -> list[Tensor]:
-    """The leaves of a trace's circuit in this call."""
-    captured = [tensor.to(call.inputs.device) for tensor in trace.captured]
-    if call.copies > 1:
-        captured = [tensor.expand(call.copies, *tensor.shape) for tensor in captured]
-    others = [*call.weights, *captured]
-    return [call.inputs, *[others[source] for source in trace.sources]]
+def _may_repeat(call: Call, trace: Trace) -> bool:
+    """Whether a later call with the same key is sure to take the same route."""
+    # A repeat knows a function by equality, which a user's `Circuit` may define loosely.
+    is_known = call.is_built_in or not call.circuit
+    # Weights that were rounded from float64 look like any others in a layer's key.
+    is_rounded = call.in_float64 and call.dtype != torch.float64 and not call.arguments
+    is_one_copy = call.copies == 1 or not trace.captured
+    return is_known and is_one_copy and call.inputs.is_cpu and not (is_rounded or call.wants_state)
 
 
 def _fallback_reason(call: Call, backend: Target) -> str | None:
@@ -238,19 +289,16 @@ def _may_trace(call: Call, backend: Target) -> bool:
     return backend.fallback_reason(call.qnode) is None
 
 
-def _call_key(
-    function: qml.QNode | Circuit, signature: Signature, backend: Target, tensors: Sequence[Tensor]
-) -> Hashable:
-    return function, id(signature), id(backend), torch.is_grad_enabled(), *map(tensor_type, tensors)
-
-
 def _cache_key(call: Call, backend: Target, for_any_batch: bool) -> Hashable:
     """All that a trace depends on, beside what its guards check."""
     if call.is_built_in:
         return call.circuit, backend.trace_options, call.wants_state
+    where = type(backend), backend.trace_options
+    if call.arguments:
+        types = ((each.shape, each.dtype, each.device) for each in call.weights)
+        return call.signature, where, torch.is_grad_enabled(), for_any_batch, *types
     shape = call.inputs.shape
     batch = (len(shape) > 1, shape[-1:]) if for_any_batch else (shape, torch.is_grad_enabled())
-    where = type(backend), backend.trace_options
     weights = (tensor.shape for tensor in call.weights)
     function = _identity(call.circuit) if call.circuit else call.function
     dtypes = call.dtype, call.inputs.is_complex()

@@ -18,8 +18,9 @@ from torch import Tensor
 
 from qtorch._torch import is_exporting, mark_constant_result
 from qtorch.circuits.circuit import Circuit
-from qtorch.frontend.call import Call, Signature
-from qtorch.frontend.recorded_call import stand_in_trace
+from qtorch.frontend.call import Call
+from qtorch.frontend.signature import Signature
+from qtorch.frontend.stand_ins import stand_in_trace
 from qtorch.frontend.target import Target
 from qtorch.ir.traced_circuit import Job
 from qtorch.simulator.engine import Simulation

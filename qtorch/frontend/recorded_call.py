@@ -3,8 +3,9 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any, cast
 
 import pennylane as qml
 import torch
@@ -14,21 +15,23 @@ from qtorch._torch import is_exporting
 from qtorch.billing.account import as_one_call
 from qtorch.frontend.call import Call
 from qtorch.frontend.target import Target, TraceOptions
-from qtorch.ir.traced_circuit import Job
-from qtorch.tracing.cache import Trace, guard_a_call
+from qtorch.ir.traced_circuit import Job, Unsupported
+from qtorch.tracing.cache import guard_a_call
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.leaves import RecordedAngles
 from qtorch.tracing.pennylane.batching import BatchReading, Recordings
 from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape, TapeOptions
-from qtorch.tracing.pennylane.layout import Layout, MeasurementLayout, StateLayout
-from qtorch.tracing.pennylane.recording import Recording, in_isolation, record
+from qtorch.tracing.pennylane.layout import Layout, MeasuredState, MeasurementLayout, StateLayout
+from qtorch.tracing.pennylane.recording import Recording, in_standard_order, record
+from qtorch.tracing.pennylane.state_results import StateResults, needs_state
 from qtorch.tracing.pennylane.states import DensityTape, StateTape
 from qtorch.tracing.symbolic import Untraceable
+from qtorch.tracing.trace import Trace
 from qtorch.tracing.tracer import Tracer
 
 #: What decides, beside its transforms, whether a trace stands for a QNode.
 _qnode_settings = operator.attrgetter(
-    "func", "device", "device.tracker.active", "diff_method", "shots"
+    "func", "device", "device.tracker.active", "diff_method", "shots", "_interface"
 )
 
 
@@ -53,17 +56,13 @@ class RecordedCall:
         # Aliases, since tensors that are one object in this call need not be in the next.
         self._weights = [tensor.view_as(tensor) for tensor in call.weights]
         self._guarded: tuple[Guards, Callable[[], None]] | None = None
-        variables, reading = list(self._weights), reading or BatchReading(warns=False)
+        reading = reading or BatchReading(warns=False)
         # An export's tensors have no values for a tracer to read.
         may_be_misread = not (call.circuit or is_exporting()) and reading.needs_tracer(call.batch)
         follows = tracing or may_be_misread
         if follows:
-            roots = [call.circuit or call.qnode.func, options.noise_rules, *call.signature.objects]
-            try:
-                self._guarded = guard_a_call(roots, call.inputs.device)
-                variables += self._guarded[0].variables
-            except Untraceable as error:
-                self.failure = str(error) if tracing else None
+            self._guard(tracing)
+        variables = self._weights + (self._guarded[0].variables if self._guarded else [])
 
         def new_tracer(inputs: Tensor) -> Tracer | None:
             return Tracer(inputs, variables) if follows else None
@@ -92,15 +91,15 @@ class RecordedCall:
 
     def layout(self) -> Layout:
         """How the outputs are arranged, or `Unsupported`."""
-        tape = self._first_tape
-        if isinstance(tape, StateTape | DensityTape):
-            is_matrix = isinstance(tape, DensityTape)
-            on_mixed_device = (
-                not self.call.circuit and self.call.qnode.device.name == "default.mixed"
-            )
-            return StateLayout((*tape.shape, 2), is_matrix, is_matrix or on_mixed_device)
+        if self.call.wants_state:
+            return self._state_layout()
+        recording = self._found.first
         batched = self.call.inputs.dim() > 1 and not self.by_row
-        return MeasurementLayout.of(self._found.first, tape.measurements.shapes, batched)
+        if needs_state(recording.tape):
+            state, results = self._state_and_results()
+            layout = MeasurementLayout.of(recording, results.row_shapes(), batched)
+            return MeasuredState(state, results, layout.assembled)
+        return MeasurementLayout.of(recording, self._first_tape.measurements.shapes, batched)
 
     def trace(self, checked: bool) -> Trace | None:
         """A trace that stands for this call and later ones, if there is one.
@@ -114,17 +113,55 @@ class RecordedCall:
         guards, refuse_side_effects = self._guarded
         try:
             refuse_side_effects()
-            circuit, leaves = self._first_tape.traced(checked)
+            trace = Trace.of(guards, self._first_tape, checked, self._weights, layout)
         except Untraceable as error:
             self.failure = str(error)
             return None
+        reads_length = self._tracer is not None and self._tracer.row_labels.reads_length
+        return self._with_settings_guarded(trace._replace(reads_length=reads_length))
+
+    def _guard(self, wants_trace: bool) -> None:
+        """Take a snapshot of what the function can read, if it allows one."""
+        call = self.call
+        roots = [
+            call.circuit or call.qnode.func,
+            self._options.noise_rules,
+            *call.signature.objects,
+        ]
+        try:
+            self._guarded = guard_a_call(roots, call.inputs.device)
+        except Untraceable as error:
+            self.failure = str(error) if wants_trace else None
+
+    def _with_settings_guarded(self, trace: Trace) -> Trace:
         if not self.call.circuit:
-            guards.require_same(_qnode_settings, self.call.qnode)
-            guards.require_same(len, self.call.qnode.compile_pipeline)
+            trace.guards.require_same(_qnode_settings, self.call.qnode)
+            trace.guards.require_same(len, self.call.qnode.compile_pipeline)
         if not self.call.is_built_in:
-            guards.require_same(operator.call, torch.get_default_dtype)
-        trace, tracer = Trace.of(guards, circuit, leaves, self._weights, layout), self._tracer
-        return trace._replace(reads_length=tracer is not None and tracer.row_labels.reads_length)
+            trace.guards.require_same(operator.call, torch.get_default_dtype)
+        return trace
+
+    def _state_layout(self) -> StateLayout:
+        tape = cast(StateTape | DensityTape, self._first_tape)
+        is_matrix = isinstance(tape, DensityTape)
+        on_mixed_device = not self.call.circuit and self.call.qnode.device.name == "default.mixed"
+        return StateLayout((*tape.shape, 2), is_matrix, is_matrix or on_mixed_device)
+
+    def _state_and_results(self) -> tuple[StateLayout, StateResults]:
+        """For a function whose measurements follow from its state."""
+        tape, (for_hardware, noise_rules) = self._found.first.tape, self._options
+        if for_hardware or self.call.circuit:
+            raise Unsupported("it returns a state or samples, not means or probabilities")
+        results = StateResults.of(tape, self._state_wires(tape), self.call.shots, bool(noise_rules))
+        return self._state_layout(), results
+
+    def _state_wires(self, tape: qml.tape.QuantumScript) -> list[Hashable]:
+        """The device's wires, without the idle ones unless a measurement takes them all."""
+        own = self.call.qnode.device.wires
+        if own and not set(tape.wires) <= set(own):
+            raise Unsupported("it uses wires that its device does not have")
+        takes_all = not all(each.wires for each in tape.measurements)
+        return list(own) if own and takes_all else in_standard_order(tape)
 
     @property
     def _tracer(self) -> Tracer | None:
@@ -141,9 +178,13 @@ class RecordedCall:
             return False
         return True
 
+    def _matrix_dtype(self, recording: Recording) -> torch.dtype:
+        """The precision to which the function's matrices must be unitary."""
+        return self.call.dtype
+
     def _decomposed(self, recording: Recording) -> DecomposedTape:
         call, (for_hardware, noise_rules) = self.call, self._options
-        options = TapeOptions(call.dtype, None, not for_hardware, noise_rules)
+        options = TapeOptions(self._matrix_dtype(recording), None, not for_hardware, noise_rules)
         if not call.circuit or call.wants_state:
             wires = call.qnode.device.wires
             options = options._replace(device_wires=wires and list(wires))
@@ -154,49 +195,22 @@ class RecordedCall:
                 elementary=call.circuit.elementary_on_hardware,
             )
         if not call.wants_state:
-            return DecomposedTape(recording, options)
+            if call.circuit or not needs_state(recording.tape):
+                return DecomposedTape(recording, options)
+            options = options._replace(device_wires=self._state_wires(recording.tape))
         has_channel = any(isinstance(op, qml.operation.Channel) for op in recording.tape.operations)
         is_noisy = has_channel or for_hardware or noise_rules
         return DensityTape(recording, options) if is_noisy else StateTape(recording, options)
 
 
-def stand_in_trace(call: Call, options: TraceOptions, lengths: Sequence[int] = ()) -> Trace | None:
-    """A trace from made-up values, if the function allows one.
-
-    Args:
-        call: The call, whose values are not read.
-        options: The backend's.
-        lengths: The trace must hold for batches of these lengths, which the function is known to
-            take whole. Without any, it holds for every length, unless it `reads_length`.
-    """
-
-    def trace(rows: int) -> Trace | None:
-        reading = BatchReading(warns=False, takes_batches=True if lengths else None)
-        try:
-            recorded = RecordedCall(call.with_stand_ins(rows), options, True, reading)
-            return recorded.trace(checked=False)
-        except Exception:  # The call itself will show what is wrong, if anything is.
-            return None
-
-    # Two lengths, neither that of a row, show whether the function loops over the batch.
-    not_square = [rows for rows in (2, 3, 5) if (rows,) != call.inputs.shape[-1:]]
-    first_length, *others = lengths or not_square[:2]
-    first = in_isolation(partial(trace, first_length))
-    if first is None or call.is_built_in:
-        return first
-    for rows in others:
-        other = in_isolation(partial(trace, rows))
-        if other is None or other.circuit is not first.circuit:
-            return None
-    return first
-
-
-def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) -> Tensor:
+def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) -> Any:
     """A call's result, from the angles that torch worked out while each copy was recorded.
 
     The recordings are of rows or of copies. Those that took the same branches run as one job.
     """
     layout, by_row = copies[0].layout(), copies[0].by_row
+    if call.arguments:
+        call = copies[0].call
     tapes = [tape for copy in copies for tape in copy.tapes()]
     rows_each, pooled = 1 if by_row else call.rows, not backend.trace_options.for_hardware
     members, leaves = defaultdict(list), []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
@@ -50,5 +50,5 @@ class Target(Account, ABC):
         """Why a QNode must go to `fallback` whatever its gates are, if it must."""
 
     @abstractmethod
-    def fallback(self, request: Fallback) -> Tensor:
+    def fallback(self, request: Fallback) -> Any:
         """Run a call that has no traced circuit through PennyLane, or refuse it."""

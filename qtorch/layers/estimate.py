@@ -19,6 +19,7 @@ from qtorch.checkpointing import keeping_random_state
 from qtorch.layers.copying import Copier
 from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
 from qtorch.layers.switching import use_backend
+from qtorch.tracing.pennylane.originals import PennyLaneQNode
 
 
 def estimate_cost(
@@ -88,7 +89,7 @@ def _harmless_copy(original: object, backend: Backend, pricing: Backend) -> Any:
             if isinstance(thing, Simulator):  # Copied, as it may have its own random generator.
                 return None
             return pricing if thing is backend else thing
-        if isinstance(thing, qml.QNode):
+        if isinstance(thing, PennyLaneQNode):
             own = copy.copy(thing)
             if not is_local(thing.device):
                 own = with_device(thing, harmless(thing.device), thing.shots, diff_method="best")

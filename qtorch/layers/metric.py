@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
 from qtorch.frontend.call import Call
-from qtorch.frontend.front_end import trace_leaves
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
@@ -89,7 +88,7 @@ def _blocks(
         span = slice(start, start + step)
         if trace:
             with with_copies():
-                leaves = trace_leaves(trace, call._replace(inputs=call.inputs[span]))
+                leaves = trace.leaves(call.inputs[span], call.weights, call.copies)
             state, by_slot, values = state_tangents(trace.circuit, leaves)
             used, chain = _jacobian(values, parameters)
             slopes = _complex(chain.to(leaves[0].dtype) @ _real(by_slot))

@@ -5,6 +5,7 @@ from torch import nn
 
 from qtorch.backends.devices import device_name, is_local
 from qtorch.backends.pennylane import PennyLane
+from qtorch.tracing.pennylane.originals import PennyLaneQNode
 from qtorch.tracing.reachable import Reached, forward_of, reachable
 
 
@@ -14,7 +15,7 @@ def held_paid_devices(model: nn.Module) -> dict[nn.Module, str]:
         module: name
         for module in model.modules()
         for attribute, held in vars(module).items()
-        if isinstance(held, qml.QNode | PennyLane) and attribute != "_backend"
+        if isinstance(held, PennyLaneQNode | PennyLane) and attribute != "_backend"
         if (name := _paid_device(held))
     }
 
@@ -33,9 +34,9 @@ def outside_paid_device(model: nn.Module) -> str | None:
 def _paid_device(thing: object) -> str | None:
     if isinstance(thing, nn.Module):
         held = (value for module in thing.modules() for value in vars(module).values())
-        on_devices = (value for value in held if isinstance(value, qml.QNode | PennyLane))
+        on_devices = (value for value in held if isinstance(value, PennyLaneQNode | PennyLane))
         return next(filter(None, map(_paid_device, on_devices)), None)
-    device = thing.device if isinstance(thing, qml.QNode | PennyLane) else thing
+    device = thing.device if isinstance(thing, PennyLaneQNode | PennyLane) else thing
     is_device = isinstance(device, qml.devices.Device | qml.devices.LegacyDevice)
     return (
         device_name(device) if (is_device or device is not thing) and not is_local(device) else None

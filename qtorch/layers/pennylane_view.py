@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import pennylane as qml
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
 from qtorch._torch import refresh_weights
 from qtorch.backends.backend import Backend
 from qtorch.backends.pennylane import PennyLane
 from qtorch.backends.resolve import BackendLike
+from qtorch.tracing.pennylane.originals import PennyLaneLayer
 
 if TYPE_CHECKING:
     from qtorch.layers.quantum_layer import QuantumLayer

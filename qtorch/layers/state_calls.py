@@ -9,8 +9,8 @@ from torch import Tensor
 from qtorch.backends.simulator import Simulator
 from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import FrontEnd
-from qtorch.tracing.cache import Trace
 from qtorch.tracing.pennylane.layout import StateLayout
+from qtorch.tracing.trace import Trace
 
 
 class StateCalls(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import pennylane as qml
 import torch
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
 from qtorch._torch import attributes, is_transformed, refresh_weights
@@ -17,11 +16,14 @@ from qtorch.backends.devices import AbsentDevice, SavedDevice, device_name, rest
 from qtorch.backends.own_device import OwnDevice
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import exact_simulator
-from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import FrontEnd
+from qtorch.frontend.signature import Signature
+from qtorch.frontend.usage import usage_of
 from qtorch.layers import pennylane_view
 from qtorch.layers.quantum_layer import BackendModule, in_full_precision
 from qtorch.layers.state_calls import StateCalls
+from qtorch.tracing.pennylane.originals import PennyLaneLayer
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -81,7 +83,7 @@ class TorchLayer(PennyLaneLayer, BackendModule):
         if type(inputs) is Tensor and not is_transformed():
             weights = self._weights()
             outputs = self._front_end.repeat(
-                self.qnode, self._signature, self._backend, inputs, *weights
+                self.qnode, self._signature.template, self._backend, inputs, *weights
             )
             if outputs is not None:
                 return outputs
@@ -172,15 +174,14 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     def __setstate__(self, state: dict[str, Any]) -> None:
         bare, device = state["qnode"]
         qnode = with_device(bare, restored(device), bare.shots)
-        super().__setstate__(state | _derived(self, state["_weight_names"]) | {"qnode": qnode})
+        super().__setstate__(
+            state | _derived(self, qnode, state["_weight_names"]) | {"qnode": qnode}
+        )
 
     def __repr__(self) -> str:
-        text = f"<Quantum Torch Layer: func={getattr(self.qnode.func, '__name__', 'circuit')}"
-        if reason := self._backend.fallback_reason(self.qnode) or self._front_end.fallback_reason:
-            return f"{text}, through PennyLane because {reason}>"
-        if reason := self._front_end.recording_reason:
-            return f"{text}, recorded at every call because {reason}>"
-        return f"{text}>"
+        name = getattr(self.qnode.func, "__name__", "circuit")
+        route = self._front_end.slow_route(self.qnode, self._backend)
+        return f"<Quantum Torch Layer: func={name}{route}>"
 
     __str__ = __repr__
 
@@ -222,11 +223,12 @@ class _Weights(MutableMapping[str, Tensor]):
 _DERIVED = ("qnode_weights", "_signature", "_front_end", "_state_front_end")
 
 
-def _derived(layer: TorchLayer, weight_names: Sequence[str]) -> dict[str, object]:
+def _derived(layer: TorchLayer, qnode: qml.QNode, weight_names: Sequence[str]) -> dict[str, object]:
     inputs = torch.empty(0)
     arguments = {layer.input_arg: inputs} | {name: torch.empty(0) for name in weight_names}
     signature, _ = Signature.of((), arguments, inputs)
-    return dict(zip(_DERIVED, (_Weights(layer), signature, FrontEnd(), FrontEnd()), strict=True))
+    derived = _Weights(layer), signature, FrontEnd(usage_of(qnode.func)), FrontEnd()
+    return dict(zip(_DERIVED, derived, strict=True))
 
 
 def _add_qtorch_attributes(layer: PennyLaneLayer) -> None:
@@ -235,7 +237,9 @@ def _add_qtorch_attributes(layer: PennyLaneLayer) -> None:
     plain = {k: w for k, w in layer.qnode_weights.items() if not isinstance(w, nn.Parameter)}
     if plain:
         vars(layer)["_assigned"] = plain
-    vars(layer).update(_derived(layer, names), _weight_names=names, _backend=OwnDevice())
+    vars(layer).update(
+        _derived(layer, layer.qnode, names), _weight_names=names, _backend=OwnDevice()
+    )
 
 
 def pennylane_layers(model: nn.Module) -> list[nn.Module]:

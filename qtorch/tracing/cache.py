@@ -1,91 +1,66 @@
 """The one cache of traces, which keeps each for as long as its guards hold."""
 
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from qtorch._torch import in_backward
-from qtorch.ir.traced_circuit import TracedCircuit
 from qtorch.tracing.guards import Guards
-from qtorch.tracing.pennylane.layout import Layout
 from qtorch.tracing.symbolic import Untraceable
+from qtorch.tracing.trace import Trace
 
 #: The most traces for one key, as for training and evaluation; and keys, as for batch sizes.
-_MAX_VARIANTS = 4
+MAX_VARIANTS = 4
 _MAX_KEYS = 512
+#: A trace has paid for itself after this many calls.
+_HITS_FOR_A_TRACE = 8
 
 
-class Trace(NamedTuple):
-    """A circuit that stands for a function while its guards hold.
-
-    Attributes:
-        sources: For each leaf after the inputs, its position among the weights and then `captured`.
-        captured: The tensors that the function reads besides its arguments.
-        layout: How the circuit's outputs are arranged.
-        reads_length: Whether the function may have asked for the number of rows.
-    """
-
-    guards: Guards
-    circuit: TracedCircuit
-    sources: tuple[int, ...]
-    captured: tuple[Tensor, ...]
-    layout: Layout
-    reads_length: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        guards: Guards,
-        circuit: TracedCircuit,
-        leaves: Sequence[Tensor],
-        weights: Sequence[Tensor],
-        layout: Layout,
-    ) -> "Trace":
-        """From a circuit with its leaves, and the weights that it was traced with."""
-        positions = {id(tensor): position for position, tensor in enumerate(weights)}
-        captured = tuple(tensor for tensor in leaves[1:] if id(tensor) not in positions)
-        positions |= {id(tensor): k for k, tensor in enumerate(captured, len(weights))}
-        sources = tuple(positions[id(tensor)] for tensor in leaves[1:])
-        return cls(guards, circuit, sources, captured, layout)
-
-
-class TraceCache:
-    """Traces, by a key that says what kind of call of which function each stands for.
+class Entry:
+    """The traces for one kind of call of one function, the latest first.
 
     Tracing costs as much as a few plain calls. So a function that cannot be traced, or whose guards
-    fail at every call, is tried ever more rarely.
+    fail at nearly every call, is tried ever more rarely.
+
+    Attributes:
+        hits: How many calls a trace has served since the latest miss.
     """
 
     def __init__(self) -> None:
-        self._traces: dict[Hashable, tuple[Trace, ...]] = {}
-        self._misses: dict[Hashable, int] = {}
+        self.traces: tuple[Trace, ...] = ()
+        self.hits = self.misses = 0
 
-    def valid(self, key: Hashable) -> Iterator[Trace]:
-        """The traces whose guards hold, the latest first."""
-        return (trace for trace in self._traces.get(key, ()) if trace.guards.hold())
+    def valid(self) -> Iterator[Trace]:
+        """The traces whose guards hold."""
+        return (trace for trace in self.traces if trace.guards.hold())
 
-    def hit(self, key: Hashable) -> None:
-        """Note that a trace has served."""
-        self._misses[key] = 0
-
-    def worth_tracing(self, key: Hashable) -> bool:
+    def worth_tracing(self) -> bool:
         """Note a miss, and say whether to trace this call."""
-        if len(self._misses) > _MAX_KEYS:
-            self._traces, self._misses = {}, {}
-        misses = self._misses.get(key, 0)
         # A checkpointed call that is repeated for its backward pass must take the same route.
         if not in_backward():
-            misses += 1
-        self._misses[key] = misses
-        return misses <= _MAX_VARIANTS or misses.bit_count() == 1
+            forgiven, self.hits = divmod(self.hits, _HITS_FOR_A_TRACE)
+            self.misses = (self.misses >> forgiven) + 1
+        return self.misses <= MAX_VARIANTS or self.misses.bit_count() == 1
 
-    def add(self, key: Hashable, trace: Trace) -> None:
+    def add(self, trace: Trace) -> None:
         """Keep a new trace."""
-        self._traces[key] = (trace, *self._traces.get(key, ()))[:_MAX_VARIANTS]
+        self.traces = (trace, *self.traces)[:MAX_VARIANTS]
+
+
+class TraceCache:
+    """Entries, by a key that says what kind of call of which function each stands for."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, Entry] = {}
+
+    def __getitem__(self, key: Hashable) -> Entry:
+        if (entry := self._entries.get(key)) is None:
+            if len(self._entries) > _MAX_KEYS:
+                self._entries = {}
+            entry = self._entries[key] = Entry()
+        return entry
 
 
 def guard_a_call(

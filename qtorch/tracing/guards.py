@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor, nn
 
+from qtorch._torch import running_modules
+from qtorch.tracing.pennylane.originals import PennyLaneLayer, PennyLaneQNode
 from qtorch.tracing.reachable import Namespace, Printed, Reached, Reference, Unknown, reachable
 from qtorch.tracing.symbolic import Untraceable
 
@@ -100,7 +101,11 @@ class Guards:
 
 def _may_be_called(module: nn.Module) -> bool:
     """The model around a circuit is read but not called, or the circuit would run itself."""
-    return not any(isinstance(each, PennyLaneLayer) for each in module.modules())
+    for each in module.modules():
+        held = vars(each).values()
+        if isinstance(each, PennyLaneLayer) or any(isinstance(one, PennyLaneQNode) for one in held):
+            return False
+    return not any(module is each for each in running_modules())
 
 
 def _is_variable(tensor: Tensor) -> bool:

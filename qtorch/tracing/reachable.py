@@ -27,6 +27,7 @@ from qtorch._torch import forward_hooks, registries
 from qtorch.tracing import libraries
 from qtorch.tracing.code_names import code_names
 from qtorch.tracing.libraries import is_library, is_pure
+from qtorch.tracing.pennylane.originals import PennyLaneQNode
 
 
 class Reached(NamedTuple):
@@ -326,7 +327,7 @@ class _Walk:
         """An object of a class that is written in Python, and keeps its state in `__dict__`."""
         cls = type(found)
         is_plain = hasattr(found, "__dict__") and all(map(_keeps_state_in_dict, cls.__mro__))
-        if not is_plain or isinstance(found, qml.QNode):
+        if not is_plain or isinstance(found, PennyLaneQNode):
             yield Unknown(f"it reads a {cls.__name__}, which may change unseen")
             return
         yield Reference(getattr, found, "__class__", cls)

@@ -25,7 +25,11 @@ class Untraceable(Exception):
     """
 
 
-class CombinesRows(Untraceable):
+class MisplacedRows(Untraceable):
+    """With the rows where they were said to be, an angle is not one expression for all of them."""
+
+
+class CombinesRows(MisplacedRows):
     """An angle depends on several rows of the batch."""
 
 

@@ -21,6 +21,7 @@ from qtorch.tracing.symbolic import (
     ROW_BITS,
     ROW_MASK,
     CombinesRows,
+    MisplacedRows,
     Symbolic,
     Untraceable,
 )
@@ -56,6 +57,7 @@ class Tracer(TorchFunctionMode):
     Args:
         inputs: `(rows, features)`, or one row. They are the expressions' first leaf.
         variables: The other tensors that may change between calls. All else is constant.
+        with_rows: Those of the variables whose first dimension also runs along the rows.
 
     Attributes:
         sources: The tensor of each leaf. Variables become leaves when they are first used.
@@ -65,7 +67,9 @@ class Tracer(TorchFunctionMode):
         row_labels: Where those rows have gone, also past a failure.
     """
 
-    def __init__(self, inputs: Tensor, variables: Iterable[Tensor]) -> None:
+    def __init__(
+        self, inputs: Tensor, variables: Iterable[Tensor], with_rows: Iterable[Tensor] = ()
+    ) -> None:
         super().__init__()
         self.graph = Graph()
         self.rows = len(inputs) if inputs.dim() == 2 else 1
@@ -77,6 +81,7 @@ class Tracer(TorchFunctionMode):
         self.row_labels = RowLabels(inputs)
         self._with_gradients = torch.is_grad_enabled()
         self._variables = {id(tensor): tensor for tensor in variables}
+        self._with_rows = set(map(id, with_rows))
         # The tensors are kept, so that no other takes their ids.
         self._known: dict[int, tuple[Tensor, Symbolic]] = {}
         self._memory = set(map(_memory, (inputs, *self._variables.values())))
@@ -119,7 +124,7 @@ class Tracer(TorchFunctionMode):
         """What a tensor's entries are."""
         if id(tensor) not in self._known:
             if id(tensor) in self._variables:
-                self._add_leaf(tensor, False)
+                self._add_leaf(tensor, id(tensor) in self._with_rows)
             elif self.varies(tensor):
                 raise Untraceable("it reads a changing tensor that later calls could not look up")
             else:
@@ -142,7 +147,7 @@ class Tracer(TorchFunctionMode):
                 return nodes[0].tolist()
         elif len(codes) == 1 and not rows.any():
             return nodes[0].tolist()
-        raise Untraceable("it treats rows differently")
+        raise MisplacedRows("it treats rows differently")
 
     def _add_leaf(self, tensor: Tensor, per_row: bool) -> None:
         size = tensor.numel() // (self.rows if per_row else 1)

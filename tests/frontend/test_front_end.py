@@ -10,9 +10,10 @@ from torch.testing import assert_close
 
 import qtorch
 from qtorch.backends import Simulator
-from qtorch.frontend.call import Call, Signature
+from qtorch.frontend.call import Call
 from qtorch.frontend.circuits import FRONT_END
 from qtorch.frontend.front_end import FrontEnd
+from qtorch.frontend.signature import Signature
 
 
 @qml.qnode(qml.device("default.qubit", wires=2))

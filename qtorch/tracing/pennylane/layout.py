@@ -2,17 +2,19 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from pennylane.measurements import MeasurementProcess
-from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from torch import Tensor
 
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.simulator import limits
+from qtorch.tracing.pennylane.originals import PennyLaneLayer
+from qtorch.tracing.pennylane.qnode_layout import QNodeLayout
 from qtorch.tracing.pennylane.recording import Recording
+from qtorch.tracing.pennylane.state_results import StateResults
 
 
 class MeasurementLayout(NamedTuple):
@@ -53,6 +55,11 @@ class MeasurementLayout(NamedTuple):
         """`(*, *shape)` outputs, with their dimensions in PennyLane's order."""
         return outputs.movedim(-2, 0).contiguous() if self.stacked else outputs
 
+    def assembled(self, parts: Sequence[Tensor], leading: Sequence[int]) -> Tensor:
+        """The same, from one tensor for each measurement."""
+        columns = [part.reshape(math.prod(leading), -1) for part in parts]
+        return self.arranged(torch.cat(columns, 1).reshape((*leading, *self.shape)))
+
 
 class StateLayout(NamedTuple):
     """How real and imaginary parts make up one row's state.
@@ -83,7 +90,29 @@ class StateLayout(NamedTuple):
         return columns @ columns.mH
 
 
-Layout: TypeAlias = MeasurementLayout | StateLayout
+class MeasuredState(NamedTuple):
+    """A circuit that gives its state, from which the function's measurements are worked out.
+
+    Attributes:
+        assembled: Joins one value for each measurement, given the batch's shape.
+    """
+
+    state: StateLayout
+    results: StateResults
+    assembled: Callable[[Sequence[Any], Sequence[int]], Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row of the circuit's outputs."""
+        return self.state.shape
+
+    def arranged(self, outputs: Tensor) -> Any:
+        """The results, from `(*, *shape)`."""
+        parts = self.results(self.state.arranged(outputs), self.state.is_pure)
+        return self.assembled(parts, outputs.shape[: -len(self.shape)])
+
+
+Layout: TypeAlias = MeasurementLayout | QNodeLayout | StateLayout | MeasuredState
 
 
 def is_stacked(returned: object) -> bool:

@@ -125,7 +125,7 @@ FALLBACKS = {
     "no exact local": lambda: pair(PLAIN, SIZE, noisy_device()),
     "trainable": lambda: pair(with_gate(lambda w: qml.SpecialUnitary(w, 0)), SIZE),
     "postselects": lambda: pair(with_gate(lambda w: qml.measure(1, postselect=0)), SIZE),
-    "VnEntropyMP": lambda: pair(with_gate(lambda w: None, lambda: qml.vn_entropy(0)), SIZE),
+    "mid-circuit": lambda: pair(with_gate(lambda w: qml.measure(1), lambda: qml.purity(0)), SIZE),
     "finite-diff": lambda: pair(PLAIN, SIZE, diff_method="finite-diff"),
 }
 SIZE = {"weights": 3}

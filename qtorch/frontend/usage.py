@@ -1,0 +1,51 @@
+"""How often each of the user's circuits has been called, and by which route."""
+
+import functools
+import inspect
+from dataclasses import dataclass
+
+
+@dataclass
+class Usage:
+    """The calls of all QNodes and layers that share one function's source.
+
+    Attributes:
+        place: The file and the line where the function begins.
+        traces: How many traces have been made.
+        traced: How many calls a trace has served.
+        recorded: How many were recorded, and then ran on the engine.
+        delegated: How many were left to the library that the circuit was written for.
+        reason: Why the latest call that was not traced was not.
+    """
+
+    name: str
+    place: str = ""
+    traces: int = 0
+    traced: int = 0
+    recorded: int = 0
+    delegated: int = 0
+    reason: str | None = None
+
+    @property
+    def tracing_pays(self) -> bool:
+        """Whether traces get used again. They do not if a new QNode is made for every call."""
+        return self.traces < 32 + self.traced // 4
+
+
+USAGES: dict[tuple[str, str], Usage] = {}
+
+
+def usage_of(function: object) -> Usage:
+    """The record for a quantum function."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    if inspect.isroutine(function):
+        function = inspect.unwrap(function)
+    code = getattr(function, "__code__", None)
+    name = getattr(function, "__name__", type(function).__name__)
+    return usage_named(name, f"{code.co_filename}:{code.co_firstlineno}" if code else "")
+
+
+def usage_named(name: str, place: str) -> Usage:
+    """The record for a circuit of this name and place."""
+    return USAGES.setdefault((name, place), Usage(name, place))

@@ -1,0 +1,75 @@
+"""What tracing leaves behind: a circuit, with the way from a call to it and on to the results."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from qtorch.ir.traced_circuit import TracedCircuit
+from qtorch.tracing.arguments import ArgumentRoles
+from qtorch.tracing.guards import Guards
+from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape
+from qtorch.tracing.pennylane.layout import Layout
+
+
+class Trace(NamedTuple):
+    """A circuit that stands for a function while its guards hold.
+
+    Attributes:
+        sources: For each leaf after the inputs, its position among the weights and then `captured`.
+        captured: The tensors that the function reads besides its arguments.
+        layout: How the circuit's outputs are arranged.
+        reads_length: Whether the function may have asked for the number of rows.
+        roles: For a bare QNode, how its arguments become the inputs and the weights.
+    """
+
+    guards: Guards
+    circuit: TracedCircuit
+    sources: tuple[int, ...]
+    captured: tuple[Tensor, ...]
+    layout: Layout
+    reads_length: bool = False
+    roles: ArgumentRoles | None = None
+
+    @classmethod
+    def of(
+        cls,
+        guards: Guards,
+        tape: DecomposedTape,
+        checked: bool,
+        weights: Sequence[Tensor],
+        layout: Layout,
+    ) -> "Trace":
+        """From a tape that was traced with these weights, or `Untraceable`.
+
+        With `checked`, it will be run on values, so that its assumptions can be checked.
+        """
+        circuit, leaves = tape.traced(checked)
+        positions = {id(tensor): position for position, tensor in enumerate(weights)}
+        captured = tuple(tensor for tensor in leaves[1:] if id(tensor) not in positions)
+        positions |= {id(tensor): k for k, tensor in enumerate(captured, len(weights))}
+        sources = tuple(positions[id(tensor)] for tensor in leaves[1:])
+        return cls(guards, circuit, sources, captured, layout)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the circuit is all of the work, so that `sources` and `layout` say everything."""
+        return True
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape in which `results` wants one row of the circuit's outputs."""
+        return self.layout.shape
+
+    def leaves(self, inputs: Tensor, weights: Sequence[Tensor], copies: int = 1) -> list[Tensor]:
+        """The circuit's leaves in one call."""
+        if self.captured:
+            captured = [tensor.to(inputs.device) for tensor in self.captured]
+            if copies > 1:
+                captured = [tensor.expand(copies, *tensor.shape) for tensor in captured]
+            weights = [*weights, *captured]
+        return [inputs, *map(weights.__getitem__, self.sources)]
+
+    def results(self, outputs: Tensor, leaves: Sequence[Tensor]) -> Any:
+        """What the caller gets, from the circuit's `(*, *row_shape)` outputs for these leaves."""
+        return self.layout.arranged(outputs)
