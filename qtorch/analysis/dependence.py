@@ -69,7 +69,7 @@ def partial_dependence(
         >>> partial_dependence(model, "dose", rows)["y"].to_dict()
         {0.0: 30.0, 1.0: 33.0}
     """
-    trained = model is not network_of(model)
+    trained = is_checkpoint(model)
     if trained and isinstance(x, np.ndarray):
         x = model.encode(x)
     data = ModelAndRows.of(model, x, None if trained else feature_names)

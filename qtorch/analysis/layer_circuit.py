@@ -20,6 +20,7 @@ from qtorch.frontend.front_end import FrontEnd
 from qtorch.ir.passes import with_all_leaves_per_row
 from qtorch.ir.traced_circuit import Job
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.held_qnodes import held_qnodes
 from qtorch.layers.metric import StatefulLayer
 from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
@@ -38,6 +39,8 @@ def stateful_layer(model: ModelLike) -> StatefulLayer:
     if not found:
         theirs = pennylane_layers(network)
         advice = "Call qtorch.accelerate first." if theirs else "For QSP layers use activations."
+        if held_qnodes(network):
+            advice = "Pass its QNode, as functools.partial(qnode, weights=model.weights)."
         raise TypeError(
             f"This needs a FourierQNN or a qtorch.TorchLayer, and {type(network).__name__} holds "
             f"none. {advice}"

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeAlias
@@ -12,11 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from qtorch.analysis.drawing import Numbers, as_array
+from qtorch.backends.simulator import exact_simulator
 from qtorch.layers.fourier import FourierQNN
+from qtorch.layers.model_backends import choose, chosen_backend
 from qtorch.layers.qsp_kan import QSPKAN
-from qtorch.layers.quantum_layer import BackendModule
 from qtorch.layers.signal_layer import QSPLayer
-from qtorch.layers.switching import noise_models, simulating, use_backend
+from qtorch.layers.switching import backend_holders, noise_models, simulating, use_backend
 
 MAX_ROWS = 2048
 
@@ -28,21 +30,31 @@ class Checkpoint(Protocol):
     def network(self) -> nn.Module: ...
 
 
-#: A layer, any torch model, or a loaded checkpoint.
-ModelLike: TypeAlias = nn.Module | Checkpoint
+#: A layer, any torch model, a loaded checkpoint, or a QNode with at most its input left open.
+ModelLike: TypeAlias = nn.Module | Checkpoint | Callable[..., Any]
 #: Example inputs. A checkpoint also takes the path of a table.
 RowsLike: TypeAlias = Numbers | os.PathLike[str]
 
 
 def network_of(model: ModelLike) -> nn.Module:
-    """The module itself, or a loaded checkpoint's."""
+    """The module itself, a loaded checkpoint's, or a layer with a QNode's circuit."""
+    if not isinstance(model, nn.Module) and "pennylane" in sys.modules:
+        from qtorch.layers.qnode_modules import as_layer, is_qnode
+
+        if is_qnode(model):
+            return as_layer(model)
     network = model if isinstance(model, nn.Module) else getattr(model, "network", None)
     if not isinstance(network, nn.Module):
         raise TypeError(
-            f"Expected a layer, a torch model or a loaded checkpoint, but was given "
+            f"Expected a layer, a QNode, a torch model or a loaded checkpoint, but was given "
             f"{type(model).__name__}. Open a checkpoint's file with qtorch.training.load."
         )
     return network
+
+
+def is_checkpoint(model: ModelLike) -> bool:
+    """Whether it is a loaded checkpoint, which knows its table."""
+    return not isinstance(model, nn.Module) and hasattr(model, "network")
 
 
 def fourier_layer(model: ModelLike) -> FourierQNN:
@@ -65,12 +77,13 @@ def fourier_layer(model: ModelLike) -> FourierQNN:
 @contextmanager
 def exact_evaluation(network: nn.Module) -> Iterator[None]:
     """Simulate in evaluation mode without shots, then put modes and random numbers back."""
-    noisy = noise_models(network)
+    noisy, for_callers = noise_models(network), exact_simulator(chosen_backend(network))
     modes = [(module, module.training) for module in network.modules()]
     with simulating(network), torch.random.fork_rng(devices=[]), ExitStack() as blocks:
-        for module, _ in modes:
-            if isinstance(module, BackendModule):  # A `TorchLayer`'s own device may have shots.
-                blocks.enter_context(use_backend(module, noisy.get(module, "simulator")))
+        holders = backend_holders(network)
+        blocks.callback(choose(network, for_callers, holders))
+        for holder in holders:  # A QNode's own device may have shots.
+            blocks.enter_context(use_backend(holder, noisy.get(holder, "simulator")))
         try:
             network.eval()
             yield
@@ -125,7 +138,7 @@ class ModelAndRows:
     def of(cls, model: Any, x: Any, feature_names: Sequence[object] | None) -> Self:
         """Without `x`, take a checkpoint's training rows, or uniform ones for a bare layer."""
         network = network_of(model)
-        if network is not model:
+        if is_checkpoint(model):
             x = _checkpoint_rows(model, x)
             feature_names = model.features if feature_names is None else feature_names
         elif x is None:
@@ -139,7 +152,7 @@ class ModelAndRows:
             return cls(network, rows)
         unscaled = as_array(rows)
         features = checked_names("feature_names", feature_names, rows.shape[1], "x")
-        if network is model:
+        if not is_checkpoint(model):
             return cls(network, rows, unscaled, features, features)
         encoded = model.codec.features
         if not model.options.bare:

@@ -183,7 +183,7 @@ def is_ideal_simulator(backend: Backend) -> bool:
     return isinstance(backend, Simulator) and not (backend.noise or backend.rules or backend._spec)
 
 
-def exact_simulator(backend: Backend) -> Simulator:
+def exact_simulator(backend: Backend | None) -> Simulator:
     """A simulator without shots, and with the backend's noise model if that is a `Simulator`'s."""
     if not (isinstance(backend, Simulator) and (backend.rules or backend._spec)):
         return _IDEAL

@@ -83,7 +83,7 @@ class FrontEnd:
 
     def run(self, call: Call, backend: Target) -> Any:
         """The call's result on a backend."""
-        if not torch.compiler.is_compiling():
+        if call.arguments or not torch.compiler.is_compiling():
             return self._eager(call, backend)
         outputs = self._graphs.run(call, backend)
         if outputs is not None:

@@ -11,15 +11,17 @@ class Usage:
 
     Attributes:
         place: The file and the line where the function begins.
+        library: The one that the circuit was written for.
         traces: How many traces have been made.
         traced: How many calls a trace has served.
         recorded: How many were recorded, and then ran on the engine.
-        delegated: How many were left to the library that the circuit was written for.
+        delegated: How many were left to that library.
         reason: Why the latest call that was not traced was not.
     """
 
     name: str
     place: str = ""
+    library: str = "PennyLane"
     traces: int = 0
     traced: int = 0
     recorded: int = 0

@@ -18,7 +18,7 @@ from qtorch.billing.cost import Cost
 from qtorch.checkpointing import keeping_random_state
 from qtorch.layers.copying import Copier
 from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
-from qtorch.layers.switching import use_backend
+from qtorch.layers.switching import as_module, use_backend
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
 
 
@@ -32,8 +32,8 @@ def estimate_cost(
     run, or a failed task is retried.
 
     Args:
-        model: Any module. Its quantum layers are priced on `backend`, whatever their own.
-        x: The model's argument.
+        model: Any module, or a QNode. Its circuits are priced on `backend`, whatever their own.
+        x: The model's argument. For a QNode, a tuple stands for several arguments.
         backend: `Braket` or `Emulator`, or their IonQ cases. Local simulators cost nothing.
         backward: Add one backward pass from the model's outputs, to each parameter and input that
             requires a gradient.
@@ -44,6 +44,7 @@ def estimate_cost(
         >>> estimate_cost(layer, x, qtorch.backends.Emulator("Forte-1"))
         Cost(dollars=8.3, tasks=1, circuits=1, shots=100)
     """
+    model = as_module(model)
     if outside := outside_paid_device(model):
         raise _unknown_prices(outside)
     resolved = resolve_backend(backend)

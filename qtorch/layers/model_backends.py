@@ -15,9 +15,13 @@ from qtorch.backends.backend import Backend
 
 
 class _Choice(NamedTuple):
-    """A model's backend, and the QNodes that hold it themselves and may be given another later."""
+    """A model's backend, or None for each QNode's own device.
 
-    backend: Backend
+    Attributes:
+        held: The QNodes that were given the backend themselves, and may be given another later.
+    """
+
+    backend: Backend | None
     held: WeakSet[object]
 
 
@@ -25,9 +29,12 @@ class _Choice(NamedTuple):
 CHOICES: WeakKeyDictionary[nn.Module, list[_Choice]] = WeakKeyDictionary()
 
 
-def choose(model: nn.Module, backend: Backend, held: Collection[object]) -> Callable[[], None]:
+def choose(
+    model: nn.Module, backend: Backend | None, held: Collection[object]
+) -> Callable[[], None]:
     """Note a backend for all of a model's modules, and return a function that takes it back."""
-    choice, modules = _Choice(backend, WeakSet(held)), list(model.modules())
+    qnodes = (each for each in held if not isinstance(each, nn.Module))
+    choice, modules = _Choice(backend, WeakSet(qnodes)), list(model.modules())
     for module in modules:
         CHOICES.setdefault(module, []).append(choice)
 
@@ -45,9 +52,14 @@ def make_lasting(model: nn.Module) -> None:
         del CHOICES[module][:-1]
 
 
-def backend_of_caller(qnode: object) -> Backend | None:
-    """The backend of the innermost running module that has one, unless that holds the QNode."""
-    for module in running_modules():
+def chosen_backend(model: nn.Module) -> Backend | None:
+    """The backend that a model was given as a whole, if any."""
+    return CHOICES[model][-1].backend if model in CHOICES else None
+
+
+def backend_for_call(qnode: object, own: Backend, own_device: Backend) -> Backend:
+    """That of the innermost running module which was given one, unless it holds the QNode."""
+    for module in running_modules() if CHOICES else ():
         if choices := CHOICES.get(module):
-            return None if qnode in choices[-1].held else choices[-1].backend
-    return None
+            return own if qnode in choices[-1].held else choices[-1].backend or own_device
+    return own

@@ -1,4 +1,4 @@
-"""The temporary backends of `use_backend`, on a layer and on the copies made of it meanwhile."""
+"""The temporary backends of `use_backend`, on a layer or QNode and on its copies."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import threading
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 from weakref import WeakSet
-
-from torch import nn
 
 from qtorch.backends.backend import Backend
 
@@ -21,7 +19,7 @@ class OverrideScope:
     def __init__(self) -> None:
         self._overrides: WeakSet[BackendOverride] = WeakSet()
 
-    def add(self, layer: nn.Module, own: Backend) -> None:
+    def add(self, layer: object, own: Backend) -> None:
         """Record that a layer's present backend is temporary, and that `own` is to be restored."""
         with _lock:
             override = vars(layer).setdefault("_override", BackendOverride(layer, own))
@@ -55,7 +53,7 @@ class BackendOverride:
             original.
     """
 
-    def __init__(self, layer: nn.Module, own: Backend) -> None:
+    def __init__(self, layer: object, own: Backend) -> None:
         self.layer, self.own = layer, own
         self.backends: dict[OverrideScope, Backend] = {}
         self.opened_on_layer: set[OverrideScope] = set()
@@ -75,7 +73,7 @@ class BackendOverride:
             return state | {"_override": None}
         return state | {"_backend": self.own} if self.is_temporary(state["_backend"]) else state
 
-    def resume(self, layer: nn.Module) -> None:
+    def resume(self, layer: object) -> None:
         """Put a deep copy, which was made from the `stored` state, on the block's backend."""
         with _lock:
             if layer is self.layer and self.backends:

@@ -9,7 +9,7 @@ from typing import Any
 import pennylane as qml
 import torch
 
-from qtorch._torch import is_transformed
+from qtorch._torch import is_exporting, is_transformed
 from qtorch.backends.backend import Backend
 from qtorch.backends.devices import AbsentDevice, SavedDevice, device_name, restored, with_device
 from qtorch.backends.own_device import OwnDevice
@@ -20,7 +20,7 @@ from qtorch.frontend.fallback import Fallback
 from qtorch.frontend.front_end import FrontEnd
 from qtorch.frontend.signature import Arguments
 from qtorch.frontend.usage import usage_of
-from qtorch.layers.model_backends import CHOICES, backend_of_caller
+from qtorch.layers.model_backends import backend_for_call
 from qtorch.tracing.pennylane.originals import PennyLaneQNode, plain_copy
 
 _OWN_DEVICE = OwnDevice()
@@ -78,26 +78,25 @@ class QNode(PennyLaneQNode, metaclass=_QNodeType):
         self._backend = _OWN_DEVICE if backend is None else resolve_backend(backend)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if is_transformed():
-            if torch.compiler.is_compiling():
-                return torch.compiler.disable(self._call)(args, kwargs)
-            return self._call(args, kwargs)
-        if not CHOICES and not qml.capture.enabled():
-            arguments = Arguments(args, kwargs)
-            results = self._front_end.repeat(
-                self, arguments.template, self._backend, *arguments.tensors
-            )
+        is_plain_call = not is_transformed()
+        if not is_plain_call and torch.compiler.is_compiling():
+            return torch.compiler.disable(self._run_outside_graph)(args, kwargs)
+        arguments = Arguments(args, kwargs)
+        backend = backend_for_call(self, self._backend, _OWN_DEVICE)
+        if is_plain_call and not qml.capture.enabled():
+            results = self._front_end.repeat(self, arguments.template, backend, *arguments.tensors)
             if results is not None:
                 return results
-        return self._call(args, kwargs)
+        return self._run(arguments, backend)
 
-    def _call(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        backend, arguments = backend_of_caller(self) or self._backend, Arguments(args, kwargs)
+    def _run_outside_graph(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if is_exporting():
+            backend = backend_for_call(self, self._backend, _OWN_DEVICE)
+            return self._run(Arguments(args, kwargs), backend)
+        return self(*args, **kwargs)
+
+    def _run(self, arguments: Arguments, backend: Backend) -> Any:
         tensors = arguments.tensors
-        if CHOICES and not is_transformed():
-            results = self._front_end.repeat(self, arguments.template, backend, *tensors)
-            if results is not None:
-                return results
         in_float64 = any(each.dtype == torch.float64 for each in tensors)
         call = Call(self, arguments.signature, _NO_INPUTS, tensors, torch.float64)
         call = call._replace(in_float64=in_float64, arguments=arguments)

@@ -2,45 +2,51 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from torch import nn
 
 from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import exact_simulator, is_ideal_simulator
+from qtorch.layers.conversion import Conversions, unreached_message
+from qtorch.layers.model_backends import choose, make_lasting
 from qtorch.layers.overrides import OverrideScope
 from qtorch.layers.quantum_layer import BackendModule
 
 
 def set_backend(model: nn.Module, backend: BackendLike) -> Backend:
-    """Run every quantum layer inside `model` on `backend` from now on, and return the backend.
+    """Run every circuit that `model` holds or calls on `backend` from now on, and return that.
 
-    A `qml.qnn.TorchLayer` is first made a `qtorch.TorchLayer`, as by `accelerate`. No other
-    module is changed.
+    The layers and QNodes of PennyLane and Qiskit that it holds are first made qtorch's, as by
+    `accelerate`. A `qtorch.QNode` that it does not hold, such as a global one, takes the backend
+    only while one of the model's methods calls it. No other object is changed.
 
     Args:
-        model: Any module.
-        backend: A backend, a PennyLane device or its name. None is each layer's default.
+        model: Any module, or a QNode.
+        backend: A backend, a PennyLane device or its name. None is each circuit's default.
 
     Examples:
         >>> import qtorch
         >>> set_backend(qtorch.QSPKAN([2, 1]), "default.qubit")
         PennyLane('default.qubit', shots=None, diff_method='best')
     """
-    return use_backend(model, backend)._backend
+    switch = use_backend(model, backend)
+    make_lasting(switch._model)
+    return switch._backend
 
 
 class use_backend:
-    """`set_backend`, undone at the end of a `with` block: each layer then has its own again.
+    """`set_backend`, undone at the end of a `with` block: each circuit then has its own again.
 
     Like `torch.set_grad_enabled`, it takes effect at once, with or without the block. A deep copy
     that is made inside the block leaves the backend with its original, and a pickle never has it.
 
     Args:
-        model: Any module.
-        backend: A backend, a PennyLane device or its name. None is each layer's default.
+        model: Any module, or a QNode.
+        backend: A backend, a PennyLane device or its name. None is each circuit's default.
 
     Examples:
         >>> import qtorch
@@ -53,26 +59,25 @@ class use_backend:
     """
 
     def __init__(self, model: nn.Module, backend: BackendLike) -> None:
+        self._model = model = as_module(model)
         self._backend, self._block = resolve_backend(backend), OverrideScope()
-        # PennyLane's own layers are already where None would put them.
-        self._undo = [] if backend is None else _convert_pennylane_layers(model)
-        layers = [module for module in model.modules() if isinstance(module, BackendModule)]
-        if self._backend.billed and not layers:
-            warnings.warn(
-                f"{type(model).__name__} has no quantum layer among its modules, so nothing will "
-                f"run on {self._backend!r}. Put a QNode in a qtorch.TorchLayer, and keep layers in "
-                "an nn.ModuleList or nn.ModuleDict rather than in a list or dict.",
-                stacklevel=2,
-            )
-        self._before = [(layer, layer.backend) for layer in layers]
-        for layer in layers:
-            layer.backend = (
-                self._backend if backend is not None or layer.simulated_by_default else None
-            )
+        # The libraries' own objects are already where None would put them.
+        conversions = Conversions([], []) if backend is None else Conversions.of(model)
+        if conversions.refusals:
+            raise TypeError(conversions.refusals[0])
+        self._undo = [convert() for convert in conversions.possible]
+        holders = backend_holders(model)
+        if not is_ideal_simulator(self._backend):
+            _warn_of_unreached_circuits(model, self._backend, bool(holders))
+        self._before = [(holder, holder.backend) for holder in holders]
+        given = None if backend is None else self._backend
+        for holder in holders:
+            holder.backend = self._backend if holder.simulated_by_default else given
+        self._undo.append(choose(model, given, holders))
 
     def __enter__(self) -> Backend:
-        for layer, own in self._before:
-            self._block.add(layer, own)
+        for holder, own in self._before:
+            self._block.add(holder, own)
         return self._backend
 
     def __exit__(self, *error: object) -> None:
@@ -81,11 +86,51 @@ class use_backend:
             undo()
 
 
-def noise_models(model: nn.Module) -> Mapping[BackendModule, Backend]:
-    """The layers that run under a noise model, each with a simulator that has it and no shots."""
-    layers = (each for each in model.modules() if isinstance(each, BackendModule))
-    simulators = {layer: exact_simulator(layer.backend) for layer in layers}
-    return {layer: each for layer, each in simulators.items() if not is_ideal_simulator(each)}
+def as_module(model: Any) -> nn.Module:
+    """A model as it is, or a module that calls a QNode."""
+    if isinstance(model, nn.Module):
+        return model
+    from qtorch.layers.qnode_modules import QNodeCaller, is_qnode
+
+    if not is_qnode(model):
+        raise TypeError(
+            f"Expected a torch module or a QNode, but was given {type(model).__name__}."
+        )
+    return QNodeCaller(model)
+
+
+def backend_holders(model: nn.Module) -> list[Any]:
+    """The layers and QNodes in a model that have a `backend`."""
+    layers = [module for module in model.modules() if isinstance(module, BackendModule)]
+    if "pennylane" not in sys.modules:  # Then there is no QNode, and importing it takes a second.
+        return layers
+    from qtorch.layers.held_qnodes import held_qnodes
+    from qtorch.layers.qnode import QNode
+
+    return layers + [each for each in held_qnodes(model) if issubclass(type(each), QNode)]
+
+
+def _warn_of_unreached_circuits(model: nn.Module, backend: Backend, holds_some: bool) -> None:
+    may_call_some, plain = False, list[str]()
+    if "pennylane" in sys.modules:
+        from qtorch.layers.held_qnodes import named_qnodes
+
+        may_call_some, plain = named_qnodes(model)
+    if plain:
+        warnings.warn(unreached_message(model, plain, f"will not run on {backend!r}"), stacklevel=3)
+    elif not (holds_some or may_call_some):
+        warnings.warn(
+            f"{type(model).__name__} has no quantum layer among its modules and no QNode, so "
+            f"nothing will run on {backend!r}. Keep layers in an nn.ModuleList or nn.ModuleDict "
+            "rather than in a list or dict.",
+            stacklevel=3,
+        )
+
+
+def noise_models(model: nn.Module) -> Mapping[Any, Backend]:
+    """The circuits that run under a noise model, each with a simulator of it without shots."""
+    simulators = {each: exact_simulator(each.backend) for each in backend_holders(model)}
+    return {holder: each for holder, each in simulators.items() if not is_ideal_simulator(each)}
 
 
 def warn_of_unused_noise(model: nn.Module, what: str) -> None:
@@ -106,13 +151,14 @@ def simulating(model: nn.Module) -> Iterator[None]:
             yield
         return
     from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
+    from qtorch.layers.torch_layer import pennylane_layers
 
     if outside := outside_paid_device(model):
         raise _may_charge(model, outside)
     with ExitStack() as blocks:
         blocks.enter_context(use_backend(model, None))
         for module, device in held_paid_devices(model).items():
-            if not isinstance(module, BackendModule) and module not in _pennylane_layers(module):
+            if not isinstance(module, BackendModule) and module not in pennylane_layers(module):
                 raise _may_charge(module, device)
             blocks.enter_context(use_backend(module, "simulator"))
         yield
@@ -124,20 +170,3 @@ def _may_charge(module: nn.Module, device: str) -> ValueError:
         "model was not run. Give that circuit a local device, or put its QNode in a "
         "qtorch.TorchLayer that is one of the model's modules."
     )
-
-
-def _pennylane_layers(model: nn.Module) -> list[nn.Module]:
-    from qtorch.layers.torch_layer import pennylane_layers
-
-    return pennylane_layers(model)
-
-
-def _convert_pennylane_layers(model: nn.Module) -> list[Callable[[], None]]:
-    if "pennylane" not in sys.modules:  # Then there are none, and importing it takes a second.
-        return []
-    from qtorch.layers.torch_layer import convert, not_convertible
-
-    layers = _pennylane_layers(model)
-    if reason := next(filter(None, map(not_convertible, layers)), None):
-        raise TypeError(reason)
-    return [convert(layer) for layer in layers]

@@ -1,10 +1,9 @@
 """Any PennyLane circuit as a layer, on qtorch's engine."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any
 
 import pennylane as qml
 import torch
@@ -25,8 +24,6 @@ from qtorch.layers.quantum_layer import BackendModule, in_full_precision
 from qtorch.layers.state_calls import StateCalls
 from qtorch.tracing.pennylane.originals import PennyLaneLayer
 
-Model = TypeVar("Model", bound=nn.Module)
-
 
 # qml.draw recognises a TorchLayer by the name of its class.
 class TorchLayer(PennyLaneLayer, BackendModule):
@@ -40,7 +37,7 @@ class TorchLayer(PennyLaneLayer, BackendModule):
         weight_shapes: The shape of each weight, by the name of its argument.
         init_method: A function of `torch.nn.init`, or for each weight such a function or a tensor.
             By default weights are drawn uniformly from [0, 2π).
-        backend: Where the circuit runs instead of on its own device.
+        backend: Where the circuit runs instead of where its QNode would.
 
     Examples:
         >>> @qml.qnode(qml.device("default.qubit", wires=2))
@@ -67,7 +64,7 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     ) -> None:
         super().__init__(qnode, weight_shapes, init_method)
         _add_qtorch_attributes(self)
-        self.backend = backend
+        self.backend = getattr(qnode, "backend", None) if backend is None else backend
 
     @property
     def backend(self) -> Backend:
@@ -262,42 +259,3 @@ def convert(layer: PennyLaneLayer) -> Callable[[], None]:
         layer.__class__ = PennyLaneLayer
 
     return undo
-
-
-def accelerate(model: Model) -> Model:
-    """Turn each `qml.qnn.TorchLayer` in a model into a `qtorch.TorchLayer`, in place.
-
-    The layers stay the same objects, with the same parameters and hooks, so an optimiser that was
-    made before goes on working.
-
-    Args:
-        model: Any module, or one such layer.
-
-    Returns:
-        The model.
-
-    Examples:
-        >>> @qml.qnode(qml.device("default.qubit"))
-        ... def circuit(inputs, weight):
-        ...     qml.RY(weight * inputs[..., 0], 0)
-        ...     return qml.expval(qml.Z(0))
-        >>> model = nn.Sequential(nn.Linear(3, 1), qml.qnn.TorchLayer(circuit, {"weight": ()}))
-        >>> isinstance(accelerate(model)[1], TorchLayer)
-        True
-    """
-    for layer in pennylane_layers(model):
-        if reason := not_convertible(layer):
-            warnings.warn(f"{reason} It is left as it is.", stacklevel=2)
-        else:
-            convert(layer)
-    return model
-
-
-def not_convertible(layer: nn.Module) -> str | None:
-    """Why one of PennyLane's layers cannot be converted, if it cannot."""
-    if type(layer) is PennyLaneLayer:
-        return None
-    return (
-        f"{type(layer).__name__} is a subclass of qml.qnn.TorchLayer, which qtorch cannot convert. "
-        "Derive it from qtorch.TorchLayer, or convert the layer before parametrizing it."
-    )

@@ -21,7 +21,10 @@ from qtorch.training.command.argument_parsing import (
 from qtorch.training.errors import UsageError
 from qtorch.training.quiet import quiet_lightning
 
-_ALL_COMMANDS = COMMANDS | {"tasks": "List or cancel the IonQ tasks that are still in the queue."}
+_ALL_COMMANDS = COMMANDS | {
+    "tasks": "List or cancel the IonQ tasks that are still in the queue.",
+    "run": "Run a PennyLane or Qiskit script, unchanged, on qtorch's engine.",
+}
 _LISTED = "\n".join(f"  {name:<10}{purpose}" for name, purpose in _ALL_COMMANDS.items())
 _HELP = f"""usage: qtorch COMMAND [OPTIONS]
 
@@ -35,6 +38,7 @@ examples:
   qtorch fit --data.path houses.csv --data.target price
   qtorch predict --ckpt_path qtorch_runs/run_1/best.ckpt --data.path new.csv --output prices.csv
   qtorch formula --data.path pendulum.csv --data.target period
+  qtorch run train.py --epochs 5
 
 qtorch COMMAND --help lists a command's options; qtorch --version prints the release."""
 
@@ -45,9 +49,14 @@ def main(args: Sequence[str] | None = None) -> int:
     Args:
         args: The arguments after the program's name; by default those of this process.
     """
+    args = list(sys.argv[1:] if args is None else args)
+    if args[:1] == ["run"]:  # A script keeps Python's own warnings, signals and tracebacks.
+        from qtorch.training.command.run_script import run_script
+
+        return run_script(args[1:])
     try:
         with _plain_messages(), _terminate_as_interrupt():
-            _dispatch(list(sys.argv[1:] if args is None else args))
+            _dispatch(args)
     except (KeyboardInterrupt, SystemExit) as stop:
         # Lightning turns Ctrl-C into SystemExit.
         cause = stop if isinstance(stop, KeyboardInterrupt) else stop.__context__
