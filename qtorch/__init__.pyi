@@ -12,6 +12,7 @@ from .layers.qsp_kan_layer import QSPKANLayer as QSPKANLayer
 from .layers.quantum_layer import QuantumLayer as QuantumLayer
 from .layers.switching import set_backend as set_backend
 from .layers.switching import use_backend as use_backend
+from .layers.torch_connector import TorchConnector as TorchConnector
 from .layers.torch_layer import TorchLayer as TorchLayer
 from .layers.torch_layer import accelerate as accelerate
 from .maths.phases import find_phases as find_phases

@@ -1,0 +1,1 @@
+"""Qiskit's circuits and neural networks as gates and readouts. Only `TorchConnector` loads this."""
