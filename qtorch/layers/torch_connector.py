@@ -1,5 +1,6 @@
 """A neural network of Qiskit Machine Learning as a layer, on qtorch's engine."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -33,6 +34,7 @@ from qtorch.layers.quantum_layer import BackendModule, check_real, in_full_preci
 from qtorch.simulator.autograd import tensor_type
 from qtorch.simulator.engine import Simulation
 from qtorch.tracing.qiskit.cache import NetworkCache
+from qtorch.tracing.qiskit.networks import make_picklable
 from qtorch.tracing.qiskit.primitives import Sampling, paid_primitive
 
 
@@ -50,15 +52,20 @@ class TorchConnector(QiskitConnector, BackendModule):
         backend: Where the circuit runs instead of on its own primitive.
 
     Examples:
-        >>> from qiskit_machine_learning.circuit.library import qnn_circuit
+        >>> from qiskit.circuit.library import real_amplitudes, zz_feature_map
         >>> from qiskit_machine_learning.neural_networks import SamplerQNN
-        >>> circuit, inputs, weights = qnn_circuit(2)
-        >>> network = SamplerQNN(circuit=circuit, input_params=inputs, weight_params=weights)
+        >>> features, ansatz = zz_feature_map(2), real_amplitudes(2)
+        >>> network = SamplerQNN(
+        ...     circuit=features.compose(ansatz),
+        ...     input_params=features.parameters,
+        ...     weight_params=ansatz.parameters,
+        ... )
         >>> TorchConnector(network)(torch.rand(5, 2)).shape
         torch.Size([5, 4])
     """
 
     simulated_by_default = False
+    _neural_network: NeuralNetwork
     #: The categories of the warnings that this layer has given.
     _warned: frozenset[type[Warning]] = frozenset()
 
@@ -89,7 +96,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         if not isinstance(self._backend, OwnPrimitive):
             return None
         try:
-            self._cache.refresh(self._neural_network)
+            self._cache.refresh(self._neural_network, None)
             own_sampling(self._neural_network)
             self._cache.circuit(self._neural_network, None)
         except Unsupported as unsupported:
@@ -132,7 +139,7 @@ class TorchConnector(QiskitConnector, BackendModule):
 
     def _on_backend(self, inputs: Tensor, weights: Tensor) -> Tensor:
         network, backend = self._neural_network, self._backend
-        self._cache.refresh(network)
+        self._cache.refresh(network, backend.trace_options.noise_rules)
         sampling = own_sampling(network) if isinstance(backend, OwnPrimitive) else Sampling()
         if self._sparse:
             inputs, weights = _SparseGradient.apply(inputs), _SparseGradient.apply(weights)
@@ -181,7 +188,7 @@ class TorchConnector(QiskitConnector, BackendModule):
             )
         if paid and mode_of(backend) is Mode.DISCARD:  # Any values will do, and these are free.
             ones = weights.new_ones(*inputs.shape[:-1], *network.output_shape)
-            return ones / np.prod(network.output_shape)
+            return ones / math.prod(network.output_shape)
         self._warn_once(
             FallbackWarning, f"This {name} runs through Qiskit, at its speed, because {reason}."
         )
@@ -201,6 +208,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         return f"{text}, through Qiskit because {reason}" if reason else text
 
     def __getstate__(self) -> dict[str, Any]:
+        make_picklable(self._neural_network)
         return super().__getstate__() | {"_cache": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

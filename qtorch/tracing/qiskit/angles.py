@@ -70,7 +70,9 @@ class Angles:
 
     def nodes(self, value: Angle | np.ndarray, width: int = 1) -> list[int]:
         """The nodes of an angle, or of `width` amplitudes, as `DecomposedTape` asks for them."""
-        entries = value.tolist() if isinstance(value, np.ndarray) and value.ndim else [value]
+        entries = value.ravel().tolist() if isinstance(value, np.ndarray) else [value]
+        if getattr(value, "requires_grad", False):
+            raise Unsupported("its noise model has a trainable strength")
         if len(entries) != width:
             raise Unsupported("an angle has a batch of its own")
         return [

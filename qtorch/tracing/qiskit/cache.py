@@ -1,4 +1,4 @@
-"""The circuits read from one network, kept while the network stays as it is."""
+"""The circuits read from one network, kept while it and the noise model stay as they are."""
 
 from collections.abc import Callable, Hashable
 
@@ -6,8 +6,10 @@ from qiskit_machine_learning.neural_networks import NeuralNetwork
 from torch import Tensor
 
 from qtorch.ir.traced_circuit import TracedCircuit, Unsupported
+from qtorch.tracing.guards import Guards
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
 from qtorch.tracing.qiskit.networks import Definition, definition_of, read_network
+from qtorch.tracing.symbolic import Untraceable
 
 _MAX_ENTRIES = 256
 
@@ -24,18 +26,23 @@ class NetworkCache:
         self._definition: Definition | None = None
         #: For each noise model, the circuit or the reason why there is none.
         self._circuits: dict[NoiseRules | None, TracedCircuit | str] = {}
+        #: For each noise model, the guards on what its functions read, if there can be any.
+        self._guards: dict[NoiseRules, Guards | None] = {}
 
-    def refresh(self, network: NeuralNetwork) -> None:
-        """Forget everything if the network has changed. Raises `Unsupported` for other kinds."""
+    def refresh(self, network: NeuralNetwork, noise_rules: NoiseRules | None) -> None:
+        """Forget everything if either of these has changed. May raise `Unsupported`."""
         definition = definition_of(network)
         is_full = len(self.kernels) + len(self._circuits) > _MAX_ENTRIES
-        if is_full or definition != self._definition:
-            self.kernels, self._circuits, self._definition = {}, {}, definition
+        if is_full or definition != self._definition or self._may_have_changed(noise_rules):
+            self.kernels, self._circuits, self._guards = {}, {}, {}
+            self._definition = definition
 
     def circuit(self, network: NeuralNetwork, noise_rules: NoiseRules | None) -> TracedCircuit:
         """The network's circuit under a noise model, or `Unsupported`."""
         circuits = self._circuits
         if noise_rules not in circuits:
+            if noise_rules:
+                self._guards[noise_rules] = _guards(noise_rules)
             try:
                 circuits[noise_rules] = read_network(network, noise_rules)
             except Unsupported as unsupported:
@@ -43,3 +50,18 @@ class NetworkCache:
         if isinstance(found := circuits[noise_rules], str):
             raise Unsupported(found)
         return found
+
+    def _may_have_changed(self, noise_rules: NoiseRules | None) -> bool:
+        if noise_rules is None or noise_rules not in self._guards:
+            return False
+        guards = self._guards[noise_rules]
+        return guards is None or not guards.hold()
+
+
+def _guards(noise_rules: NoiseRules) -> Guards | None:
+    try:
+        guards = Guards([noise_rules])
+    except Untraceable:
+        return None
+    # Guards let the values of variables change, but in these circuits they have become constants.
+    return None if guards.variables else guards

@@ -47,7 +47,7 @@ def definition_of(network: NeuralNetwork) -> Definition:
     if not _PASSES.isdisjoint(vars(network)):
         raise Unsupported("its forward or backward method has been replaced")
     readout: Sequence[object]
-    if _standard_class(type(network)) is EstimatorQNN:
+    if _standard_class(cast(Any, type(network))) is EstimatorQNN:
         readout = list(map(_fingerprint, network._observables))
     else:
         readout = _interpreted_outcomes(network)
@@ -68,6 +68,12 @@ def read_network(network: NeuralNetwork, noise_rules: NoiseRules | None) -> Trac
 def averages_rows(network: NeuralNetwork) -> bool:
     """Whether Qiskit gives each row of a batch the outcomes of all rows together."""
     return isinstance(network, SamplerQNN) and not _has_default_register(network)
+
+
+def make_picklable(network: NeuralNetwork) -> None:
+    """Replace a sampler's default `interpret`, a lambda, by `int`, which does the same."""
+    if isinstance(network, SamplerQNN) and _is_identity(network.interpret):
+        network.set_interpret(int, network.output_shape)
 
 
 @functools.cache
@@ -95,13 +101,17 @@ def _interpreted_outcomes(network: SamplerQNN) -> Sequence[object]:
     if network.num_virtual_qubits > _MAX_SAMPLED_QUBITS:
         raise Unsupported(f"it samples over {_MAX_SAMPLED_QUBITS} qubits")
     outcomes, interpret = range(2**network.num_virtual_qubits), network.interpret
-    if getattr(interpret, "__module__", None) == SamplerQNN.__module__:  # The default: identity.
+    if _is_identity(interpret):
         return outcomes
     # Asked again at every call, since the function may read a variable that changes.
     try:
         return [each if type(each) is int else _index(each) for each in map(interpret, outcomes)]
     except Exception as error:  # Qiskit only asks about the outcomes that occur.
         raise Unsupported(f"its interpret function fails on some outcome ({error!r})") from error
+
+
+def _is_identity(interpret: object) -> bool:
+    return interpret is int or getattr(interpret, "__module__", None) == SamplerQNN.__module__
 
 
 def _index(given: Any) -> object:

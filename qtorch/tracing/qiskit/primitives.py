@@ -3,7 +3,6 @@
 Classes are known by their exact names, since a subclass may do anything and Aer is optional.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -82,12 +81,12 @@ def sampling_of(network: NeuralNetwork) -> Sampling:
     gradient = network.gradient
     _require_ideal(primitive)
     is_real = getattr(gradient, "derivative_type", DerivativeType.REAL) is DerivativeType.REAL
-    if _name(type(gradient)) not in _EXACT_GRADIENTS or not is_real:
+    if _name(gradient) not in _EXACT_GRADIENTS or not is_real:
         raise Unsupported(f"it asks for the gradients of a {type(gradient).__name__}")
     for_gradients = getattr(gradient, "_estimator", None) or gradient._sampler
     if for_gradients is not primitive:
         _require_ideal(for_gradients)
-    return _LOCAL[_name(type(primitive))](primitive, precision)
+    return _LOCAL[_name(primitive)](primitive, precision)
 
 
 def paid_primitive(network: object) -> str | None:
@@ -102,15 +101,15 @@ def paid_primitive(network: object) -> str | None:
     return None
 
 
-@functools.cache
-def _name(kind: type) -> str:
+def _name(thing: object) -> str:
+    kind = type(thing)
     return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
 
 
 def _is_local(primitive: object) -> bool:
     backend = getattr(primitive, "_backend", None)
-    is_known = _name(type(primitive)) in _LOCAL
-    return is_known and (backend is None or _name(type(backend)) in _LOCAL_BACKENDS)
+    is_known = _name(primitive) in _LOCAL
+    return is_known and (backend is None or _name(backend) in _LOCAL_BACKENDS)
 
 
 def _require_ideal(primitive: Any) -> None:
@@ -121,6 +120,6 @@ def _require_ideal(primitive: Any) -> None:
         return
     options = {**backend.options, **(getattr(primitive.options, "run_options", None) or {})}
     noise = options.get("noise_model")
-    is_noisy = _name(type(backend)) not in _SIMULATORS or not (noise is None or noise.is_ideal())
+    is_noisy = _name(backend) not in _SIMULATORS or not (noise is None or noise.is_ideal())
     if is_noisy or options.get("method", "automatic") not in _EXACT_METHODS:
         raise Unsupported(f"its primitive, {name}, is noisy or approximate")

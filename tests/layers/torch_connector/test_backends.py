@@ -259,6 +259,19 @@ def test_noise_model_names_gates_and_qubits():
     assert_close(layer(x), x.cos() * (x / 2).cos() * torch.tensor([0.8, 1]))
 
 
+def test_a_changed_noise_strength_is_seen_and_a_trainable_one_is_refused():
+    circuit, strength = QuantumCircuit(1), 0.1
+    circuit.ry(Parameter("x"), 0)
+    rules = {qml.noise.op_eq(qml.RY): lambda op, **_: qml.BitFlip(strength, op.wires)}
+    backend = Simulator(noise_model=qml.NoiseModel(rules))
+    layer, x = qtorch.TorchConnector(estimator(circuit), backend=backend), torch.rand(3, 1)
+    for strength in (0.1, 0.3, torch.tensor(0.2)):
+        assert_close(layer(x), (1 - 2 * strength) * x.cos())
+    strength.requires_grad_()
+    with pytest.raises(DeviceLimitError, match="trainable strength"):
+        layer(x)
+
+
 def test_a_simulators_shots_replace_those_of_the_primitive():
     layer = qtorch.TorchConnector(sampler(sampler=StatevectorSampler()), backend=Simulator(shots=1))
     assert set(layer(torch.rand(9, 2)).flatten().tolist()) == {0, 1}

@@ -106,8 +106,13 @@ def test_later_changes_to_observables_are_seen_and_those_to_the_circuit_are_not(
     assert_close(ours(x), theirs(x))
 
 
-def test_copies_and_pickles():
-    layer, x = qtorch.TorchConnector(estimator()), torch.rand(3, 2)
+def through_qiskit(layer, x):
+    return layer.neural_network.forward(x.numpy(), layer.weight.detach().numpy()).astype("float32")
+
+
+@pytest.mark.parametrize("make", [estimator, sampler])
+def test_copies_and_pickles(make):
+    layer, x = qtorch.TorchConnector(make()), torch.rand(3, 2)
     expected, file = step(layer, x), io.BytesIO()
     with qtorch.use_backend(layer, qtorch.backends.Simulator(shots=1)):
         torch.save(layer, file)
@@ -115,6 +120,7 @@ def test_copies_and_pickles():
     for duplicate in (copy.deepcopy(layer), torch.load(file, weights_only=False)):
         assert duplicate.weight is not layer.weight
         assert_close(step(duplicate, x), expected, 0)
+        assert_close(expected[0].detach().numpy(), through_qiskit(duplicate, x))
 
 
 def test_functional_call_and_transforms():
