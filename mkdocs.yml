@@ -6,6 +6,7 @@ nav:
       - index.md
       - installing.md
       - from-pennylane.md
+      - from-qiskit.md
       - training.md
       - own-networks.md
       - derivatives.md

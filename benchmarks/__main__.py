@@ -16,6 +16,7 @@ from benchmarks.harness import Case, Measurement, cases, measure
 
 TOPICS = (
     "circuits",
+    "connector",
     "fourier",
     "kan",
     "derivatives",
