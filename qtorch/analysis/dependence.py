@@ -26,7 +26,7 @@ from qtorch.analysis.models import (
     RowsLike,
     checked_names,
     exact_evaluation,
-    network_of,
+    is_checkpoint,
 )
 from qtorch.checks import check_choice, check_count
 
