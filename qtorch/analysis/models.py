@@ -18,7 +18,13 @@ from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.model_backends import choose, chosen_backend
 from qtorch.layers.qsp_kan import QSPKAN
 from qtorch.layers.signal_layer import QSPLayer
-from qtorch.layers.switching import backend_holders, noise_models, simulating, use_backend
+from qtorch.layers.switching import (
+    backend_holders,
+    noise_models,
+    qnodes_with_backends,
+    simulating,
+    use_backend,
+)
 
 MAX_ROWS = 2048
 
@@ -80,9 +86,8 @@ def exact_evaluation(network: nn.Module) -> Iterator[None]:
     noisy, for_callers = noise_models(network), exact_simulator(chosen_backend(network))
     modes = [(module, module.training) for module in network.modules()]
     with simulating(network), torch.random.fork_rng(devices=[]), ExitStack() as blocks:
-        holders = backend_holders(network)
-        blocks.callback(choose(network, for_callers, holders))
-        for holder in holders:  # A QNode's own device may have shots.
+        blocks.callback(choose(network, for_callers, qnodes_with_backends))
+        for holder in backend_holders(network):  # A QNode's own device may have shots.
             blocks.enter_context(use_backend(holder, noisy.get(holder, "simulator")))
         try:
             network.eval()

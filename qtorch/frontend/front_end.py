@@ -231,7 +231,7 @@ class FrontEnd:
             reason = "nearly every call has a new QNode, or other arguments than tensors"
         else:
             return True
-        self.recording_reason = self.recording_reason or reason
+        self.recording_reason = self.recording_reason or self.usage.located(reason)
         return False
 
     def _run_recorded(
@@ -243,7 +243,8 @@ class FrontEnd:
             # This fails if only the first row was recorded, and PennyLane would refuse another.
             with suppress(AssumptionFailed):
                 return self._run_trace(call, backend, trace, entry)
-        self.recording_reason = copies[0].failure or self.recording_reason
+        if reason := copies[0].failure:
+            self.recording_reason = self.usage.located(reason)
         outputs = run_recorded(call, copies, backend)
         self.fallback_reason, self.usage.reason = None, self.recording_reason or self.usage.reason
         self.usage.recorded += 1

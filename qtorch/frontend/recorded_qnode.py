@@ -20,7 +20,7 @@ from qtorch.tracing.arguments import FLOATS, ArgumentRoles, as_leaf, row_guesses
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.pennylane.batching import Recordings
 from qtorch.tracing.pennylane.layout import Layout, MeasuredState
-from qtorch.tracing.pennylane.qnode_layout import QNodeLayout
+from qtorch.tracing.pennylane.qnode_layout import QNodeLayout, has_numpy_results
 from qtorch.tracing.pennylane.recording import Recording, record
 from qtorch.tracing.pennylane.state_results import needs_state
 from qtorch.tracing.symbolic import MisplacedRows, Untraceable
@@ -54,12 +54,14 @@ class RecordedQNode(RecordedCall):
         if self._layout is not None:
             return self._layout
         recording = self._found.first
-        tape, rows = recording.tape, recording.tape.batch_size
-        if rows == 0:
+        tape = recording.tape
+        if tape.batch_size == 0:
             raise Unsupported("its batch is empty")
+        in_numpy = has_numpy_results(self.call.qnode, tape)
+        rows = self._first_tape.rows if tape.batch_size is None else tape.batch_size
         parameters = tape.get_parameters(trainable_only=False)
         tensors = [each for each in parameters if isinstance(each, Tensor)]
-        results = QNodeLayout.of(self.call.qnode, recording)
+        results = QNodeLayout.of(self.call.qnode, recording, rows, in_numpy)
         if needs_state(tape):
             self._layout = MeasuredState(*self._state_and_results(), results.assembled)
         else:

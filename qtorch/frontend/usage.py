@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from dataclasses import dataclass
 
 
@@ -33,6 +34,13 @@ class Usage:
         """Whether traces get used again. They do not if a new QNode is made for every call."""
         return self.traces < 32 + self.traced // 4
 
+    def located(self, reason: str) -> str:
+        """A reason that ends in a file and a line: its own, or else the function's first."""
+        has_place = re.search(r" at .+:\d+$", reason)
+        return (
+            reason if has_place or not self.place else f"{reason}, in the function at {self.place}"
+        )
+
 
 USAGES: dict[tuple[str, str], Usage] = {}
 
@@ -48,6 +56,6 @@ def usage_of(function: object) -> Usage:
     return usage_named(name, f"{code.co_filename}:{code.co_firstlineno}" if code else "")
 
 
-def usage_named(name: str, place: str) -> Usage:
+def usage_named(name: str, place: str, library: str = "PennyLane") -> Usage:
     """The record for a circuit of this name and place."""
-    return USAGES.setdefault((name, place), Usage(name, place))
+    return USAGES.setdefault((name, place), Usage(name, place, library))

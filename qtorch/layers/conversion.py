@@ -36,6 +36,12 @@ class Conversions(NamedTuple):
             for each in held_qnodes(model):
                 if not issubclass(type(each), qnode.QNode):
                     found._add(each, PennyLaneQNode, "qml.QNode", qnode.convert)
+        if "qiskit_machine_learning.connectors" in sys.modules:
+            from qtorch.layers import torch_connector
+
+            original = torch_connector.QiskitConnector
+            for module in torch_connector.qiskit_connectors(model):
+                found._add(module, original, "Qiskit's TorchConnector", torch_connector.convert)
         return found
 
     def _add(

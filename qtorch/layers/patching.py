@@ -1,5 +1,6 @@
 """Making the names of PennyLane and Qiskit give qtorch's classes, for code that is not edited."""
 
+from contextlib import suppress
 from types import ModuleType
 
 
@@ -20,6 +21,8 @@ class patch:
 
     def __init__(self) -> None:
         replacements = _for_pennylane()
+        with suppress(ImportError):  # Qiskit is optional.
+            replacements += _for_qiskit()
         self._before = [(module, name, getattr(module, name)) for module, name, _ in replacements]
         for module, name, replacement in replacements:
             setattr(module, name, replacement)
@@ -44,3 +47,11 @@ def _for_pennylane() -> list[tuple[ModuleType, str, object]]:
         *((module, "qnode", qnode) for module in (qml, qml.workflow)),
         (qml.qnn, "TorchLayer", TorchLayer),
     ]
+
+
+def _for_qiskit() -> list[tuple[ModuleType, str, object]]:
+    from qiskit_machine_learning import connectors
+
+    from qtorch.layers.torch_connector import TorchConnector
+
+    return [(connectors, "TorchConnector", TorchConnector)]

@@ -22,7 +22,7 @@ def set_backend(model: nn.Module, backend: BackendLike) -> Backend:
 
     The layers and QNodes of PennyLane and Qiskit that it holds are first made qtorch's, as by
     `accelerate`. A `qtorch.QNode` that it does not hold, such as a global one, takes the backend
-    only while one of the model's methods calls it. No other object is changed.
+    only while one of the model's methods calls it.
 
     Args:
         model: Any module, or a QNode.
@@ -73,7 +73,7 @@ class use_backend:
         given = None if backend is None else self._backend
         for holder in holders:
             holder.backend = self._backend if holder.simulated_by_default else given
-        self._undo.append(choose(model, given, holders))
+        self._undo.append(choose(model, given, qnodes_with_backends))
 
     def __enter__(self) -> Backend:
         for holder, own in self._before:
@@ -102,12 +102,17 @@ def as_module(model: Any) -> nn.Module:
 def backend_holders(model: nn.Module) -> list[Any]:
     """The layers and QNodes in a model that have a `backend`."""
     layers = [module for module in model.modules() if isinstance(module, BackendModule)]
-    if "pennylane" not in sys.modules:  # Then there is no QNode, and importing it takes a second.
-        return layers
+    return layers + qnodes_with_backends(model)
+
+
+def qnodes_with_backends(model: nn.Module) -> list[Any]:
+    """The QNodes in a model that are qtorch's."""
+    if "pennylane" not in sys.modules:  # Then there is none, and importing it takes a second.
+        return []
     from qtorch.layers.held_qnodes import held_qnodes
     from qtorch.layers.qnode import QNode
 
-    return layers + [each for each in held_qnodes(model) if issubclass(type(each), QNode)]
+    return [each for each in held_qnodes(model) if issubclass(type(each), QNode)]
 
 
 def _warn_of_unreached_circuits(model: nn.Module, backend: Backend, holds_some: bool) -> None:
@@ -146,19 +151,19 @@ def warn_of_unused_noise(model: nn.Module, what: str) -> None:
 @contextmanager
 def simulating(model: nn.Module) -> Iterator[None]:
     """Run a model on local simulators for this block, or raise if part of it cannot be moved."""
-    if "pennylane" not in sys.modules:  # Then there is no device, and importing it takes a second.
+    # Without these there is no device, and importing PennyLane takes a second.
+    if not sys.modules.keys() & {"pennylane", "qiskit_machine_learning"}:
         with use_backend(model, None):
             yield
         return
-    from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
-    from qtorch.layers.torch_layer import pennylane_layers
+    from qtorch.layers.paid_devices import held_paid_backend, held_paid_devices, outside_paid_device
 
     if outside := outside_paid_device(model):
         raise _may_charge(model, outside)
     with ExitStack() as blocks:
         blocks.enter_context(use_backend(model, None))
-        for module, device in held_paid_devices(model).items():
-            if not isinstance(module, BackendModule) and module not in pennylane_layers(module):
+        for module in held_paid_devices(model):
+            if device := held_paid_backend(module):
                 raise _may_charge(module, device)
             blocks.enter_context(use_backend(module, "simulator"))
         yield
@@ -167,6 +172,6 @@ def simulating(model: nn.Module) -> Iterator[None]:
 def _may_charge(module: nn.Module, device: str) -> ValueError:
     return ValueError(
         f"{type(module).__name__} runs a circuit on {device}, which may charge for it, so the "
-        "model was not run. Give that circuit a local device, or put its QNode in a "
-        "qtorch.TorchLayer that is one of the model's modules."
+        "model was not run. Give that circuit a local device, or keep its QNode in an "
+        "attribute of the model."
     )

@@ -27,6 +27,7 @@ from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import FallbackWarning
 from qtorch.billing.account import Mode, mode_of
+from qtorch.frontend.usage import Usage, usage_named
 from qtorch.hardware.device_spec import DeviceLimitError
 from qtorch.ir.traced_circuit import Job, Unsupported
 from qtorch.layers.own_primitive import OwnPrimitive, own_sampling, shot_noise, with_precision
@@ -66,6 +67,8 @@ class TorchConnector(QiskitConnector, BackendModule):
 
     simulated_by_default = False
     _neural_network: NeuralNetwork
+    _cache: NetworkCache
+    _usage: Usage
     #: The categories of the warnings that this layer has given.
     _warned: frozenset[type[Warning]] = frozenset()
 
@@ -78,7 +81,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         backend: BackendLike = None,
     ) -> None:
         super().__init__(neural_network, initial_weights, sparse)
-        self._cache = NetworkCache()
+        _add_qtorch_attributes(self)
         self.backend = backend
 
     @property
@@ -131,6 +134,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         except Unsupported as unsupported:
             reason = str(unsupported)
         else:
+            self._usage.traced += 1
             # On a device, this would make earlier layers pay for gradients that are all zero.
             if loses_gradient and not (self._backend.billed or is_transformed()):
                 return _InGraphOf.apply(outputs, inputs)
@@ -192,6 +196,8 @@ class TorchConnector(QiskitConnector, BackendModule):
         self._warn_once(
             FallbackWarning, f"This {name} runs through Qiskit, at its speed, because {reason}."
         )
+        self._usage.delegated += 1
+        self._usage.reason = reason
         outputs = QiskitConnector.forward(self, inputs)
         return outputs if self._sparse else outputs.to(weights.dtype)
 
@@ -209,10 +215,17 @@ class TorchConnector(QiskitConnector, BackendModule):
 
     def __getstate__(self) -> dict[str, Any]:
         make_picklable(self._neural_network)
-        return super().__getstate__() | {"_cache": None}
+        return super().__getstate__() | {"_cache": None, "_usage": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_cache": NetworkCache()})
+        super().__setstate__(state)
+        _add_qtorch_attributes(self)
+
+
+def _add_qtorch_attributes(module: QiskitConnector) -> None:
+    network = module.neural_network
+    name = f"{type(network).__name__} of {network.num_inputs} inputs, {network.num_weights} weights"
+    vars(module).update(_cache=NetworkCache(), _usage=usage_named(name, "", "Qiskit"))
 
 
 class _InGraphOf(torch.autograd.Function):
@@ -249,23 +262,14 @@ def qiskit_connectors(model: nn.Module) -> list[nn.Module]:
     return [each for each in layers if not isinstance(each, TorchConnector)]
 
 
-def not_convertible(module: nn.Module) -> str | None:
-    """Why one of Qiskit's layers cannot be converted, if it cannot."""
-    if type(module) is QiskitConnector:
-        return None
-    return (
-        f"{type(module).__name__} is a subclass of Qiskit's TorchConnector, which qtorch cannot "
-        "convert. Derive it from qtorch.TorchConnector."
-    )
-
-
 def convert(module: QiskitConnector) -> Callable[[], None]:
     """Turn Qiskit's `TorchConnector` into qtorch's, and return a function to undo it."""
     module.__class__ = TorchConnector
-    vars(module).update(_cache=NetworkCache(), _backend=OwnPrimitive())
+    _add_qtorch_attributes(module)
+    module.backend = None
 
     def undo() -> None:
-        for name in ("_cache", "_backend", "_warned"):
+        for name in ("_cache", "_usage", "_backend", "_warned"):
             vars(module).pop(name, None)
         module.__class__ = QiskitConnector
 

@@ -150,6 +150,8 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "qnode_weights" and isinstance(vars(self).get(name), _Weights):
             self.qnode_weights.update(value)
+        elif name == "_backend":  # PennyLane would set that of a `qtorch.QNode` instead.
+            nn.Module.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
 

@@ -4,7 +4,7 @@ A layer is told which tensor is the batch. A QNode is not: any of its arguments 
 along any dimension, and some may decide which gates there are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -51,19 +51,22 @@ def as_leaf(tensor: Tensor, row_dimension: int, device: torch.device) -> Tensor:
     return leaf.movedim(row_dimension, 0) if row_dimension else leaf
 
 
-def row_guesses(tensors: dict[int, Tensor], rows: int) -> Iterator[dict[int, int]]:
+def row_guesses(tensors: dict[int, Tensor], rows: int) -> list[dict[int, int]]:
     """Which positions may hold the rows, and along which dimension, the likeliest guess first.
 
     The tracer refuses a wrong guess, so the order only matters for speed.
     """
-    choices: dict[int, list[int | None]] = {}
-    for position, tensor in tensors.items() if rows > 1 else ():
-        if dimensions := [k for k, size in enumerate(tensor.shape) if size == rows]:
-            is_weight = tensor.requires_grad and tensor.is_leaf
-            choices[position] = [None, *dimensions] if is_weight else [*dimensions, None]
-    likeliest = {position: options[0] for position, options in choices.items()}
-    changes = [{position: other} for position, (_, *rest) in choices.items() for other in rest]
-    for change in [{}, *changes][:_MAX_GUESSES]:
-        guess = {position: k for position, k in (likeliest | change).items() if k is not None}
-        if guess or not choices:
-            yield guess
+    choices = {
+        position: dimensions
+        for position, tensor in tensors.items()
+        if rows > 1 and (dimensions := [k for k, size in enumerate(tensor.shape) if size == rows])
+    }
+    everywhere = {position: dimensions[0] for position, dimensions in choices.items()}
+    weights = {k for k in choices if tensors[k].requires_grad and tensors[k].is_leaf}
+    likeliest = {position: k for position, k in everywhere.items() if position not in weights}
+    guesses = [likeliest, everywhere]
+    for position, dimensions in choices.items():
+        others = {other: k for other, k in likeliest.items() if other != position}
+        guesses += [*(others | {position: k} for k in dimensions), others]
+    distinct = {frozenset(guess.items()): guess for guess in guesses if guess or not choices}
+    return list(distinct.values())[:_MAX_GUESSES]

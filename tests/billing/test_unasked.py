@@ -44,7 +44,7 @@ def qnode(wires=1):
 
 
 class Direct(nn.Module):
-    """Calls a QNode itself, where `set_backend` does not reach."""
+    """Holds a bare QNode, and calls it itself."""
 
     def __init__(self):
         super().__init__()
@@ -95,10 +95,12 @@ OURS = {
     "moved qnode": lambda: qtorch.TorchLayer(qnode(), {"weight": ()}, backend=Remote()),
     "global qnode in a layer": FromGlobal,
 }
-MOVABLE = OURS | {"pennylane's": lambda: qml.qnn.TorchLayer(qnode(), {"weight": ()})}
+MOVABLE = OURS | {
+    "pennylane's": lambda: qml.qnn.TorchLayer(qnode(), {"weight": ()}),
+    "bare qnode": Direct,
+}
 FIXED = {
     "view": lambda: FourierQNN(1, depth=1).torch_layer(Remote()),
-    "direct": Direct,
     "global qnode": Global,
     "global layer": module_with(lambda self, x: LAYER(x)),
     "global device": module_with(lambda self, x: qml.QNode(self.func, DEVICE)(x, 0.0)[0]),

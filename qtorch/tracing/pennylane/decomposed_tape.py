@@ -110,6 +110,12 @@ class DecomposedTape:
         self.measurements = Measurements(tape.measurements, every_wire, decomposer, readout_noise)
 
     @property
+    def rows(self) -> int | None:
+        """The angles' batch size. Some templates only show theirs once they are decomposed."""
+        angles = (gate.angle for gate in self._gates if isinstance(gate, Gate))
+        return next((each.shape[0] for each in angles if getattr(each, "ndim", 0)), None)
+
+    @property
     def tensors(self) -> Iterator[Tensor]:
         """The tensors among the operations' parameters."""
         parameters = (each for op in self._operations for each in op.data)

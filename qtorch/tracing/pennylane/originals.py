@@ -2,9 +2,8 @@
 
 from pennylane.qnn.torch import TorchLayer as PennyLaneLayer
 from pennylane.workflow.qnode import QNode as PennyLaneQNode
-from pennylane.workflow.qnode import qnode as pennylane_qnode
 
-__all__ = ["PennyLaneLayer", "PennyLaneQNode", "pennylane_qnode", "plain_copy"]
+__all__ = ["PennyLaneLayer", "PennyLaneQNode", "plain_copy"]
 
 
 def plain_copy(qnode: PennyLaneQNode) -> PennyLaneQNode:

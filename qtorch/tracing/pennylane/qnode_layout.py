@@ -40,12 +40,13 @@ class QNodeLayout(NamedTuple):
     as_they_are: bool
 
     @classmethod
-    def of(cls, qnode: PennyLaneQNode, recording: Recording) -> QNodeLayout:
+    def of(
+        cls, qnode: PennyLaneQNode, recording: Recording, rows: int | None, in_numpy: bool
+    ) -> QNodeLayout:
         """The layout of a call, still without its `shapes`, or `Unsupported`."""
         tape, returned, _ = recording
-        in_numpy = _interface(qnode, tape) == "numpy"
         structure = _structure(returned, tape.measurements)
-        types = result_types(qnode, tape)
+        types = result_types(qnode, tape, rows)
         is_single = all(each.dtype in (torch.float32, torch.complex64) for each in types)
         dtype = torch.float32 if is_single and not in_numpy else torch.float64
         as_they_are = not in_numpy and all(each == (dtype, False) for each in types)
@@ -88,15 +89,14 @@ class QNodeLayout(NamedTuple):
         return part.numpy(force=True)[()] if self.in_numpy else part.to(wanted.dtype or part.dtype)
 
 
-def _interface(qnode: PennyLaneQNode, tape: qml.tape.QuantumScript) -> str:
-    if qnode.interface == "torch":
-        return "torch"
+def has_numpy_results(qnode: PennyLaneQNode, tape: qml.tape.QuantumScript) -> bool:
+    """Whether a call's results are NumPy's rather than torch's, or `NotForTorch` if neither."""
     parameters = tape.get_parameters(trainable_only=False)
-    if any(isinstance(each, Tensor) for each in parameters):
-        return "torch"
+    if qnode.interface == "torch" or any(isinstance(each, Tensor) for each in parameters):
+        return False
     if (name := qml.math.get_interface(*parameters)) not in ("numpy", "scipy"):
         raise NotForTorch(f"its parameters are the arrays of {name}")
-    return "numpy"
+    return True
 
 
 def _structure(returned: object, measurements: Sequence[MeasurementProcess]) -> Any:

@@ -73,11 +73,13 @@ class _Settings(NamedTuple):
             return None
 
 
-def result_types(qnode: PennyLaneQNode, tape: qml.tape.QuantumScript) -> tuple[ResultType, ...]:
+def result_types(
+    qnode: PennyLaneQNode, tape: qml.tape.QuantumScript, rows: int | None
+) -> tuple[ResultType, ...]:
     """The type of each of a tape's results, under torch's interface."""
     settings, kinds = _Settings.of(qnode), [type(each) for each in tape.measurements]
     readouts = tuple(kind for kind in _EXAMPLES if kind in kinds)
-    rows = tape.batch_size and min(tape.batch_size, 2)
+    rows = rows and min(rows, 2)
     found = dict(_readout_types(settings, readouts, rows, torch.get_default_dtype()))
     others = set(kinds) - {ExpectationMP, VarianceMP}
     if others and not settings.has_shots and _has_single_precision_state(settings, tape):

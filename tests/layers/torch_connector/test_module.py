@@ -15,7 +15,6 @@ from qiskit_machine_learning import QiskitMachineLearningError
 from torch import nn
 
 import qtorch
-from qtorch.layers.torch_connector import convert, not_convertible, qiskit_connectors
 from tests.layers.torch_connector.networks import (
     QiskitConnector,
     assert_close,
@@ -164,22 +163,21 @@ def test_sparse_outputs_and_gradients():
     assert_close(sparse.weight.grad.to_dense(), dense.weight.grad)
 
 
-def test_convert_and_undo():
+def test_accelerate_and_backends_convert_qiskits_layers():
     class Derived(QiskitConnector):
         pass
 
-    layer, derived, x = QiskitConnector(estimator()), Derived(estimator()), torch.rand(2, 2)
-    model = nn.ModuleList([layer, derived, qtorch.TorchConnector(estimator())])
-    assert qiskit_connectors(model) == [layer, derived]
-    assert not_convertible(layer) is None
-    assert "Derived is a subclass" in not_convertible(derived)
+    layer, x = QiskitConnector(estimator()), torch.rand(2, 2)
     expected, before = layer(x), dict(vars(layer))
-    undo = convert(layer)
-    assert type(layer) is qtorch.TorchConnector
-    assert_close(layer(x), expected)
-    undo()
+    with qtorch.use_backend(layer, "simulator"):
+        assert type(layer) is qtorch.TorchConnector
+        assert_close(layer(x), expected)
     assert type(layer) is QiskitConnector
     assert vars(layer) == before
+    model = nn.ModuleList([layer, Derived(estimator())])
+    with pytest.warns(UserWarning, match="Derived is a subclass"):
+        qtorch.accelerate(model)
+    assert list(map(type, model)) == [qtorch.TorchConnector, Derived]
 
 
 def test_qiskit_is_optional():
