@@ -18,7 +18,7 @@ _MAX_DRAWS = 4096
 _draws: OrderedDict[int, tuple[Any, Tensor]] = OrderedDict()
 
 
-def _has_saving_hooks() -> bool:
+def has_saving_hooks() -> bool:
     """Whether saved-tensor hooks are set, as in a checkpoint. Disabling them raises if so."""
     if is_transformed():
         return False
@@ -31,7 +31,7 @@ def _has_saving_hooks() -> bool:
 
 def hidden_from_checkpoint() -> AbstractContextManager[object]:
     """Hide saved tensors from a checkpoint, which raises if its recomputation saves fewer."""
-    if not _has_saving_hooks():
+    if not has_saving_hooks():
         return nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
@@ -45,7 +45,7 @@ def drawn_once(draw: Callable[[], T], subject: bytes = b"") -> T:
     if torch.compiler.is_compiling():
         return draw()
     recomputing = in_backward()
-    if not (recomputing or _has_saving_hooks() or in_custom_forward()):
+    if not (recomputing or has_saving_hooks() or in_custom_forward()):
         return draw()
     before = torch.get_rng_state()
     key = hash((before.numpy().tobytes(), subject))

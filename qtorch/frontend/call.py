@@ -32,6 +32,7 @@ class Call(NamedTuple):
         in_float64: The state is in float64, whatever the precision of the arguments.
         arguments: Those of a bare QNode. All its tensors are `weights`, and its `inputs` have no
             features. Their shape and the `dtype` are only known once the function has run.
+        on_own_device: The QNode was given no other backend.
     """
 
     function: qml.QNode | Circuit
@@ -43,6 +44,7 @@ class Call(NamedTuple):
     wants_state: bool = False
     in_float64: bool = False
     arguments: Arguments | None = None
+    on_own_device: bool = False
 
     @property
     def circuit(self) -> Circuit | None:

@@ -12,7 +12,7 @@ from qtorch.simulator import limits
 from qtorch.simulator.higher_derivatives import NotDifferentiable
 from qtorch.tracing.pennylane.layout import MeasurementLayout, is_stacked
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
-from qtorch.tracing.pennylane.originals import PennyLaneLayer, plain_copy
+from qtorch.tracing.pennylane.originals import PennyLaneLayer, PennyLaneQNode, plain_copy
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
 from qtorch.tracing.pennylane.states import with_outcomes_kept
 
@@ -47,7 +47,7 @@ class Fallback(NamedTuple):
         if arguments := self.call.arguments:
             if self.recordings:
                 return _replaying(host, self.recordings[0][0])()
-            return plain_copy(host)(*arguments.args, **arguments.kwargs)
+            return PennyLaneQNode.__call__(host, *arguments.args, **arguments.kwargs)
         call, leading = self.call, self.call.inputs.shape[:-1]
         layout = MeasurementLayout((), is_stacked(self.recordings[0][0].returned))
         if self.by_row:
@@ -143,7 +143,7 @@ def _first_order_only(method: str, parameters: Sequence[Tensor]) -> Tensor:
     message = (
         f"This circuit runs through PennyLane with diff_method={method!r}, which would give wrong "
         "second derivatives. Give its QNode diff_method='backprop', or use the backend "
-        "PennyLane(device, diff_method='parameter-shift')."
+        "'simulator' or PennyLane(device, diff_method='parameter-shift')."
     )
     entries = torch.cat([torch.empty(0), *(each.real.flatten().cpu() for each in parameters)])
     return _Zero.apply(message, entries)

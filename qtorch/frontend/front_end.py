@@ -3,7 +3,8 @@
 1. A trace whose guards hold runs at once, and the function is not called.
 2. Otherwise the function is called, once. If that call can be traced, the trace is cached.
 3. If not, the function is recorded at every call: its gates run with this call's angles.
-4. What cannot be written in the IR's gates falls back on PennyLane, as it was recorded.
+4. What cannot be written in the IR's gates falls back on PennyLane, as it was recorded. So does a
+   function of step 3 whose own device is quicker.
 """
 
 from collections.abc import Hashable, Sequence
@@ -19,6 +20,7 @@ from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.call import Call
 from qtorch.frontend.fallback import Fallback
 from qtorch.frontend.graphs import GraphTraces
+from qtorch.frontend.pace import Pace, may_be_outpaced
 from qtorch.frontend.recorded_call import RecordedCall, run_recorded
 from qtorch.frontend.recorded_qnode import RecordedQNode
 from qtorch.frontend.signature import Signature
@@ -200,6 +202,10 @@ class FrontEnd:
         reason, options = _fallback_reason(call, backend), backend.trace_options
         if entry and not (_may_trace(call, backend) and self._worth_tracing(call, entry)):
             entry = None
+        pace, is_due = self._pace(call) if reason is None else (Pace(), False)
+        is_expected = pace.is_outpaced and not (is_due or entry)
+        if is_expected:
+            reason = f"that is quicker than recording it at every call, as {self.recording_reason}"
         copies: list[RecordedCall]
         if call.arguments:
             # Transforms such as `qml.metric_tensor` need the function itself, not its gates.
@@ -209,10 +215,12 @@ class FrontEnd:
                 RecordedCall(each, options, entry is not None and not number, self._reading)
                 for number, each in enumerate(call.each_copy())
             ]
-        is_expected = False
         if reason is None:
             try:
-                return self._run_recorded(call, backend, copies, entry)
+                outputs = self._run_recorded(call, backend, copies, entry)
+                if is_due:
+                    pace.is_outpaced = copies[0].is_outpaced()
+                return outputs
             except Unsupported as unsupported:
                 reason, is_expected = str(unsupported), isinstance(unsupported, NotForTorch)
         recordings, by_row = [each.recordings for each in copies], any(c.by_row for c in copies)
@@ -224,9 +232,20 @@ class FrontEnd:
         self._has_fallen_back |= warns and not call.circuit
         return outputs
 
+    def _pace(self, call: Call) -> tuple[Pace, bool]:
+        """How the engine compares with a call's own device, and whether to compare them again."""
+        if not may_be_outpaced(call):
+            return Pace(), False
+        shapes = (tensor.shape for tensor in (call.inputs, *call.weights))
+        pace = self.usage.pace((call.qnode.device.name, torch.is_grad_enabled(), *shapes))
+        return pace, pace.is_due()
+
     def _worth_tracing(self, call: Call, entry: Entry) -> bool:
         if not entry.worth_tracing():
+            has_fixed_arguments = any(each.roles and each.roles.fixed for each in entry.traces)
             reason = "something that it reads changes at every call"
+            if has_fixed_arguments:
+                reason = "it needs the value of an argument that changes at every call"
         elif call.arguments and entry.misses == 1 and not self.usage.tracing_pays:
             reason = "nearly every call has a new QNode, or other arguments than tensors"
         else:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from qtorch._torch import is_exporting
 from qtorch.billing.account import as_one_call
+from qtorch.frontend import pace
 from qtorch.frontend.call import Call
 from qtorch.frontend.target import Target, TraceOptions
 from qtorch.ir.traced_circuit import Job, Unsupported
@@ -88,6 +89,11 @@ class RecordedCall:
     def tapes(self) -> list[DecomposedTape]:
         """The gates of each recording, or `Unsupported`."""
         return [self._first_tape, *map(self._decomposed, self.recordings[1:])]
+
+    def is_outpaced(self) -> bool:
+        """Whether the QNode's own device would be quicker than the engine, or `Unsupported`."""
+        gates, device = self._first_tape.num_gates, self.call.qnode.device
+        return pace.is_outpaced(self._found.first.tape, gates, device.name)
 
     def layout(self) -> Layout:
         """How the outputs are arranged, or `Unsupported`."""

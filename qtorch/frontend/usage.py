@@ -3,7 +3,12 @@
 import functools
 import inspect
 import re
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from qtorch.frontend.pace import Pace
+
+_MAX_PACES = 512
 
 
 @dataclass
@@ -28,6 +33,13 @@ class Usage:
     recorded: int = 0
     delegated: int = 0
     reason: str | None = None
+    _paces: dict[Hashable, Pace] = field(default_factory=dict)
+
+    def pace(self, kind: Hashable) -> Pace:
+        """How the engine compares with the function's device, for one kind of call."""
+        if len(self._paces) > _MAX_PACES:
+            self._paces = {}
+        return self._paces.setdefault(kind, Pace())
 
     @property
     def tracing_pays(self) -> bool:

@@ -99,7 +99,9 @@ class QNode(PennyLaneQNode, metaclass=_QNodeType):
         tensors = arguments.tensors
         in_float64 = any(each.dtype == torch.float64 for each in tensors)
         call = Call(self, arguments.signature, _NO_INPUTS, tensors, torch.float64)
-        call = call._replace(in_float64=in_float64, arguments=arguments)
+        call = call._replace(
+            in_float64=in_float64, arguments=arguments, on_own_device=isinstance(backend, OwnDevice)
+        )
         if reason := self._belongs_to_pennylane(arguments):
             self._front_end.usage.delegated += 1
             self._front_end.usage.reason = reason

@@ -131,7 +131,8 @@ class TorchLayer(PennyLaneLayer, BackendModule):
         return next((each.dtype for each in self.parameters()), torch.get_default_dtype())
 
     def _compute(self, backend: Backend, inputs: Tensor) -> Tensor:
-        return self._front_end.run(self._new_call(inputs), backend)
+        call = self._new_call(inputs)._replace(on_own_device=isinstance(backend, OwnDevice))
+        return self._front_end.run(call, backend)
 
     def _new_call(self, inputs: Tensor) -> Call:
         weights, dtype = self._weights(), inputs.real.dtype

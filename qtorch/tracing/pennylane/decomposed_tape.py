@@ -116,6 +116,11 @@ class DecomposedTape:
         return next((each.shape[0] for each in angles if getattr(each, "ndim", 0)), None)
 
     @property
+    def num_gates(self) -> int:
+        """How many gates there are, with those that change to the measurements' bases."""
+        return len(self._gates) + sum(len(basis.change) for basis in self.measurements.bases)
+
+    @property
     def tensors(self) -> Iterator[Tensor]:
         """The tensors among the operations' parameters."""
         parameters = (each for op in self._operations for each in op.data)
