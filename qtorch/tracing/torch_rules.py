@@ -219,4 +219,8 @@ def cast(x: Symbolic, dtype: torch.dtype) -> Symbolic:
         return x
     if dtype in (torch.int32, torch.int64):
         return ops.DETACH(_sign(x) * ops.FLOOR(absolute(x.exact())))
+    if dtype == torch.bool:
+        x = x.exact() if x.dtype.is_floating_point else x
+        is_zero = AT_MOST(absolute(x), 0)  # NaN is not zero, so it becomes true, as in torch.
+        return AT_MOST(is_zero, 0)
     raise Untraceable(f"it converts to {dtype}")

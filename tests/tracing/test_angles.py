@@ -102,6 +102,24 @@ def test_a_jump_falls_where_float64_puts_it():
         assert_close(ours(x), theirs(x))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("before", [torch.clone, torch.Tensor.long], ids=["floats", "integers"])
+def test_a_cast_to_bool_is_traced(before, dtype):
+    """`BasisState` makes this cast from PennyLane 0.46 on."""
+    layers = embedding(lambda x, w: before(x).to(torch.bool) * w)
+    ours, theirs = (layer.to(dtype) for layer in layers)
+    x = torch.tensor([[0, 1, -0.0], [-2, 1e-30, 0.5]], dtype=dtype)
+    for each in (x, x.flip(-1)):
+        assert_close(ours(each), theirs(each))
+        assert "because" not in repr(ours)
+
+
+def test_nan_is_cast_to_true():
+    ours, theirs = embedding(lambda x, w: x.to(torch.bool) * w)
+    x = torch.tensor([[math.nan, -math.inf, 0]] * 2, dtype=torch.float64)
+    assert_close(ours(x), theirs(x))
+
+
 def by_index(inputs, weights):
     for wire in range(3):
         qml.RY(inputs[wire] * weights[wire], wire)
