@@ -1,6 +1,7 @@
 """Optimisers that know the geometry of quantum states."""
 
 import math
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -197,7 +198,15 @@ def _tensors_read(layer: Any, rows: Tensor | None) -> list[Tensor]:
     """A layer's parameters, and then the other trainable tensors that its circuit reads."""
     own: list[Tensor] = list(layer.parameters())
     if rows is not None:
-        return own + outer_parameters(layer, rows)
+        outer = outer_parameters(layer, rows)
+        if not all(each.is_leaf for each in outer):
+            warnings.warn(
+                "A circuit reads a tensor that is computed outside it. As for its inputs, the "
+                "parameters behind that tensor take the steps of SGD. For natural ones, compute it "
+                "inside the quantum function.",
+                stacklevel=2,
+            )
+        return own + outer
     if own or not isinstance(layer, TorchLayer):
         return own
     # With no rows to call it on, its code must tell whether a gradient may have passed through it.

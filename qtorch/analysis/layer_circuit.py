@@ -194,7 +194,7 @@ class LayerCircuit:
 
         def run_row(row: int) -> Tensor:
             pairs = zip(parts, tensors, strict=True)
-            values = [part[row].view(each.shape).to(each) for part, each in pairs]
+            values = [part[row].view(each.shape).to(each.device) for part, each in pairs]
             with replaced(self._outer, values[own:]):
                 return run(self.call._replace(inputs=x[row : row + 1], weights=values[:own]))
 

@@ -51,12 +51,12 @@ class Fallback(NamedTuple):
         call, leading = self.call, self.call.inputs.shape[:-1]
         layout = MeasurementLayout((), is_stacked(self.recordings[0][0].returned))
         if self.by_row:
-            rows = [_replayed(host, each, call.batch[0].real) for each in self.recordings[0]]
+            rows = [_replayed(host, each, call.batch[0]) for each in self.recordings[0]]
             outputs = layout.arranged(torch.stack(rows).unflatten(0, leading))
         else:
-            copies = [_replayed(host, each, call.inputs.real) for [each] in self.recordings]
+            copies = [_replayed(host, each, call.inputs) for [each] in self.recordings]
             outputs = copies[0] if call.copies == 1 else torch.cat(copies, -1)
-        outputs = outputs.to(call.dtype)
+        outputs = outputs.to(call.inputs.dtype)
         if outputs.requires_grad and (method := _first_order_method(host)):
             outputs = outputs + _first_order_only(method, self._trainable_parameters())
         if host is call.qnode or call.circuit:

@@ -236,7 +236,9 @@ def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) ->
             job = Job(circuit, rows, count, shape, call.dtype, call.shots, state_dtype)
             run = backend.prepare(job)
             by_leaf = zip(*(leaves[number] for number in numbers), strict=True)
-            outputs |= zip(numbers, run(list(map(_stacked, by_leaf))).unbind(1), strict=True)
+            # Copies, since a caller may not change a view of a kernel's result in place.
+            parts: Any = torch.unbind_copy(run(list(map(_stacked, by_leaf))), 1)  # type: ignore[func-returns-value]
+            outputs |= zip(numbers, parts, strict=True)
         return _stacked([tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)])
 
     is_shared_bill = backend.billed and len(members) > 1

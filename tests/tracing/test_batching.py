@@ -60,13 +60,20 @@ FOR_ONE_ROW = {
 PURE_FOR_ONE_ROW = {
     "sum": lambda x: [x.sum(0)] * 3,
     "numpy": lambda x: list(x.detach().numpy()),
+    "stacked": lambda x: torch.stack([x[0].sin(), x[1].cos(), x[2]]),
+    "sliced": lambda x: x[:2],
+    "all but the first": lambda x: x if len(x) < 2 else torch.stack([x[1], x[2]]),
 }
 MIXING = {
     "norm": lambda x: x / x.norm(),
     "range": lambda x: (x - x.min()) / (x.max() - x.min()),
     "mean": lambda x: x - x.mean(0),
 }
-PURE_MIXING = {"softmax": lambda x: x.softmax(0), "flip": lambda x: x.flip(0)}
+PURE_MIXING = {
+    "softmax": lambda x: x.softmax(0),
+    "flip": lambda x: x.flip(0),
+    "length": lambda x: x / len(x),
+}
 ORDERS = [(3, 3, 5, 2), (5, 3, 1, 3)]
 
 
@@ -91,9 +98,10 @@ def test_a_function_for_one_row_gives_the_loops_results(function, counts, calls)
         assert_close(ours(x), torch.stack([theirs(row) for row in x]))
 
 
+@pytest.mark.parametrize("counts", [*ORDERS, (1, 2, 3), (2, 1)])
 @pytest.mark.parametrize("name", PURE_FOR_ONE_ROW)
-def test_so_does_one_that_hides_which_dimension_it_reads(name):
-    test_a_function_for_one_row_gives_the_loops_results(PURE_FOR_ONE_ROW[name], ORDERS[0], None)
+def test_so_does_one_that_hides_which_dimension_it_reads(name, counts):
+    test_a_function_for_one_row_gives_the_loops_results(PURE_FOR_ONE_ROW[name], counts, None)
 
 
 @pytest.mark.parametrize("counts", ORDERS)

@@ -1,12 +1,12 @@
 """Recording a user's function on a batch, also if it was written for one row.
 
 A batch is read as PennyLane reads it wherever that gives a proper result, which is one that does
-not rely on the number of rows being that of the features. Otherwise it is read row by row.
+not rely on the batch being short or square. Otherwise it is read row by row.
 """
 
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ from qtorch.tracing.tracer import Tracer
 Function: TypeAlias = Callable[[Tensor], object]
 
 _NUMBERS = Tensor | np.ndarray | np.number | float
+_MAX_TRIAL_ENTRIES = 2**20
 _MIXES_ROWS = (
     "{name} mixes the rows of a batch, as it does in PennyLane, so each row's result depends on "
     "the others. If it is written for one row, call torch.vmap(layer)(x), which gives each row a "
@@ -118,29 +119,30 @@ class BatchReading:
     ) -> bool:
         """Whether a call that gave one result for each row has understood the batch as one."""
         (rows, features), tracer = inputs.shape, whole.tracer
-        if rows < 2 or tracer is None:
-            return rows < 2 or self._by_shape.get(inputs.shape, True)
+        # With no more rows than features, code for one row may get through a batch by chance.
+        may_be_chance = rows <= features and not self._takes_batches
+        if may_be_chance and self._takes_batches is False:
+            return False
+        if tracer is None:
+            return self._by_shape.get(inputs.shape, True)
         parameters, labels = _parameters(whole), tracer.row_labels
         if labels.picks_a_row(parameters):
             return False
+        # Further calls tell more, but a function with side effects would count them.
+        may_try = cache(lambda: labels.failed or is_pure())
+        if may_be_chance and may_try() and _is_for_one_row(name, function, inputs, whole):
+            return False
         is_row_wise = not (tracer.failure or tracer.exported) and labels.are_in_order(parameters)
-        if not is_row_wise:
-            if rows == features and self._takes_batches is False:
-                return False
-            may_be_square_by_chance = rows == features and self._takes_batches is None
+        if self._warns and rows > 1 and (labels.reads_length or not is_row_wise):
             mixes = tracer.combines_rows or labels.combines_rows
-            # Further calls tell more, but a function with side effects would count them.
-            if (self._warns or may_be_square_by_chance) and (labels.failed or is_pure()):
-                differs = _differs_by_row(function, inputs, whole)
+            if may_try():
                 # Under a transform the values may be hidden, which proves nothing.
-                mixes = differs and (mixes or not is_transformed())
-                if differs and may_be_square_by_chance and not _takes_more(name, function, inputs):
-                    return False
-            if mixes and self._warns:
+                mixes = _differs_by_row(function, inputs, whole) and (mixes or not is_transformed())
+            if mixes:
                 self._warns = False
                 warnings.warn(_MIXES_ROWS.format(name=name), stacklevel=2)
         self._by_shape[inputs.shape] = True
-        if is_row_wise or rows != features:
+        if rows > 1 and (is_row_wise or rows != features):
             self._takes_batches = True
         return True
 
@@ -189,11 +191,20 @@ def _is_row_of(in_batch: object, alone: object, row: int) -> bool:
         return False
 
 
-def _takes_more(name: str, function: Function, inputs: Tensor) -> bool:
-    """Whether a square batch would still be taken as a batch if it had one more row."""
-    longer = torch.cat([inputs, inputs[:1]])
+def _is_for_one_row(name: str, function: Function, inputs: Tensor, whole: Recording) -> bool:
+    """Whether a function that took a short batch takes one row, but no longer batch."""
+    rows, features = inputs.shape
+    length = max(rows, min(features, _MAX_TRIAL_ENTRIES // features)) + 1
+    length += length == features
     try:
-        return _broadcasts(_trial(function, longer), len(longer))
+        longer = inputs[torch.arange(length, device=inputs.device) % rows]
+        if _broadcasts(_trial(function, longer), length):
+            return False
     except Exception as error:
         # As in `matrix @ inputs`, where the matrix may act on the features or on the rows.
-        raise ValueError(_AMBIGUOUS.format(name=name, rows=len(inputs))) from error
+        if rows == features > 1 and _differs_by_row(function, inputs, whole):
+            raise ValueError(_AMBIGUOUS.format(name=name, rows=rows)) from error
+    try:
+        return _trial(function, inputs[0]).tape.batch_size is None
+    except Exception:
+        return False

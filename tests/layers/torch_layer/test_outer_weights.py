@@ -82,3 +82,19 @@ def test_the_natural_gradient_asks_for_rows_that_it_has_not_seen(models):
     parent.layer.state(X).real.sum().backward()
     with pytest.raises(RuntimeError, match="observe"):
         optimiser.step()
+
+
+def test_float32_weights_are_varied_in_float64(models):
+    layer, parent = models
+    assert analysis.jacobian_rank(parent.float(), x=2) == analysis.jacobian_rank(layer, x=2)
+
+
+def test_the_natural_gradient_says_that_a_tensor_from_outside_is_like_an_input():
+    weight = nn.Parameter(torch.ones(1, 2, 3))
+    doubled = 2 * weight
+    qnode = qml.QNode(lambda inputs: gates(inputs, doubled, 0.0, True), qml.device("default.qubit"))
+    layer = qtorch.TorchLayer(qnode, {})
+    optimiser = NaturalGradient(layer, params=[weight])
+    layer(X).sum().backward()
+    with pytest.warns(UserWarning, match="computed outside"):
+        optimiser.step()

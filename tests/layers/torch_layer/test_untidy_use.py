@@ -115,3 +115,24 @@ def test_results_have_the_installed_pennylanes_shape(name, shape):
     x = rows(*shape)
     assert_close(ours(x), theirs(x))
     assert route(ours) == "traced"
+
+
+def test_a_state_of_complex_inputs_keeps_its_imaginary_part():
+    def circuit(inputs):
+        qml.StatePrep(inputs, 0)
+        return qml.state()
+
+    states = torch.tensor([[0.6, 0.8j]])
+    assert_close(pair(circuit, {})[0](states), states)
+
+
+def test_the_outputs_of_a_recorded_call_may_be_changed_in_place():
+    def circuit(inputs, weight):
+        return [rotation(torch.from_numpy(inputs.detach().numpy()), weight)]
+
+    ours, theirs = pair(circuit, {"weight": ()})
+    x = rows(4, 1)
+    for layer in (ours, theirs):
+        layer(x).relu_().sum().backward()
+    assert route(ours) == "recorded"
+    assert_close(ours.weight.grad, theirs.weight.grad)
