@@ -13,6 +13,7 @@ nav:
   - Guides:
       - Circuits:
           - torch-layer.md
+          - qnodes.md
           - noise.md
           - states.md
           - analysis.md

@@ -16,6 +16,7 @@ from benchmarks.harness import Case, Measurement, cases, measure
 
 TOPICS = (
     "circuits",
+    "qnodes",
     "connector",
     "fourier",
     "kan",

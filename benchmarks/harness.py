@@ -20,7 +20,15 @@ MIN_CALLS = 5
 #: A call that takes longer than this is repeated only once.
 SLOW_SECONDS = 2.0
 #: Here page faults would slow the peers, which allocate far more, several times over and unevenly.
-TOPICS_THAT_REUSE_MEMORY = ("circuits", "fourier", "kan", "derivatives", "noise", "states")
+TOPICS_THAT_REUSE_MEMORY = (
+    "circuits",
+    "qnodes",
+    "fourier",
+    "kan",
+    "derivatives",
+    "noise",
+    "states",
+)
 
 
 @dataclass(frozen=True)

@@ -90,10 +90,15 @@ class QNode(PennyLaneQNode, metaclass=_QNodeType):
         return self._run(arguments, backend)
 
     def _run_outside_graph(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        if is_exporting():
-            backend = backend_for_call(self, self._backend, _OWN_DEVICE)
-            return self._run(Arguments(args, kwargs), backend)
-        return self(*args, **kwargs)
+        if not is_exporting():
+            return self(*args, **kwargs)
+        arguments = Arguments(args, kwargs)
+        if any(torch.SymInt in map(type, each.shape) for each in arguments.tensors):
+            raise RuntimeError(
+                "A bare QNode is exported for one shape only. For any number of rows, put it in a "
+                "qtorch.TorchLayer."
+            )
+        return self._run(arguments, backend_for_call(self, self._backend, _OWN_DEVICE))
 
     def _run(self, arguments: Arguments, backend: Backend) -> Any:
         tensors = arguments.tensors

@@ -12,7 +12,7 @@ from qtorch.backends.backend import Backend
 from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import exact_simulator, is_ideal_simulator
 from qtorch.layers.conversion import Conversions, unreached_message
-from qtorch.layers.model_backends import choose, make_lasting
+from qtorch.layers.model_backends import choose, chosen_backend, make_lasting
 from qtorch.layers.overrides import OverrideScope
 from qtorch.layers.quantum_layer import BackendModule
 
@@ -113,6 +113,12 @@ def qnodes_with_backends(model: nn.Module) -> list[Any]:
     from qtorch.layers.qnode import QNode
 
     return [each for each in held_qnodes(model) if issubclass(type(each), QNode)]
+
+
+def is_billed(model: nn.Module) -> bool:
+    """Whether one of a model's circuits is on a backend that keeps a bill."""
+    backends = chosen_backend(model), *(holder.backend for holder in backend_holders(model))
+    return any(backend is not None and backend.billed for backend in backends)
 
 
 def _warn_of_unreached_circuits(model: nn.Module, backend: Backend, holds_some: bool) -> None:

@@ -16,8 +16,7 @@ from torch import Tensor, nn
 
 from qtorch.backends.simulator import Simulator
 from qtorch.checks import check_choice
-from qtorch.layers.quantum_layer import BackendModule
-from qtorch.layers.switching import set_backend
+from qtorch.layers.switching import is_billed, set_backend
 from qtorch.training.arrays import ArrayCodec
 from qtorch.training.checkpoint import FORMAT_VERSION, read_checkpoint, write_checkpoint
 from qtorch.training.defaults import Recipe, build_network
@@ -188,8 +187,7 @@ class TrainedModel:
         if not len(x):
             return x.new_empty(0, self.codec.n_outputs)
         # A billed backend charges by the call, so it gets all rows at once.
-        layers = [module for module in self.network.modules() if isinstance(module, BackendModule)]
-        whole = any(layer.backend is not None and layer.backend.billed for layer in layers)
+        whole = is_billed(self.network)
         weight, training = next(self.network.parameters()), self.network.training
         x, found = x.to(weight.dtype.to_real()) if x.is_floating_point() else x, []
         rows = self.rows_on_cpu if weight.is_cpu else self.evaluation_rows

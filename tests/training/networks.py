@@ -63,3 +63,34 @@ class Words(nn.Module):
 
     def forward(self, tokens):
         return 4 * self.quantum(torch.tanh(self.embedding(tokens).mean(1)))
+
+
+def _mean_of_last(x, weights):
+    qml.AngleEmbedding(x, range(2))
+    qml.BasicEntanglerLayers(weights, range(2))
+    return qml.expval(qml.Z(1))
+
+
+_GLOBAL = qtorch.QNode(_mean_of_last, qml.device("default.qubit", wires=2))
+
+
+class CallsGlobalQNode(nn.Module):
+    def __init__(self, in_features, out_features):
+        super().__init__()
+        self.before, self.after = nn.Linear(in_features, 2), nn.Linear(1, out_features)
+        self.weights = nn.Parameter(torch.rand(1, 2))
+
+    def forward(self, x):
+        return self.after(self.measure(self.before(x))[:, None].to(x.dtype))
+
+    def measure(self, angles):
+        return _GLOBAL(angles, self.weights)
+
+
+class HoldsQNode(CallsGlobalQNode):
+    def __init__(self, in_features, out_features):
+        super().__init__(in_features, out_features)
+        self.qnode = qml.QNode(_mean_of_last, qml.device("default.qubit", wires=2))
+
+    def measure(self, angles):
+        return self.qnode(angles, self.weights)

@@ -220,3 +220,14 @@ def test_a_table_module_needs_no_recipe_and_does_not_broadcast_flat_targets():
     data = TableData({"train": rows, "validation": rows}, batch_size=16)
     Trainer(max_epochs=30, accelerator="cpu", barebones=True).fit(module, data)
     assert module.figures["val_r2"] > 0.99
+
+
+@pytest.mark.parametrize("name", ["HoldsQNode", "CallsGlobalQNode"])
+def test_a_bare_qnode_takes_the_commands_backend_within_its_estimate(houses, name):
+    network = f"--model.network tests.training.networks.{name}"
+    options = "--trainer.max_epochs 1 --backend.name ionq-emulator"
+    run = train("runs", "--data.path", houses, network, options)
+    estimate, spent = bills(run.out)
+    assert estimate == spent
+    assert "$0.00" not in str(spent)
+    assert "TorchLayer" in refusal("export --ckpt_path", run.best, network, "--output model.onnx")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from qtorch.layers.quantum_layer import BackendModule
+from qtorch.layers.switching import qnodes_with_backends
 from qtorch.messages import counted
 from qtorch.training.arrays import holds_arrays
 from qtorch.training.command.argument_parsing import with_flags
@@ -53,7 +54,8 @@ def print_run_header(run: "TrainingRun") -> None:
     if len(model.targets) > 10:
         targets += " ..."
     say(f"Target: {targets} ({task}), from {counted(features, 'feature')}")
-    layers = ", ".join(_quantum_layers(model.network)) or "no quantum layer"
+    circuits = _quantum_layers(model.network) + ["QNode"] * len(qnodes_with_backends(model.network))
+    layers = ", ".join(circuits) or "no quantum layer"
     say(f"Model:  {model.recipe.network['architecture']}, {parameters:,} parameters: {layers}")
     if run.origin:
         say(f"Start:  {run.origin}")

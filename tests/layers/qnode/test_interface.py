@@ -141,3 +141,15 @@ def test_a_layer_takes_the_qnode_and_its_backend():
     ours = qtorch.QNode(layered, qml.device("default.qubit"), backend=backend)
     assert qtorch.TorchLayer(ours, {"weights": 3}).backend is backend
     assert qml.qnn.TorchLayer(ours, {"weights": 3})(torch.rand(5, 2)).shape == (5,)
+
+
+def test_an_export_for_one_shape():
+    ours, theirs = pair(circuit)
+
+    class Model(torch.nn.Module):
+        def forward(self, x, weights):
+            return ours(x, weights)
+
+    exported = torch.export.export(Model(), (trained(4, 2), trained(3))).module()
+    given = trained(4, 2), trained(3)
+    assert_close(exported(*given), theirs(*given))
