@@ -4,19 +4,16 @@ A function that was written for one row reads `inputs[k]` as feature k. On a bat
 and if rows and features are equal in number, no shape gives that away. These labels do.
 """
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import FrameType
 
 import torch
 from torch import Tensor
 
 from qtorch._torch import tree_leaves, tree_map_only
+from qtorch.tracing.call_sites import calling_module
 from qtorch.tracing.libraries import is_library
 
 _SIZES = frozenset("shape size __len__ numel nelement".split())
-#: Modules that ask for a tensor's size on their caller's behalf.
-_HELPERS = ("torch", "numpy", "autoray", "functools", "pennylane.math", "qtorch.tracing.tracer")
 
 
 class RowLabels:
@@ -65,6 +62,9 @@ class RowLabels:
         try:
             if name in _SIZES:
                 self.reads_length |= _asks_for_rows(name, args, given[0])
+            elif name == "__setitem__" and id(args[1]) in self._labels:
+                # Through a mask, the labels must not depend on which entries it picks this time.
+                self._store(args[0], self._after_arithmetic(given, self._of(args[0]).shape))
             elif name == "__setitem__":
                 target, index, value = args
                 labels = self._of(target).clone()
@@ -131,11 +131,4 @@ def _asks_for_rows(name: str, args: Sequence[object], labels: Tensor) -> bool:
     dim = 0 if name == "__len__" else args[1] if len(args) > 1 else None
     if isinstance(dim, int) and (labels == labels.narrow(dim, 0, 1)).all():
         return False
-    frame = inspect.currentframe()
-    while frame and _module_of(frame).startswith((*_HELPERS, __name__)):
-        frame = frame.f_back
-    return frame is not None and not is_library(_module_of(frame))
-
-
-def _module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+    return not is_library(calling_module())

@@ -35,8 +35,23 @@ SPECIAL = {
     **dict.fromkeys(["matmul", "__matmul__", "dot"], lambda a, b: pairs(a, b) @ ROW),
     **{
         name: lambda a, b, name=name: getattr(pairs(a, b), name)(dim=-1)
-        for name in ("sum", "prod", "mean", "norm")
+        for name in ("sum", "prod", "mean", "norm", "amax", "amin", "var", "std")
     },
+    **{
+        name: lambda a, b, name=name: getattr(pairs(a, b), name)(dim=-1)[..., 1]
+        for name in ("softmax", "cumsum")
+    },
+    **{
+        name: lambda a, b, name=name: getattr(torch.nn.functional, name)(a)
+        for name in ("leaky_relu", "elu", "gelu", "silu", "softplus")
+    },
+    # Near zero, torch's own result is only as precise as a number near 1.
+    "log_softmax": lambda a, b: pairs(a, b).log_softmax(-1)[..., 1] - 1,
+    "min": torch.min,
+    "minimum": torch.minimum,
+    "masked_fill": lambda a, b: a.masked_fill(a > b, 0.5),
+    "bmm": lambda a, b: pairs(a, b).view(-1, 1, 2).bmm(pairs(b, b).view(-1, 2, 1)).view(a.shape),
+    "outer": lambda a, b: torch.outer(a.flatten(), ROW)[:, 0].view(a.shape),
 }
 ROW = torch.tensor([0.5, -2.0], dtype=torch.float64)
 
@@ -50,7 +65,7 @@ def function_of_two(name):
         return SPECIAL[name]
     function = getattr(torch.Tensor, name, None) or getattr(torch, name)
     takes_two = len(inspect.signature(torch_rules.arithmetic_rule(name)).parameters) == 2
-    return function if takes_two and name != "relu" else lambda a, b: function(a)
+    return function if takes_two else lambda a, b: function(a)
 
 
 FUNCTIONS = {name: function_of_two(name) for name in NAMES} | {

@@ -29,11 +29,20 @@ TRACED = {
     "stack": lambda x, w: torch.stack([a * b for a, b in zip(x.unbind(-1), w, strict=True)], -1),
     "pad": lambda x, w: functional.pad(x[..., :2], (1, 0)) + w.view(3, 1).T[0].clone().to(x),
     "constants": lambda x, w: x * torch.arange(3) + torch.ones_like(x) * w * math.pi,
+    "in place": lambda x, w: (x * w).mul_(2).sub_(x).clamp_(max=3) + (x - 0.5).relu_(),
+    "softmax": lambda x, w: (x * w).softmax(-1) + functional.log_softmax(x, dim=-1) * w,
+    "large softmax": lambda x, w: torch.softmax(1000 * w + x, -1) + x * w,
+    "masked softmax": lambda x, w: (x * w).masked_fill(x < x.amax(-1, True), -math.inf).softmax(-1),
+    "extremes": lambda x, w: x / w.max() + x.amin(-1, True) * w.min() + torch.minimum(x, w / 6),
+    "ties": lambda x, w: torch.max(x, x.detach()) * (w - w.detach() + 1).max(),
+    "moments": lambda x, w: x / x.std(-1, keepdim=True) + w.var(False) + x.cumsum(-1) * w.var(),
+    "logic": lambda x, w: ((x > 0.3) & ~(x > 0.8) | (w < 2)) * w + (x.round() == 1) + (x != 0.5),
+    "outer": lambda x, w: x @ torch.outer(w, w.sin()),
+    "complex": lambda x, w: ((x + 1j * w).conj() * torch.complex(w, w.sin()) / 3 - 2j).imag,
     "idle dropout": lambda x, w: functional.dropout(x, training=False) * w,
 }
 RECORDED = {
     "fft": lambda x, w: torch.fft.fft(x * w).real,
-    "in place": lambda x, w: (x * w).mul_(2),
     "value": lambda x, w: x * w[0].item(),
     "list": lambda x, w: x * w * w.tolist()[1],
     "numpy": lambda x, w: x * w * float(w.detach().numpy().max()),
@@ -45,6 +54,8 @@ RECORDED = {
     "reversed rows": lambda x, w: x.flip(0) * w,
     "other norm": lambda x, w: x * w.norm(p=1),
     "padding": lambda x, w: functional.pad(x[..., :2], (1, 0), value=0.5) * w,
+    "complex root": lambda x, w: (x + 1j * w).sqrt().real,
+    "bits": lambda x, w: ((7 * x).long() & (w.long())) * w,
     "alpha": lambda x, w: torch.add(x, w, alpha=2),
 }
 

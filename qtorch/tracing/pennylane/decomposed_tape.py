@@ -131,7 +131,7 @@ class DecomposedTape:
         # not control flow in the user's code, and an assumption can repeat the check.
         checking = [op for op in self._operations if _checks_values(op, tracer)]
         if len(checking) != len(tracer.exported):
-            raise Untraceable("it converts a tensor to NumPy")
+            raise Untraceable("it converts a tensor to NumPy" + tracer.export_site)
         state = self._start.data[0] if self._start else None
         if isinstance(state, Tensor) and tracer.varies(state):
             state = tracer.symbolic(state)

@@ -1,0 +1,37 @@
+"""Where in the user's code something happens, so that the reason for a slow route can say so."""
+
+import inspect
+from collections.abc import Iterator
+from types import FrameType
+
+from qtorch.tracing.libraries import is_library
+
+#: The frames beyond these are those that called the layer, and not those of its function.
+_RECORDERS = ("qtorch.tracing.pennylane", "qtorch.frontend")
+#: Modules that call torch on their caller's behalf.
+_HELPERS = ("torch", "numpy", "autoray", "functools", "pennylane.math", "qtorch.tracing")
+
+
+def site(file: str, line: int | None) -> str:
+    """The ending of a reason that names a line, if that is known."""
+    return f" at {file}:{line}" if line else ""
+
+
+def users_site() -> str:
+    """The `site` of the innermost line of the user's that the recorded function is running."""
+    for module, frame in _frames():
+        if not is_library(module):
+            return site(frame.f_code.co_filename, frame.f_lineno)
+    return ""
+
+
+def calling_module() -> str:
+    """The module whose code made the torch call that is being followed."""
+    return next((module for module, _ in _frames() if not module.startswith(_HELPERS)), "qtorch")
+
+
+def _frames() -> Iterator[tuple[str, FrameType]]:
+    frame = inspect.currentframe()
+    while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(_RECORDERS):
+        yield module, frame
+        frame = frame.f_back
