@@ -146,7 +146,9 @@ class RecordedQNode(RecordedCall):
         if tracer.failure:
             raise (MisplacedRows if tracer.combines_rows else Untraceable)(tracer.failure)
         was_lifted = any(given[position] is not tensors[position] for position in free)
-        if was_lifted and not _has_same_gates(recording, self._found.first):
+        # `+=` changes a tensor for all who hold it, but gives a new float.
+        may_differ = tracer.intermediates.were_written
+        if was_lifted and (may_differ or not _has_same_gates(recording, self._found.first)):
             raise Untraceable("it needs the values of its arguments")
         trace = Trace.of(guards, self._decomposed(recording), checked, leaves, self.layout())
         fixed = [(k, each.clone()) for k, each in enumerate(tensors) if k not in free]
