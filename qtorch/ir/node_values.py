@@ -161,6 +161,8 @@ class NodeValues:
         distinct = sorted(set(self._wanted))
         self.with_rows = [node for node in distinct if self._positions[node] >= self._table.shared]
         self.shared = [node for node in distinct if self._positions[node] < self._table.shared]
+        columns = {node: column for column, node in enumerate(self.with_rows + self.shared)}
+        self._order = None if self._wanted == list(columns) else [columns[n] for n in self._wanted]
 
     def __call__(self, leaves: Sequence[Tensor], rows: int, copies: int) -> tuple[Tensor, Tensor]:
         """`(rows, copies, with_rows)` and `(copies, shared)`, in float64 and with gradients."""
@@ -170,10 +172,15 @@ class NodeValues:
 
     def in_order(self, leaves: Sequence[Tensor], rows: int) -> Tensor:
         """`(rows, nodes)` of one copy, with the nodes in the order in which they were given."""
-        by_row, shared = self(leaves, rows, 1)
-        columns = {node: column for column, node in enumerate(self.with_rows + self.shared)}
-        values = torch.cat([by_row[:, 0], shared.expand(rows, -1)], 1)
-        return values[:, [columns[node] for node in self._wanted]]
+        return self.by_copy(leaves, rows, 1)[:, 0].expand(rows, -1)
+
+    def by_copy(self, leaves: Sequence[Tensor], rows: int, copies: int) -> Tensor:
+        """`(rows, copies, nodes)` in that order too, or a single row if all nodes are shared."""
+        by_row, shared = self(leaves, rows, copies)
+        values = shared[None]
+        if self.with_rows:
+            values = torch.cat([by_row, values.expand(rows, -1, -1)], -1)
+        return values if self._order is None else values[..., self._order]
 
 
 @constant

@@ -22,7 +22,7 @@ _ROUNDING = 1e-15
 def transfer_entries(kraus: Sequence[np.ndarray]) -> tuple[tuple[int, int, float], ...]:
     """`(row, column, value)` of the transfer matrix of fixed Kraus matrices, without its zeros."""
     einsum = functools.partial(np.einsum, optimize=True)
-    matrix = _transfer(np.array(kraus, complex), _pauli_words(len(kraus[0])), einsum)
+    matrix = _transfer(np.array(kraus, complex), pauli_words(len(kraus[0])), einsum)
     whole = abs(matrix - matrix.round()) < _ROUNDING
     return tuple(
         (row, column, round(value) if whole[row, column] else float(value))
@@ -34,7 +34,7 @@ def transfer_entries(kraus: Sequence[np.ndarray]) -> tuple[tuple[int, int, float
 def transfer_matrix(kraus: Sequence[Tensor | np.ndarray]) -> Tensor:
     """The whole transfer matrix, with gradients in the Kraus matrices."""
     matrices = torch.stack([torch.as_tensor(each).to(torch.complex128) for each in kraus])
-    words = torch.from_numpy(_pauli_words(len(kraus[0]))).to(matrices)
+    words = torch.from_numpy(pauli_words(len(kraus[0]))).to(matrices)
     return _transfer(matrices, words, torch.einsum)
 
 
@@ -44,6 +44,7 @@ def _transfer(kraus: Array, words: Array, einsum: Callable[..., Array]) -> Array
 
 
 @functools.cache
-def _pauli_words(size: int) -> np.ndarray:
+def pauli_words(size: int) -> np.ndarray:
+    """The Pauli words' matrices of this size, in the order of I, X, Y and Z as digits."""
     products = itertools.product(PAULIS, repeat=size.bit_length() - 1)
     return np.array([functools.reduce(np.kron, factors) for factors in products])

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from qtorch.ir.traced_circuit import TracedCircuit
 from qtorch.tracing.arguments import ArgumentRoles
+from qtorch.tracing.derived import DerivedLeaves, TrainedFactors
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape
 from qtorch.tracing.pennylane.layout import Layout
@@ -16,11 +18,14 @@ class Trace(NamedTuple):
     """A circuit that stands for a function while its guards hold.
 
     Attributes:
-        sources: For each leaf after the inputs, its position among the weights and then `captured`.
+        sources: For each leaf after the inputs, its position among the weights and then `captured`,
+            or -1 for one that is `derived`.
         captured: The tensors that the function reads besides its arguments.
         layout: How the circuit's outputs are arranged.
         reads_length: Whether the function may have asked for the number of rows.
         roles: For a bare QNode, how its arguments become the inputs and the weights.
+        derived: The leaves that torch works out from the others, if there are any.
+        factors: The observables' trainable coefficients, if there are any.
     """
 
     guards: Guards
@@ -30,6 +35,8 @@ class Trace(NamedTuple):
     layout: Layout
     reads_length: bool = False
     roles: ArgumentRoles | None = None
+    derived: DerivedLeaves | None = None
+    factors: TrainedFactors | None = None
 
     @classmethod
     def of(
@@ -44,22 +51,22 @@ class Trace(NamedTuple):
 
         With `checked`, it will be run on values, so that its assumptions can be checked.
         """
-        circuit, leaves = tape.traced(checked)
+        circuit, (_, *leaves), derived, factors = tape.traced(checked)
         positions = {id(tensor): position for position, tensor in enumerate(weights)}
-        captured = tuple(tensor for tensor in leaves[1:] if id(tensor) not in positions)
+        captured = tuple(each for each in leaves if each is not None and id(each) not in positions)
         positions |= {id(tensor): k for k, tensor in enumerate(captured, len(weights))}
-        sources = tuple(positions[id(tensor)] for tensor in leaves[1:])
-        return cls(guards, circuit, sources, captured, layout)
+        sources = tuple(-1 if tensor is None else positions[id(tensor)] for tensor in leaves)
+        return cls(guards, circuit, sources, captured, layout, derived=derived, factors=factors)
 
     @property
     def is_direct(self) -> bool:
         """Whether the circuit is all of the work, so that `sources` and `layout` say everything."""
-        return True
+        return not (self.derived or self.factors)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
         """The shape in which `results` wants one row of the circuit's outputs."""
-        return self.layout.shape
+        return (self.circuit.outputs,) if self.factors else self.layout.shape
 
     def leaves(self, inputs: Tensor, weights: Sequence[Tensor], copies: int = 1) -> list[Tensor]:
         """The circuit's leaves in one call."""
@@ -68,8 +75,13 @@ class Trace(NamedTuple):
             if copies > 1:
                 captured = [tensor.expand(copies, *tensor.shape) for tensor in captured]
             weights = [*weights, *captured]
-        return [inputs, *map(weights.__getitem__, self.sources)]
+        if self.derived:
+            weights = [*weights, inputs.new_empty(0, dtype=torch.float64)]
+        leaves = [inputs, *map(weights.__getitem__, self.sources)]
+        return self.derived.filled_in(leaves, copies) if self.derived else leaves
 
     def results(self, outputs: Tensor, leaves: Sequence[Tensor]) -> Any:
         """What the caller gets, from the circuit's `(*, *row_shape)` outputs for these leaves."""
+        if self.factors:
+            outputs = self.factors.results(outputs, leaves, self.layout.shape)
         return self.layout.arranged(outputs)

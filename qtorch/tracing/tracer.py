@@ -19,6 +19,7 @@ from qtorch.ir.operations import DETACH
 from qtorch.tracing.assignment import HIDDEN_SHAPE, Selection, assigned, assigned_by_mask
 from qtorch.tracing.call_sites import calling_module, users_site
 from qtorch.tracing.complex_rules import COMPLEX_RULES
+from qtorch.tracing.derived import DERIVATIONS, DerivedLeaf
 from qtorch.tracing.intermediates import Intermediates, memory
 from qtorch.tracing.libraries import is_library
 from qtorch.tracing.row_labels import RowLabels
@@ -74,6 +75,7 @@ class Tracer(TorchFunctionMode):
 
     Attributes:
         sources: The tensor of each leaf. Variables become leaves when they are first used.
+        derived: By their numbers, the leaves that are functions of the others.
         exported: The tensors that were converted to NumPy.
         export_site: Where, in the user's code.
         failure: Why the function is untraceable, if it is.
@@ -90,6 +92,7 @@ class Tracer(TorchFunctionMode):
         self.rows = len(inputs) if inputs.dim() == 2 else 1
         self.leaves: list[Leaf] = []
         self.sources: list[Tensor] = []
+        self.derived: dict[int, DerivedLeaf] = {}
         self.exported: list[Tensor] = []
         self.export_site = ""
         self.failure: str | None = None
@@ -239,8 +242,21 @@ class Tracer(TorchFunctionMode):
             entries, mask = map(self.symbolic, args)
             selection = Selection(entries.with_codes(entries.codes.copy()), mask.codes.copy())
             self._selections[id(result)] = result, selection
+        elif func in DERIVATIONS:
+            parameters, width = self.symbolic(args[0]), args[0].shape[-1]
+            derived = DerivedLeaf(func, self.nodes(parameters, width))
+            per_row = parameters.codes.size > width or bool((parameters.codes & ROW_MASK).any())
+            self._add_leaf(result, per_row)
+            self.derived[len(self.leaves) - 1] = derived
         elif name in _MOVES:
             self._move(func, name, args, kwargs, result)
+        elif name in ("tensor", "as_tensor") and isinstance(args[0], list | tuple):
+            # Torch reads each entry as a number, so no gradient passes.
+            if result.requires_grad:
+                raise Untraceable("it makes a new tensor that needs a gradient")
+            numbers = (_as_tensor(each, result) for each in tree_leaves(args[0]))
+            codes = [DETACH(cast(self.symbolic(each), result.dtype)).codes for each in numbers]
+            self._note(result, np.stack(codes))
         elif name in _COPIES and isinstance(result, Tensor):
             # As tensors, the other arguments only lend their dtype and device.
             source = self.symbolic(args[0])
@@ -295,8 +311,7 @@ class Tracer(TorchFunctionMode):
             return cast(
                 self._computed(_out_of_place(name), args, kwargs, tensor.dtype), tensor.dtype
             )
-        if not isinstance(value, Tensor):
-            value = tensor.new_full((), value)
+        value = _as_tensor(value, tensor)
         if self._is_mask(index):
             found = self._selections.get(id(value))
             entries = found[1] if found else self.symbolic(value)
@@ -340,6 +355,10 @@ class Tracer(TorchFunctionMode):
 
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _as_tensor(value: Tensor | float, like: Tensor) -> Tensor:
+    return value if isinstance(value, Tensor) else like.new_full((), value)
 
 
 def _is_write(name: str, kwargs: dict[str, Any]) -> bool:

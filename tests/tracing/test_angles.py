@@ -37,6 +37,7 @@ TRACED = {
     "ties": lambda x, w: torch.max(x, x.detach()) * (w - w.detach() + 1).max(),
     "moments": lambda x, w: x / x.std(-1, keepdim=True) + w.var(False) + x.cumsum(-1) * w.var(),
     "logic": lambda x, w: ((x > 0.3) & ~(x > 0.8) | (w < 2)) * w + (x.round() == 1) + (x != 0.5),
+    "list of numbers": lambda x, w: x * w + torch.tensor([w[2], 1, w[0]], dtype=x.dtype),
     "outer": lambda x, w: x @ torch.outer(w, w.sin()),
     "complex": lambda x, w: ((x + 1j * w).conj() * torch.complex(w, w.sin()) / 3 - 2j).imag,
     "idle dropout": lambda x, w: functional.dropout(x, training=False) * w,
@@ -157,7 +158,7 @@ def with_matrix(inputs, weights):
         (by_branch, "recorded"),
         (by_transform, "recorded"),
         (with_noise, "traced"),
-        (with_matrix, "pennylane"),
+        (with_matrix, "traced"),
     ],
 )
 def test_a_function_for_one_row_takes_any_batch(gates, route, count):

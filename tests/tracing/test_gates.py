@@ -163,7 +163,7 @@ def test_an_observable_that_is_built_once_follows_its_coefficients(name, trainab
     ours, theirs = pair(circuit, {"weights": (1, 5, 3)})
     with torch.no_grad():
         for _ in range(2):
-            assert_agree(ours, theirs, rows(2, 5), "recorded" if trainable else "traced")
+            assert_agree(ours, theirs, rows(2, 5))
             coefficients += 0.2
 
 

@@ -21,6 +21,7 @@ from qtorch.ir.traced_circuit import (
     Unsupported,
     interned,
 )
+from qtorch.tracing.derived import DerivedLeaves, TrainedFactors
 from qtorch.tracing.leaves import RecordedAngles
 from qtorch.tracing.pennylane.decomposition import Decomposer, Operator
 from qtorch.tracing.pennylane.elementary import elementary_gates
@@ -58,6 +59,19 @@ class TapeOptions(NamedTuple):
     elementary: bool = False
 
 
+class TracedTape(NamedTuple):
+    """A circuit as a function of a tracer's leaves, with the work that it leaves to torch.
+
+    Attributes:
+        sources: The tensor of each leaf, or None for one of the `derived`.
+    """
+
+    circuit: TracedCircuit
+    sources: list[Tensor | None]
+    derived: DerivedLeaves | None
+    factors: TrainedFactors | None
+
+
 class DecomposedTape:
     """A recording as gates and readouts whose angles are still tensors, or `Unsupported`.
 
@@ -75,7 +89,7 @@ class DecomposedTape:
             raise Unsupported("it uses wires that its device does not have")
         self._operations = tape.operations
         self._declared_wires = len(options.device_wires or ()) if options.is_declared else 0
-        decomposer = decomposer or Decomposer(options.dtype, options.takes_channels)
+        decomposer = decomposer or Decomposer(options.dtype, options.takes_channels, self._tracer)
         # Decomposing takes torch calls too, which the tracer must follow.
         tracing = self._tracer or nullcontext()
         try:
@@ -115,8 +129,8 @@ class DecomposedTape:
         parameters = (each for op in self._operations for each in op.data)
         return (each for each in parameters if isinstance(each, Tensor))
 
-    def traced(self, checked: bool) -> tuple[TracedCircuit, list[Tensor]]:
-        """The circuit as a function of the tracer's leaves, and the leaves, or `Untraceable`.
+    def traced(self, checked: bool) -> TracedTape:
+        """The circuit as a function of the tracer's leaves, or `Untraceable`.
 
         Args:
             checked: Whether the circuit will be run on values, so that assumptions can be checked.
@@ -125,8 +139,6 @@ class DecomposedTape:
         assert tracer is not None
         if tracer.failure or self._is_random:
             raise Untraceable(tracer.failure or "one of its templates has no seed")
-        if self.measurements.trained:
-            raise Untraceable("an observable is trainable")
         # `StatePrep` and `BasisState` convert their argument to NumPy, once, to check it. That is
         # not control flow in the user's code, and an assumption can repeat the check.
         checking = [op for op in self._operations if _checks_values(op, tracer)]
@@ -147,7 +159,15 @@ class DecomposedTape:
             assumptions.append(Assumption(tracer.nodes(is_off_norm)[0], answer=was_normalised))
             if state is not None and not (checked or was_normalised) and _normalises(op):
                 state = state / norm(state, -1, keepdim=True)
-        return self._circuit(tracer, state, assumptions if checked else []), tracer.sources
+        columns = [column for column, _, _ in self.measurements.trained]
+        factors = [tracer.nodes(factor)[0] for _, _, factor in self.measurements.trained]
+        circuit = self._circuit(tracer, state, assumptions if checked else [])
+        return TracedTape(
+            circuit,
+            [None if k in tracer.derived else each for k, each in enumerate(tracer.sources)],
+            DerivedLeaves(circuit, tracer.derived) if tracer.derived else None,
+            TrainedFactors(circuit, columns, factors) if factors else None,
+        )
 
     def recorded(self, angles: RecordedAngles) -> tuple[TracedCircuit, list[Tensor]]:
         """The circuit of this one call, and its leaves: the angles that torch has worked out."""

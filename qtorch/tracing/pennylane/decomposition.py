@@ -1,7 +1,7 @@
 """PennyLane's operations as controlled rotations, X and CNOT. The angles are still tensors here."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import TypeAlias, cast
 
@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from qtorch._torch import is_traced
-from qtorch.ir.gates import RX, RY, RZ, Channel, Gate, Wires, inverse, pauli_x
+from qtorch.ir.gates import RX, RY, RZ, Channel, Gate, GateName, Wires, inverse, pauli_x
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.tracing.pennylane.channels import channel_gates
+from qtorch.tracing.pennylane.special_unitary import MAX_SPECIAL_WIRES, special_unitary
 from qtorch.tracing.pennylane.unitaries import euler_angles, givens, shannon
+from qtorch.tracing.tracer import Tracer
 
 Operator: TypeAlias = qml.operation.Operator
 #: A Python number, or a tensor with one entry for each row or one for all.
@@ -47,14 +49,16 @@ class Decomposer:
 
     Args:
         dtype: The precision to which a given matrix must be unitary.
-        takes_channels: Whether noise channels are allowed, which only the simulator can run.
+        is_simulated: Whether the gates are for the simulator, which alone runs noise channels, and
+            alone can afford the gates of a trainable matrix.
+        tracer: The tracer that followed the call, if any.
 
     Attributes:
         is_random: Whether a template draws its gates anew each time.
     """
 
-    def __init__(self, dtype: torch.dtype, takes_channels: bool = False) -> None:
-        self._takes_channels = takes_channels
+    def __init__(self, dtype: torch.dtype, is_simulated: bool, tracer: Tracer | None) -> None:
+        self._is_simulated, self._tracer = is_simulated, tracer if is_simulated else None
         self.tolerance = 1e-10 if dtype == torch.float64 else 2e-6
         self.is_random = False
         self._numbers: dict[Hashable, int] = {}
@@ -67,6 +71,12 @@ class Decomposer:
     def wires(self, labels: Iterable[Hashable]) -> tuple[int, ...]:
         """The numbers of these wires."""
         return tuple(self._numbers.setdefault(label, len(self._numbers)) for label in labels)
+
+    def is_variable(self, value: object) -> bool:
+        """Whether a parameter needs a gradient, or is worth a form that holds for other values."""
+        if not isinstance(value, Tensor):
+            return False
+        return is_traced(value) or (self._tracer is not None and self._tracer.varies(value))
 
     def gates(self, operations: Iterable[Operator], controls: Wires = ()) -> Gates:
         """The operations, where all `controls` are 1."""
@@ -88,10 +98,7 @@ class Decomposer:
             return
         yield from _diagonal(phases.tolist(), wires, controls)
         for zero, one, rotation in rotations:
-            target = wires[-(zero ^ one).bit_length()]
-            others = (*controls, *(wire for wire in wires if wire != target))
-            euler = (Gate(name, (*others, target), angle) for name, angle in euler_angles(rotation))
-            yield from _with_zero_controls(_zero_wires(one, wires), euler)
+            yield from _between(zero, one, euler_angles(rotation), wires, controls)
 
     def matrix(self, operator: Operator) -> np.ndarray:
         """The matrix of an operator that has no trainable part, on its own wires."""
@@ -139,12 +146,24 @@ class Decomposer:
             yield from self._exponential(op.base, time, controls)
         elif kind in _GENERATED and len(wires) <= 4:
             yield from self._exponential(op.generator(), -op.data[0], controls)
+        elif kind is qml.SpecialUnitary and self._takes_parameters(op):
+            for phases, rotations in special_unitary(op.data[0]):
+                yield from _diagonal(phases, wires, controls)
+                for zero, one, y, z in rotations:
+                    yield from _between(zero, one, [(RY, y), (RZ, z)], wires, controls)
         elif isinstance(op, qml.operation.Channel):
-            if controls or not self._takes_channels:
+            if controls or not self._is_simulated:
                 raise Unsupported(f"{op.name} is a noise channel")
             yield from channel_gates(op, wires)
         elif not isinstance(op, WITHOUT_EFFECT):
             yield from self._other(op, controls)
+
+    def _takes_parameters(self, op: Operator) -> bool:
+        """Whether a `SpecialUnitary` is more than one fixed matrix, and can be run as such."""
+        [values] = op.data
+        is_real = isinstance(values, Tensor) and values.is_floating_point()
+        fits = is_real and self._is_simulated and len(op.wires) <= MAX_SPECIAL_WIRES
+        return fits and (values.dim() > 1 or self.is_variable(values))
 
     def _other(self, op: Operator, controls: Wires) -> Gates:
         self.is_random |= op.hyperparameters.get("seed", 0) is None
@@ -199,12 +218,22 @@ def _phase(angle: Angle, wires: Wires) -> Gates:
         angle = angle / 2 if last else angle
 
 
-def _diagonal(phases: list[Angle], wires: tuple[int, ...], controls: Wires) -> Gates:
+def _diagonal(phases: Sequence[Angle], wires: tuple[int, ...], controls: Wires) -> Gates:
     for state, angle in enumerate(phases):
         if not isinstance(angle, float) or angle:
             yield from _with_zero_controls(
                 _zero_wires(state, wires), _phase(angle, controls + wires)
             )
+
+
+def _between(
+    zero: int, one: int, rotations: Iterable[tuple[GateName, Angle]], wires: Wires, controls: Wires
+) -> Gates:
+    """Rotations of two basis states that differ in one bit."""
+    target = wires[-(zero ^ one).bit_length()]
+    others = (*controls, *(wire for wire in wires if wire != target))
+    gates = (Gate(name, (*others, target), angle) for name, angle in rotations)
+    return _with_zero_controls(_zero_wires(one, wires), gates)
 
 
 def _zero_wires(state: int, wires: tuple[int, ...]) -> list[int]:

@@ -13,12 +13,13 @@ import torch
 from pennylane.measurements import ExpectationMP, MeasurementProcess, ProbabilityMP, VarianceMP
 from torch import Tensor
 
-from qtorch._torch import is_traced
 from qtorch.ir.gates import Channel, Gate, to_z_basis
 from qtorch.ir.traced_circuit import Basis, Readout, Unsupported
+from qtorch.tracing.derived import weighted
 from qtorch.tracing.pennylane.decomposition import Decomposer, Gates, Operator, fixed
 from qtorch.tracing.pennylane.grouping import Needs, fewest_groups
 from qtorch.tracing.pennylane.noise_rules import is_same
+from qtorch.tracing.pennylane.pauli_sums import MAX_HERMITIAN_WIRES, matrix_words, pauli_sum, times
 
 _PAULIS = {qml.X: "X", qml.Y: "Y", qml.Z: "Z"}
 #: Each probability is a term, and a million of them take a second to list.
@@ -84,12 +85,12 @@ class Measurements:
         #: The shape of each measurement's result.
         self.shapes: list[tuple[int, ...]] = []
         self.outputs = 0
-        #: Pauli words with trainable factors: the column that each adds to, the word, the factor.
-        self.trained: list[tuple[int, qml.pauli.PauliWord, Tensor]] = []
+        #: Terms with trainable factors: the column that each adds to, the term, the factor.
+        self.trained: list[tuple[int, qml.pauli.PauliWord | Operator, Tensor]] = []
         self.probabilities: list[range] = []
         variances = []
         noises: list[Sequence[Operator]] = []
-        numbers: list[int] = []  # The number of each trained word's readout noise.
+        numbers: list[int] = []  # The number of each trained term's readout noise.
         for measurement, noise in zip_longest(measurements, readout_noise, fillvalue=()):
             self._noise = _noise_index(noise, noises)
             kind = type(measurement)
@@ -107,9 +108,12 @@ class Measurements:
             numbers += [self._noise] * (len(self.trained) - len(numbers))
             self.shapes.append(shape)
             self.outputs += math.prod(shape)
-        for (_, word, _), number in zip(self.trained, numbers, strict=True):
+        for (_, term, _), number in zip(self.trained, numbers, strict=True):
             self._noise = number
-            self._word(word, self.outputs, 1.0)
+            if isinstance(term, qml.pauli.PauliWord):
+                self._word(term, self.outputs, 1.0)
+            else:
+                self._observable(term, self.outputs, 1)
             self.outputs += 1
         for column, (_, measurement, number) in enumerate(variances, self.outputs):
             self._noise = number
@@ -123,13 +127,11 @@ class Measurements:
         self.noise = [self._readout_noise(noises[number]) for number in noise_numbers]
 
     def weighted(self, outputs: Tensor) -> Tensor:
-        """The results, from `(rows, outputs)` whose last columns are the trained words' means."""
+        """The results, from `(rows, outputs)` whose last columns are the trained terms' means."""
         if not self.trained:
             return outputs
         columns, _, factors = zip(*self.trained, strict=True)
-        results, means = outputs.tensor_split([-len(columns)], 1)
-        terms = means * torch.stack([factor.to(means) for factor in factors])
-        return results.index_add(1, torch.tensor(columns, device=means.device), terms)
+        return weighted(outputs, columns, torch.stack([factor.to(outputs) for factor in factors]))
 
     def _readout_noise(self, noise: Sequence[Operator]) -> list[Gate | Channel]:
         # Prepend `BitFlip(0)` to select the density-matrix simulator, which alone accepts arbitrary
@@ -152,27 +154,22 @@ class Measurements:
 
     def _moment(self, measurement: MeasurementProcess, column: int, power: int) -> None:
         if (observable := measurement.obs) is not None:
-            # PennyLane caches `pauli_rep`, which goes stale when a tensor is changed in place.
-            if any(isinstance(value, Tensor) for value in observable.data):
-                if isinstance(observable, qml.Hamiltonian):  # Rebuilding one makes torch warn.
-                    observable = qml.ops.Sum(*observable.operands)
-                observable = qml.ops.functions.bind_new_parameters(observable, observable.data)
             self._observable(observable, column, power)
         else:  # A function of mid-circuit measurements.
             values = np.asarray(measurement.eigvals(), float)
             wires = self._decomposer.wires(measurement.wires)
             self._eigenvalues(dict.fromkeys(wires, "Z"), values**power, column)
 
-    def _observable(self, observable: Operator, column: int, power: int, scale: float = 1) -> None:
-        wires = self._decomposer.wires(observable.wires)
-        words = observable.pauli_rep
-        is_trained = any(isinstance(each, Tensor) and is_traced(each) for each in observable.data)
-        if is_trained and words is not None and power == 1:
-            self.trained += [(column, word, scale * _factor(k)) for word, k in words.items()]
-            return
-        for value in observable.data:
-            fixed(value, "an observable")
-        if words is not None:
+    def _observable(self, observable: Operator, column: int, power: int, scale: Any = 1) -> None:
+        """Add a multiple of a moment to a column. Only that of a mean may be trainable."""
+        wires, is_variable = self._decomposer.wires(observable.wires), self._decomposer.is_variable
+        words = pauli_sum(observable, is_variable if power == 1 else lambda _: False)
+        is_small = type(observable) is qml.Hermitian and len(wires) <= MAX_HERMITIAN_WIRES
+        if is_small and power == 1 and is_variable(observable.data[0]):
+            words = matrix_words(observable.data[0], observable.wires)
+        if words is not None and power == 1 and any(map(is_variable, (scale, *words.values()))):
+            self.trained += [(column, word, _factor(times(k, scale))) for word, k in words.items()]
+        elif words is not None:
             words = qml.pauli.PauliSentence({word: _real_number(k) for word, k in words.items()})
             for word, factor in (words if power == 1 else words @ words).items():
                 self._word(word, column, scale * factor.real)
@@ -180,12 +177,19 @@ class Measurements:
             for term in observable.operands:
                 self._observable(term, column, power, scale)
         elif isinstance(observable, qml.ops.SProd):
-            factor = _real_number(observable.scalar) ** power
+            # PennyLane passes no gradient to a matrix that is scaled, or is in a product.
+            _require_fixed(observable.base)
+            factor = observable.scalar
+            factor = factor if power == 1 and is_variable(factor) else _real_number(factor) ** power
             self._observable(observable.base, column, power, scale * factor)
+        elif isinstance(scale, Tensor):
+            self.trained.append((column, observable, _factor(scale)))
         elif isinstance(observable, qml.Projector) and len(observable.data[0]) == len(wires):
-            bits = int("".join(str(int(bit)) for bit in observable.data[0]), 2)
+            state = fixed(observable.data[0], "an observable")
+            bits = int("".join(str(int(bit)) for bit in state), 2)
             self._table(dict.fromkeys(wires, "Z")).append((column, bits, scale))
         else:
+            _require_fixed(observable)
             if len(wires) > _MAX_TABLE_WIRES:
                 raise Unsupported(f"an observable has a matrix and over {_MAX_TABLE_WIRES} wires")
             wire_bases: WireBases = {}
@@ -235,8 +239,13 @@ def _factors(observable: Operator) -> Sequence[Operator]:
     return observable.operands if is_product else [observable]
 
 
+def _require_fixed(observable: Operator) -> None:
+    for value in observable.data:
+        fixed(value, "an observable")
+
+
 def _factor(value: object) -> Tensor:
-    factor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+    factor = value if isinstance(value, Tensor) else torch.tensor(np.asarray(_real_number(value)))
     if factor.dim() or factor.is_complex():
         raise Unsupported("an observable's coefficient is complex, or has a batch")
     return factor

@@ -34,7 +34,7 @@ class StateTape(DecomposedTape):
 
     def __init__(self, recording: Recording, options: TapeOptions) -> None:
         tape, wires = _without_measurements(recording.tape.operations, options)
-        decomposer = _PhaseKeepingDecomposer(options.dtype)
+        decomposer = _PhaseKeepingDecomposer(options.dtype, True, recording.tracer)
         decomposer.wires(wires)
         options = options._replace(device_wires=wires)
         super().__init__(recording._replace(tape=tape), options, decomposer)
@@ -59,7 +59,7 @@ class DensityTape(DecomposedTape):
             with qml.queuing.AnnotatedQueue(), hidden_from_checkpoint(), tracing:
                 operations = rules.noisy(operations)
         tape, wires = _without_measurements(operations, options)
-        decomposer = Decomposer(options.dtype, options.takes_channels)
+        decomposer = Decomposer(options.dtype, options.takes_channels, recording.tracer)
         self._num_wires = len(decomposer.wires(wires))
         options = options._replace(device_wires=wires, noise_rules=None)
         super().__init__(recording._replace(tape=tape), options, decomposer)

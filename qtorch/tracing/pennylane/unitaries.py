@@ -15,21 +15,29 @@ def givens(unitary: np.ndarray) -> tuple[np.ndarray, list[tuple[int, int, np.nda
     """The phase of each basis state, and the rotations that follow them, in order of time.
 
     Each is `(zero, one, matrix)`: an SU(2) matrix on two basis states that differ in one bit, which
-    is a one-qubit gate with controls. Taking the states in Gray-code order makes that so.
+    is a one-qubit gate with controls.
     """
-    order = [k ^ k >> 1 for k in range(len(unitary))]
     rest = unitary.astype(complex)
     undone = []
-    for position, column in enumerate(order):
-        for below in range(len(order) - 1, position, -1):
-            pair = [order[below - 1], order[below]]
-            a, b = rest[pair, column]
-            if abs(b) > _NEGLIGIBLE:
-                matrix = np.array([[a, -b.conj()], [b, a.conj()]]) / np.hypot(abs(a), abs(b))
-                rest[pair] = matrix.conj().T @ rest[pair]
-                in_order = matrix if pair[0] < pair[1] else matrix[::-1, ::-1]
-                undone.append((min(pair), max(pair), in_order))
+    for column, *pair in givens_pairs(len(unitary)):
+        a, b = rest[pair, column]
+        if abs(b) > _NEGLIGIBLE:
+            matrix = np.array([[a, -b.conj()], [b, a.conj()]]) / np.hypot(abs(a), abs(b))
+            rest[pair] = matrix.conj().T @ rest[pair]
+            in_order = matrix if pair[0] < pair[1] else matrix[::-1, ::-1]
+            undone.append((min(pair), max(pair), in_order))
     return np.angle(rest.diagonal()), undone[::-1]
+
+
+def givens_pairs(size: int) -> Iterator[tuple[int, int, int]]:
+    """Each entry to clear: its column, the row that takes its weight, and its own row.
+
+    The rows are in Gray-code order, so that each pair differs in one bit.
+    """
+    order = [k ^ k >> 1 for k in range(size)]
+    for position, column in enumerate(order):
+        for below in range(size - 1, position, -1):
+            yield column, order[below - 1], order[below]
 
 
 def euler_angles(matrix: np.ndarray) -> Iterator[tuple[GateName, float]]:
