@@ -20,6 +20,7 @@ class CodeNames(NamedTuple):
         formats: Whether it has an f-string.
         matches_classes: Whether it has a class pattern, which reads attributes that it does not
             name.
+        lines: The first line that uses each name, or each of a closure's variables.
     """
 
     globals: frozenset[str]
@@ -29,6 +30,7 @@ class CodeNames(NamedTuple):
     getattr_subjects: frozenset[str]
     formats: bool
     matches_classes: bool
+    lines: dict[str, int | None]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -53,6 +55,11 @@ def code_names(code: CodeType) -> CodeNames:
         frozenset(subjects),
         any(each.opname.startswith("FORMAT_") for each in instructions),
         any(each.opname == "MATCH_CLASS" for each in instructions),
+        {
+            each.argval: each.positions and each.positions.lineno
+            for each in reversed(instructions)
+            if each.opcode in dis.hasname or each.opname == "LOAD_DEREF"
+        },
     )
 
 

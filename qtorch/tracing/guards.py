@@ -1,8 +1,9 @@
 """Guards: the checks by which a cached trace notices a change in what its function reads."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,23 @@ from torch import Tensor, nn
 
 from qtorch._torch import running_modules
 from qtorch.tracing.pennylane.originals import PennyLaneLayer, PennyLaneQNode
-from qtorch.tracing.reachable import Namespace, Printed, Reached, Reference, Unknown, reachable
+from qtorch.tracing.pennylane.terms import is_plain_scalar
+from qtorch.tracing.reachable import (
+    Namespace,
+    Printed,
+    Reached,
+    Reference,
+    Terms,
+    Unknown,
+    reachable,
+)
 from qtorch.tracing.symbolic import Untraceable
 
 #: Past these, checking would take as long as calling the function.
 MAX_OBJECTS = 10_000
+MAX_ENTRIES = 100_000
 MAX_BYTES = 2**21
+_COEFFICIENT = operator.attrgetter("scalar")
 
 
 class Guards:
@@ -37,8 +49,7 @@ class Guards:
         self._summarisers: list[Callable[[Any], object]] = []
         self._summarised: list[object] = []
         self._summaries: list[object] = []
-        # Containers are compared by their entries' ids, which no other object may take meanwhile.
-        self._reached: list[object] = []
+        self._object_count, self._entry_count, site = 0, 0, ""
         try:
             for finding in reachable(roots, _may_be_called):
                 match finding:
@@ -47,8 +58,10 @@ class Guards:
                         self._holders.append(holder)
                         self._keys.append(key)
                         self._objects.append(value)
-                    case Reached(value):
-                        self._guard_contents(value)
+                    case Reached(value, site):
+                        self._guard_contents(value, site)
+                    case Terms(terms, scalars):
+                        self._guard_terms(terms, scalars)
                     case Namespace(names):
                         self._namespaces.append(names)
                         self.require_same(len, names)
@@ -59,7 +72,8 @@ class Guards:
         except Untraceable:
             raise
         except Exception as error:  # A sparse or lazy tensor, say, which has no plain contents.
-            raise Untraceable("it reads something whose changes cannot be detected") from error
+            reason = "it reads something whose changes cannot be detected"
+            raise Untraceable(reason + site) from error
         self._last_names = _last_names(self._namespaces)
 
     def hold(self) -> bool:
@@ -80,21 +94,30 @@ class Guards:
         self._summarised.append(subject)
         self._summaries.append(summarise(subject))
 
-    def _guard_contents(self, value: object) -> None:
-        self._reached.append(value)
-        if len(self._reached) > MAX_OBJECTS:
-            raise Untraceable("it can read too many objects to check them for changes")
+    def _guard_terms(self, terms: list[Any], scalars: list[Any]) -> None:
+        coefficients = list(map(_COEFFICIENT, terms))
+        self.require_same(functools.partial(_has_coefficients, terms), coefficients)
+        if arrays := [*scalars, *filter(is_plain_scalar, coefficients)]:
+            self.require_same(_numbers, arrays)
+            self.require_same(_tensor_types, [each for each in arrays if isinstance(each, Tensor)])
+
+    def _guard_contents(self, value: object, site: str) -> None:
+        self._object_count += 1
         if isinstance(value, list | set | dict):
-            self.require_same(_ids, value)
+            self._entry_count += len(value)
+        if self._object_count > MAX_OBJECTS or self._entry_count > MAX_ENTRIES:
+            raise Untraceable("it can read too many objects to check them for changes" + site)
+        if isinstance(value, list | set | dict):
+            self.require_same(functools.partial(_has_entries, value), tuple(value))
         if isinstance(value, dict):
-            self.require_same(_ids, value.values())
+            self.require_same(functools.partial(_has_entries, value.values()), (*value.values(),))
         if not isinstance(value, Tensor | np.ndarray | np.void):
             return
         if isinstance(value, Tensor) and _is_variable(value):
             self.variables.append(value)
             self.require_same(operator.attrgetter("shape", "dtype", "is_cpu"), value)
         elif value.nbytes > MAX_BYTES or value.dtype in (object, torch.bfloat16):
-            raise Untraceable("it reads an array that is too large to check for changes")
+            raise Untraceable("it reads an array that is too large to check for changes" + site)
         else:
             self.require_same(_contents, value)
 
@@ -119,8 +142,20 @@ def _last_names(namespaces: list[Mapping[str, object]]) -> list[str | None]:
     return list(map(next, map(reversed, namespaces), itertools.repeat(None)))  # type: ignore[arg-type]
 
 
-def _ids(entries: Iterable[object]) -> tuple[int, ...]:
-    return tuple(map(id, entries))
+def _has_entries(container: Collection[object], entries: tuple[object, ...]) -> bool:
+    return len(container) == len(entries) and all(map(operator.is_, container, entries))
+
+
+def _has_coefficients(terms: list[Any], coefficients: list[object]) -> bool:
+    return all(map(operator.is_, map(_COEFFICIENT, terms), coefficients))
+
+
+def _numbers(scalars: list[Any]) -> list[object]:
+    return list(map(operator.methodcaller("tolist"), scalars))
+
+
+def _tensor_types(tensors: list[Tensor]) -> list[object]:
+    return list(map(operator.attrgetter("requires_grad", "dtype"), tensors))
 
 
 def _texts(value: object) -> tuple[str, str, str]:

@@ -25,15 +25,28 @@ from torch import Tensor, nn
 
 from qtorch._torch import forward_hooks, registries
 from qtorch.tracing import libraries
+from qtorch.tracing.call_sites import site
 from qtorch.tracing.code_names import code_names
 from qtorch.tracing.libraries import is_library, is_pure
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
+from qtorch.tracing.pennylane.terms import is_plain_scalar, scaled_parts
 
 
 class Reached(NamedTuple):
-    """An object that the function can read. Each is reported once."""
+    """An object that the function can read, and the line that led to it. Each is reported once."""
 
     value: object
+    site: str
+
+
+class Terms(NamedTuple):
+    """A container's Pauli words with coefficients, and its arrays that hold a single number.
+
+    A Hamiltonian has thousands, so they are reported together, and not as `Reached`.
+    """
+
+    terms: list[qml.ops.SProd]
+    scalars: list[Any]
 
 
 class Reference(NamedTuple):
@@ -63,7 +76,7 @@ class Unknown(NamedTuple):
     reason: str
 
 
-Finding: TypeAlias = Reached | Reference | Namespace | Printed | Unknown
+Finding: TypeAlias = Reached | Terms | Reference | Namespace | Printed | Unknown
 Findings: TypeAlias = Iterator[Finding]
 
 _IMMUTABLE = (
@@ -103,7 +116,8 @@ def reachable(
     walk = _Walk(list(roots), is_called, reflection)
     for cls in classes:
         yield from walk.members(cls, libraries.IMPLICIT_METHODS)
-    yield from walk.run()
+    for finding in walk.run():
+        yield Unknown(finding.reason + walk.site) if isinstance(finding, Unknown) else finding
 
 
 class _Walk:
@@ -115,6 +129,10 @@ class _Walk:
         self._waiting, self._is_called, self._reflection = roots, is_called, reflection
         # The objects are kept, so that no other object takes their ids.
         self._seen: dict[int, object] = {}
+        #: The line of the user's code that has led to the present object, if that is known.
+        self.site = ""
+        #: The same for objects that are waiting, by their ids, and for the names of attributes.
+        self._sites: dict[int | str, str] = {}
         self._names: set[str] = set()
         self._reads_any_attribute = self._makes_text = self._makes_instances = False
         #: By id: each namespace, and the names in it that have been followed.
@@ -132,11 +150,14 @@ class _Walk:
                 found = self._waiting.pop()
                 if id(found) not in self._seen:
                     self._seen[id(found)] = found
-                    yield Reached(found)
+                    self.site, count = self._sites.get(id(found), ""), len(self._waiting)
+                    yield Reached(found, self.site)
                     try:
                         yield from self._visit(found)
                     except Exception:  # A proxy, say, may refuse to be inspected.
                         yield Unknown(f"it reads a {type(found).__name__} that cannot be inspected")
+                    for each in self._waiting[count:]:
+                        self._sites.setdefault(id(each), self.site)
             yield from self._named_attributes()
         for cls, instances in self._instances.items():
             if self._makes_text and _has_own(cls, *libraries.TEXT_METHODS):
@@ -144,7 +165,12 @@ class _Walk:
 
     def _follow(self, read: Callable[[Any, Any], object], holder: object, key: object) -> Reference:
         self._waiting.append(read(holder, key))
+        self._sites.setdefault(id(self._waiting[-1]), self.site)
         return Reference(read, holder, key, self._waiting[-1])
+
+    def _enter_line(self, code: types.CodeType, name: str) -> None:
+        """Go on from the line of the user's code that uses a name."""
+        self.site = site(code.co_filename, code_names(code).lines.get(name)) or self.site
 
     def _visit(self, found: Any) -> Findings:
         """The allow-list: the rule for each kind of object."""
@@ -238,12 +264,13 @@ class _Walk:
             if not _is_published(function):
                 yield from self._closure(function)
             return
-        yield from self._closure(function)
+        self.site = site(function.__code__.co_filename, function.__code__.co_firstlineno)
         yield Reference(getattr, function, "__code__", function.__code__)
         yield self._follow(getattr, function, "__defaults__")
         yield self._follow(getattr, function, "__kwdefaults__")
         if vars(function):
             yield from self._namespace(vars(function))
+        yield from self._closure(function)
         yield from self._code(function)
 
     def _closure(self, function: types.FunctionType) -> Findings:
@@ -253,7 +280,9 @@ class _Walk:
             # This wrapper writes each call's wires among the arguments that it holds.
             arguments = cells.pop("arg_params").cell_contents
             self._waiting += [value for name, value in arguments.items() if name != "wires"]
-        for cell in cells.values():
+        for name, cell in cells.items():
+            if not is_library(function.__globals__.get("__name__")):
+                self._enter_line(function.__code__, name)
             try:
                 yield self._follow(getattr, cell, "cell_contents")
             except ValueError:
@@ -262,6 +291,7 @@ class _Walk:
     def _code(self, function: types.FunctionType) -> Findings:
         names, space = code_names(function.__code__), function.__globals__
         for name in names.globals:
+            self._enter_line(function.__code__, name)
             if name in space:
                 yield self._follow(operator.getitem, space, name)
                 continue
@@ -273,12 +303,15 @@ class _Walk:
             if not picks_gate:
                 yield self._follow(dict.get, vars(builtins), name)
         for name in names.imports:
+            self._enter_line(function.__code__, name)
             for module in {name, name.partition(".")[0]}:
                 if module in sys.modules:
                     yield self._follow(operator.getitem, sys.modules, module)
                 else:
                     yield Unknown(f"it imports {name or 'from its own package'}")
         for name in names.attributes:
+            self._enter_line(function.__code__, name)
+            self._sites.setdefault(name, self.site)
             yield from self._library_name(name)
         for text in names.strings:
             self._format_string(text)
@@ -314,7 +347,14 @@ class _Walk:
             yield from self._namespace(members, chosen, base)
 
     def _container(self, found: Any) -> Findings:
-        self._waiting.extend(found)
+        terms, scalars = list[qml.ops.SProd](), list[Any]()
+        for entry in found:
+            if (parts := scaled_parts(entry)) is not None:
+                terms += parts
+            else:
+                (scalars if is_plain_scalar(entry) else self._waiting).append(entry)
+        if terms or scalars:
+            yield Terms(terms, scalars)
         if isinstance(found, dict):
             self._waiting.extend(found.values())
         if isinstance(found, defaultdict):
@@ -381,6 +421,7 @@ class _Walk:
             yield self._follow(operator.getitem, space, name)
 
     def _named_attributes(self) -> Findings:
+        self.site = ""
         if self._makes_text:
             self._names.add("extra_repr")
             for cls in self._called_classes:  # Their instances do not exist yet, to be printed.
@@ -391,6 +432,7 @@ class _Walk:
         for module, unread in self._lightning_modules:
             for name in unread & self._names:
                 unread.remove(name)
+                self.site = self._sites.get(name, "")
                 if name in libraries.LIGHTNING_PROPERTIES:
                     yield self._follow(getattr, module, name)
                 else:
@@ -400,6 +442,7 @@ class _Walk:
             for name in space.keys() - followed:
                 if name in self._names or (everything and not name.startswith("__")):
                     followed.add(name)
+                    self.site = self._sites.get(name, "")
                     yield self._follow(operator.getitem, space, name)
         for library, followed in self._library_modules:
             for name in (vars(library).keys() & self._names) - followed:
@@ -409,6 +452,7 @@ class _Walk:
                 # Only a submodule, or something that the user has put there, leads any further.
                 if isinstance(value, types.ModuleType) or not _is_a_librarys_own(value):
                     self._waiting.append(value)
+                    self._sites.setdefault(id(value), self._sites.get(name, ""))
 
 
 def _is_a_librarys_own(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 #: The basis that a measurement needs on each of its wires, as `(wire, basis)` pairs.
@@ -24,20 +24,21 @@ def fewest_groups(needs: tuple[Needs, ...]) -> list[list[int]]:
     conflicts = _conflicts(needs)
     best: tuple[int, ...] = ()
     for position, conflict in enumerate(conflicts):
-        best = _placements(best, position, conflict)[0]
+        best = next(_placements(best, position, conflict))
     order = sorted(range(len(needs)), key=lambda position: -conflicts[position].bit_count())
-    pending: list[tuple[int, tuple[int, ...]]] = [(0, ())]
+    # For each measurement that is placed, the choices that are still to be tried.
+    pending: list[Iterator[tuple[int, ...]]] = [iter([()])]
     for _ in range(_MAX_STEPS):
+        while pending and (groups := next(pending[-1], None)) is None:
+            pending.pop()
         if not pending or len(best) < 3:
             break
-        placed, groups = pending.pop()
-        if len(groups) >= len(best):
+        if groups is None or len(groups) >= len(best):
             continue
-        if placed == len(order):
+        if (placed := len(pending) - 1) == len(order):
             best = groups
         else:
-            choices = _placements(groups, order[placed], conflicts[order[placed]])
-            pending += [(placed + 1, choice) for choice in reversed(choices)]
+            pending.append(_placements(groups, order[placed], conflicts[order[placed]]))
     return sorted([k for k in range(len(needs)) if group >> k & 1] for group in best)
 
 
@@ -51,10 +52,10 @@ def _conflicts(needs: Sequence[Needs]) -> list[int]:
     return [functools.reduce(int.__or__, sets, 0) for sets in others]
 
 
-def _placements(groups: tuple[int, ...], position: int, conflict: int) -> list[tuple[int, ...]]:
+def _placements(groups: tuple[int, ...], position: int, conflict: int) -> Iterator[tuple[int, ...]]:
     """The groups with one more measurement: in each that can take it, and lastly in a new one."""
-    return [
+    return (
         (*groups[:k], group | 1 << position, *groups[k + 1 :])
         for k, group in enumerate((*groups, 0))
         if not group & conflict
-    ]
+    )
