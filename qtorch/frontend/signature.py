@@ -131,4 +131,7 @@ def _lifted(value: Any) -> Tensor | None:
 
 def _is_plain_operator(value: object) -> bool:
     """Whether it is an operator without parameters, such as `qml.Z(0) @ qml.Z(1)`."""
-    return isinstance(value, qml.operation.Operator) and not value.num_params
+    if not isinstance(value, qml.operation.Operator):
+        return False
+    # A Hamiltonian would count the parameters of all its terms, where the first already has one.
+    return not any(each.num_params for each in getattr(value, "operands", [value]))
