@@ -58,7 +58,10 @@ def traced_circuit(circuit: Circuit, backend: Target) -> TracedCircuit:
     """A circuit's trace or, if it has none, the gates of one call. It may raise `Unsupported`."""
     if trace := FRONT_END.trace_for_any_batch(_without_tensors(circuit), backend):
         return trace.circuit
-    call = stand_in_call(circuit)
+    return _recorded_circuit(stand_in_call(circuit), backend)
+
+
+def _recorded_circuit(call: Call, backend: Target) -> TracedCircuit:
     [tape] = RecordedCall(call, backend.trace_options, tracing=False).tapes()
     angles = RecordedAngles(rows=1, device=call.inputs.device, is_one_row=False, pooled=False)
     circuit_of_call, _ = tape.recorded(angles)
@@ -72,7 +75,7 @@ def fallback_reason(circuit: Circuit, backend: Target) -> str | None:
         call = stand_in_call(circuit)
         for tensor in (call.inputs, *call.weights):
             tensor.requires_grad_()
-        RecordedCall(call, backend.trace_options, tracing=False).tapes()
+        _recorded_circuit(call, backend)
 
     try:
         in_isolation(decompose)  # So that the caller's `no_grad` or transform does not count.
