@@ -119,7 +119,7 @@ def test_a_circuit_that_branches_on_its_values(on_engine):
 def test_what_the_engine_cannot_take_runs_through_pennylane(by_row):
     def circuit(inputs, weights):
         qml.RY(inputs[0] if by_row else inputs[..., 0], 1)
-        qml.SpecialUnitary(weights, 1)
+        qml.QubitUnitary(qml.SpecialUnitary.compute_matrix(weights, 1), 1)
         return qml.expval(qml.Z(1))
 
     with pytest.warns(FallbackWarning, match="The state of circuit"):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import qtorch
+from qtorch.frontend.circuits import run_circuit
 from tests.layers.torch_layer.pairs import assert_agree, pair, route, rows
 from tests.tracing.routes import assert_routes, derivatives
 
@@ -72,10 +73,30 @@ def test_in_float32_and_under_transforms():
     assert_close(ours.float()(x.float()), theirs(x).float())
 
 
-def test_with_noise_and_when_recorded():
+@pytest.mark.parametrize("expected", ["traced", "pennylane"])
+def test_with_noise_it_is_traced_or_else_left_to_pennylane(expected):
     def gates(x, w):
-        SU(w * (1 if w[0] > 3 else 2), [0, 1])
+        SU(w if expected == "traced" or w[0] > 3 else 2 * w, [0, 1])
         qml.AmplitudeDamping(0.2, 0)
 
     ours, theirs = pair(around(gates), {"weights": 15}, "default.mixed", 3)
-    assert_agree(ours, theirs, rows(2, 3), "recorded")
+    assert_agree(ours, theirs, rows(2, 3), expected)
+
+
+def test_copies_of_a_circuit_each_have_their_own_matrices_and_share_its_coefficients():
+    factor = rows(())
+
+    class Turns(qtorch.Circuit):
+        num_inputs, num_weights, num_wires = 1, 3, 1
+
+        def apply(self, inputs, weights):
+            SU(weights, 0)
+            SU(weights.flip(0) * inputs[..., :1], 0)
+
+        def observables(self):
+            return [factor * qml.Z(0), qml.Y(0)]
+
+    circuit, x, weights = Turns(), rows(4, 2), rows(2, 3)
+    qnode = qml.QNode(circuit.__call__, qml.device("default.qubit"))
+    expected = torch.stack([y for k in (0, 1) for y in qnode(x[:, k, None], weights[k])], -1)
+    assert_close(run_circuit(circuit, qtorch.backends.Simulator(), x, weights), expected)

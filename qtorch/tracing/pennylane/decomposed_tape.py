@@ -100,7 +100,7 @@ class DecomposedTape:
             raise
         except Exception as error:  # PennyLane may still run it whole, or will say what is wrong.
             raise Unsupported(f"it cannot be decomposed ({error})") from error
-        self._is_random = decomposer.is_random
+        self._is_random, self._needs_trace = decomposer.is_random, decomposer.needs_trace
 
     def _decompose(
         self, tape: qml.tape.QuantumScript, options: TapeOptions, decomposer: Decomposer
@@ -171,6 +171,8 @@ class DecomposedTape:
 
     def recorded(self, angles: RecordedAngles) -> tuple[TracedCircuit, list[Tensor]]:
         """The circuit of this one call, and its leaves: the angles that torch has worked out."""
+        if self._needs_trace:
+            raise Unsupported("a SpecialUnitary is trainable, and this call has no trace")
         state = self._start.data[0] if self._start else None
         return self._circuit(angles, state, []), angles.tensors()
 

@@ -10,7 +10,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_traced
+from qtorch._torch import is_traced, is_transformed
 from qtorch.ir.gates import RX, RY, RZ, Channel, Gate, GateName, Wires, inverse, pauli_x
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.tracing.pennylane.channels import channel_gates
@@ -55,12 +55,14 @@ class Decomposer:
 
     Attributes:
         is_random: Whether a template draws its gates anew each time.
+        needs_trace: Whether it has met a trainable `SpecialUnitary`. PennyLane runs one sooner than
+            torch works out its angles, so its gates are left out unless a trace can follow.
     """
 
     def __init__(self, dtype: torch.dtype, is_simulated: bool, tracer: Tracer | None) -> None:
         self._is_simulated, self._tracer = is_simulated, tracer if is_simulated else None
         self.tolerance = 1e-10 if dtype == torch.float64 else 2e-6
-        self.is_random = False
+        self.is_random = self.needs_trace = False
         self._numbers: dict[Hashable, int] = {}
 
     @property
@@ -147,10 +149,7 @@ class Decomposer:
         elif kind in _GENERATED and len(wires) <= 4:
             yield from self._exponential(op.generator(), -op.data[0], controls)
         elif kind is qml.SpecialUnitary and self._takes_parameters(op):
-            for phases, rotations in special_unitary(op.data[0]):
-                yield from _diagonal(phases, wires, controls)
-                for zero, one, y, z in rotations:
-                    yield from _between(zero, one, [(RY, y), (RZ, z)], wires, controls)
+            yield from self._special_unitary(op.data[0], wires, controls)
         elif isinstance(op, qml.operation.Channel):
             if controls or not self._is_simulated:
                 raise Unsupported(f"{op.name} is a noise channel")
@@ -164,6 +163,16 @@ class Decomposer:
         is_real = isinstance(values, Tensor) and values.is_floating_point()
         fits = is_real and self._is_simulated and len(op.wires) <= MAX_SPECIAL_WIRES
         return fits and (values.dim() > 1 or self.is_variable(values))
+
+    def _special_unitary(self, parameters: Tensor, wires: Wires, controls: Wires) -> Gates:
+        # Under `torch.func`, PennyLane cannot run it at all.
+        self.needs_trace = not is_transformed()
+        if self.needs_trace and (self._tracer is None or self._tracer.failure):
+            return
+        for phases, rotations in special_unitary(parameters):
+            yield from _diagonal(phases, wires, controls)
+            for zero, one, y, z in rotations:
+                yield from _between(zero, one, [(RY, y), (RZ, z)], wires, controls)
 
     def _other(self, op: Operator, controls: Wires) -> Gates:
         self.is_random |= op.hyperparameters.get("seed", 0) is None

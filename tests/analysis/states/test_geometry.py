@@ -170,7 +170,7 @@ def branching(inputs, weights):
 
 def off_the_engine(inputs, weights):
     qml.RY(inputs[..., 0] * weights[3], 0)
-    qml.SpecialUnitary(weights[:3], 0)
+    qml.QubitUnitary(qml.SpecialUnitary.compute_matrix(weights[:3], 1), 0)
     return qml.probs()
 
 

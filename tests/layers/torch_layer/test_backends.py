@@ -116,7 +116,7 @@ def test_a_subclass_of_pennylanes_layer_is_not_skipped():
 def test_shots_reach_a_circuit_that_falls_back():
     def noisy(inputs, weights):
         qml.RX(inputs[..., 0] * weights, 0)
-        qml.SpecialUnitary(weights * torch.ones(3), 0)
+        qml.QubitUnitary(qml.SpecialUnitary.compute_matrix(weights * torch.ones(3), 1), 0)
         return qml.expval(qml.Z(0))
 
     ours = pair(noisy, {"weights": ()}, "default.mixed", 1)[0]

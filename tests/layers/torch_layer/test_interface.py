@@ -123,7 +123,9 @@ def noisy_device():
 PLAIN = with_gate(lambda w: None)
 FALLBACKS = {
     "no exact local": lambda: pair(PLAIN, SIZE, noisy_device()),
-    "trainable": lambda: pair(with_gate(lambda w: qml.SpecialUnitary(w, 0)), SIZE),
+    "trainable": lambda: pair(
+        with_gate(lambda w: qml.QubitUnitary(qml.SpecialUnitary.compute_matrix(w, 1), 0)), SIZE
+    ),
     "postselects": lambda: pair(with_gate(lambda w: qml.measure(1, postselect=0)), SIZE),
     "mid-circuit": lambda: pair(with_gate(lambda w: qml.measure(1), lambda: qml.purity(0)), SIZE),
     "finite-diff": lambda: pair(PLAIN, SIZE, diff_method="finite-diff"),
@@ -238,7 +240,7 @@ def test_a_circuit_without_a_trace_runs_outside_the_compiled_graph():
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="export is supported from torch 2.13")
 def test_export_says_when_a_circuit_has_no_trace_for_every_batch():
     def untraceable(inputs, weights):
-        qml.RX(inputs.cumsum(-1)[..., 1] * weights, 0)
+        qml.RX(inputs.logcumsumexp(-1)[..., 1] * weights, 0)
         return qml.expval(qml.Z(0))
 
     (ours, theirs), x = pair(untraceable, {"weights": ()}), rows(3, 2).detach()
