@@ -2,7 +2,13 @@
 
 import functools
 import inspect
-from dataclasses import dataclass
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from qtorch.frontend.pace import Pace
+
+_MAX_PACES = 512
 
 
 @dataclass
@@ -27,11 +33,25 @@ class Usage:
     recorded: int = 0
     delegated: int = 0
     reason: str | None = None
+    _paces: dict[Hashable, Pace] = field(default_factory=dict)
+
+    def pace(self, kind: Hashable) -> Pace:
+        """How the engine compares with the function's device, for one kind of call."""
+        if len(self._paces) > _MAX_PACES:
+            self._paces = {}
+        return self._paces.setdefault(kind, Pace())
 
     @property
     def tracing_pays(self) -> bool:
         """Whether traces get used again. They do not if a new QNode is made for every call."""
         return self.traces < 32 + self.traced // 4
+
+    def located(self, reason: str) -> str:
+        """A reason that ends in a file and a line: its own, or else the function's first."""
+        has_place = re.search(r" at .+:\d+$", reason)
+        return (
+            reason if has_place or not self.place else f"{reason}, in the function at {self.place}"
+        )
 
 
 USAGES: dict[tuple[str, str], Usage] = {}
@@ -48,6 +68,6 @@ def usage_of(function: object) -> Usage:
     return usage_named(name, f"{code.co_filename}:{code.co_firstlineno}" if code else "")
 
 
-def usage_named(name: str, place: str) -> Usage:
+def usage_named(name: str, place: str, library: str = "PennyLane") -> Usage:
     """The record for a circuit of this name and place."""
-    return USAGES.setdefault((name, place), Usage(name, place))
+    return USAGES.setdefault((name, place), Usage(name, place, library))

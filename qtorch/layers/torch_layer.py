@@ -131,7 +131,8 @@ class TorchLayer(PennyLaneLayer, BackendModule):
         return next((each.dtype for each in self.parameters()), torch.get_default_dtype())
 
     def _compute(self, backend: Backend, inputs: Tensor) -> Tensor:
-        return self._front_end.run(self._new_call(inputs), backend)
+        call = self._new_call(inputs)._replace(on_own_device=isinstance(backend, OwnDevice))
+        return self._front_end.run(call, backend)
 
     def _new_call(self, inputs: Tensor) -> Call:
         weights, dtype = self._weights(), inputs.real.dtype
@@ -150,6 +151,8 @@ class TorchLayer(PennyLaneLayer, BackendModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "qnode_weights" and isinstance(vars(self).get(name), _Weights):
             self.qnode_weights.update(value)
+        elif name == "_backend":  # PennyLane would set that of a `qtorch.QNode` instead.
+            nn.Module.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
 
