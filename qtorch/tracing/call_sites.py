@@ -13,16 +13,15 @@ _HELPERS = ("torch", "numpy", "autoray", "functools", "pennylane.math", "qtorch.
 
 
 def site(file: str, line: int | None) -> str:
-    """The ending of a reason that names a line, if that is known."""
-    return f" at {file}:{line}" if line else ""
+    """The ending of a reason that names a line, unless it is in an installed package."""
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return f" at {file}:{line}" if line and not is_installed else ""
 
 
 def users_site() -> str:
     """The `site` of the innermost line of the user's that the recorded function is running."""
-    for module, frame in _frames():
-        if not is_library(module):
-            return site(frame.f_code.co_filename, frame.f_lineno)
-    return ""
+    frames = (frame for module, frame in _frames() if not is_library(module))
+    return next(filter(None, (site(each.f_code.co_filename, each.f_lineno) for each in frames)), "")
 
 
 def calling_module() -> str:

@@ -264,8 +264,9 @@ class _Walk:
             if not _is_published(function):
                 yield from self._closure(function)
             return
-        self.site = site(function.__code__.co_filename, function.__code__.co_firstlineno)
-        yield Reference(getattr, function, "__code__", function.__code__)
+        code = function.__code__
+        self.site = site(code.co_filename, code.co_firstlineno) or self.site
+        yield Reference(getattr, function, "__code__", code)
         yield self._follow(getattr, function, "__defaults__")
         yield self._follow(getattr, function, "__kwdefaults__")
         if vars(function):

@@ -9,6 +9,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
+from scipy import stats
 
 import qtorch
 
@@ -56,6 +57,11 @@ def attribute(x):
     return x * settings.generator.gauss(0, 1)  # Here.
 
 
+def installed_package(x):
+    y = x.sin()
+    return y * stats.norm.cdf(0.5)  # Here.
+
+
 def with_closure():
     entries = iter(range(100))
 
@@ -71,7 +77,7 @@ def with_closure():
     "angle",
     [
         *(branch, unknown_function, through_pennylane, to_numpy),
-        *(module, impure_name, large_array, attribute, with_closure()),
+        *(module, impure_name, large_array, attribute, installed_package, with_closure()),
     ],
 )
 def test_the_reason_ends_with_the_line(angle, as_layer):
