@@ -201,6 +201,8 @@ class _Walk:
             yield from self._class(found)
         elif isinstance(found, nn.Module):
             yield from self._torch_module(found)
+        elif isinstance(found, inspect.BoundArguments):  # PennyLane 0.46 keeps them in operators.
+            yield self._follow(getattr, found, "arguments")
         elif isinstance(found, _CONTAINERS):
             yield from self._container(found)
         # A named tuple's field reads the tuple, whose entries are followed.

@@ -349,9 +349,9 @@ def z():
 @pytest.mark.parametrize(
     ("rest", "reason"),
     [
-        (lambda w: qml.state(), "returns a StateMP"),
-        (lambda w: qml.sample(wires=0), "returns a SampleMP"),
-        (lambda w: qml.vn_entropy(0), "returns a VnEntropyMP"),
+        (lambda w: qml.state(), "returns a state or samples"),
+        (lambda w: qml.sample(wires=0), "returns a state or samples"),
+        (lambda w: qml.vn_entropy(0), "returns a state or samples"),
         (lambda w: [qml.measure(0, postselect=1), z()][-1], "postselects"),
         (lambda w: [qml.BitFlip(0.1, 0), z()][-1], "BitFlip is a noise channel"),
         (lambda w: [qml.SpecialUnitary(w.expand(3), 0), z()][-1], "SpecialUnitary is trainable"),

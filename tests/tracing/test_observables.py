@@ -95,3 +95,13 @@ def test_coefficients_as_an_argument(kind):
     for a, b in [(0.5, 2.0), (1.0, 0.0), (-3.0, 0.25)]:
         assert_close(qnode(angle, kind([a, b])), a * angle.cos() + b * angle.sin())
     assert route(qnode) == "traced", qnode
+
+
+def test_a_large_offset_costs_a_variance_no_digits():
+    def circuit(inputs):
+        qml.RY(inputs[..., 0], 0)
+        return qml.var(-75 * qml.I(0) + 0.5 * qml.Z(0))
+
+    x = torch.linspace(0, 1, 11)[:, None]
+    variances = pair(circuit, {})[0](x)
+    torch.testing.assert_close(variances, x[:, 0].sin() ** 2 / 4, atol=1e-6, rtol=0)

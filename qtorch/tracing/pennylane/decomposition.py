@@ -16,6 +16,7 @@ from qtorch.ir.traced_circuit import Unsupported
 from qtorch.tracing.pennylane.channels import channel_gates
 from qtorch.tracing.pennylane.special_unitary import MAX_SPECIAL_WIRES, special_unitary
 from qtorch.tracing.pennylane.unitaries import euler_angles, givens, shannon
+from qtorch.tracing.pennylane.whole_rotations import WHOLE_ROTATIONS, whole_rotation
 from qtorch.tracing.tracer import Tracer
 
 Operator: TypeAlias = qml.operation.Operator
@@ -148,6 +149,8 @@ class Decomposer:
             yield from self._exponential(op.base, time, controls)
         elif kind in _GENERATED and len(wires) <= 4:
             yield from self._exponential(op.generator(), -op.data[0], controls)
+        elif kind in WHOLE_ROTATIONS and self._is_simulated:
+            yield from whole_rotation(op, wires, controls) or self._other(op, controls)
         elif kind is qml.SpecialUnitary and self._takes_parameters(op):
             yield from self._special_unitary(op.data[0], wires, controls)
         elif isinstance(op, qml.operation.Channel):

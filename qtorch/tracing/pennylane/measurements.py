@@ -13,6 +13,7 @@ import torch
 from pennylane.measurements import ExpectationMP, MeasurementProcess, ProbabilityMP, VarianceMP
 from torch import Tensor
 
+from qtorch._torch import is_traced
 from qtorch.ir.gates import Channel, Gate, to_z_basis
 from qtorch.ir.traced_circuit import Basis, Readout, Unsupported
 from qtorch.tracing.derived import weighted
@@ -101,6 +102,7 @@ class Measurements:
             elif kind is ExpectationMP:
                 self._moment(measurement, self.outputs, 1)
             elif kind is VarianceMP:
+                measurement = _without_offset(measurement)
                 self._moment(measurement, self.outputs, 2)
                 variances.append((self.outputs, measurement, self._noise))
             else:
@@ -222,6 +224,19 @@ class Measurements:
     def _table(self, wire_bases: WireBases) -> list[tuple[int, int, float]]:
         needs = frozenset([*wire_bases.items(), (_NOISE, self._noise)])
         return self._terms[needs].tables[tuple(wire_bases)]
+
+
+def _without_offset(variance: MeasurementProcess) -> MeasurementProcess:
+    """The same variance without a multiple of the identity, whose square would swamp its digits."""
+    observable = variance.obs
+    if observable is None or any(
+        isinstance(each, Tensor) and is_traced(each) for each in observable.data
+    ):
+        return variance
+    words = dict(pauli_sum(observable, lambda _: False) or {})
+    if words.pop(qml.pauli.PauliWord({}), None) is None or not words:
+        return variance
+    return qml.var(qml.pauli.PauliSentence(words).operation())
 
 
 def _noise_index(noise: Sequence[Operator], known: list[Sequence[Operator]]) -> int:
