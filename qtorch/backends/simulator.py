@@ -19,6 +19,7 @@ from qtorch.ir.traced_circuit import Unsupported
 from qtorch.simulator import limits
 from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
+from qtorch.tracing.call_sites import users_caller
 
 # PennyLane takes a second to import, and layers that have a closed form never need it.
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ class Simulator(Backend):
         if request.is_first:  # Afterwards, so that an error in the circuit comes alone.
             who = f"The state of {call.name}" if call.wants_state else call.name
             message = f"{who} runs through PennyLane, at its speed, because {reason}."
-            warnings.warn(message, FallbackWarning, stacklevel=2)
+            warnings.warn(message, FallbackWarning, stacklevel=users_caller()[0])
         return result
 
     def _through_pennylane(self, request: Fallback) -> Tensor:

@@ -205,7 +205,8 @@ class FrontEnd:
         pace, is_due = self._pace(call) if reason is None else (Pace(), False)
         is_expected = pace.is_outpaced and not (is_due or entry)
         if is_expected:
-            reason = f"that is quicker than recording it at every call, as {self.recording_reason}"
+            cause = self.recording_reason or "it has no trace"
+            reason = f"that is quicker than recording it at every call, as {cause}"
         copies: list[RecordedCall]
         if call.arguments:
             # Transforms such as `qml.metric_tensor` need the function itself, not its gates.
@@ -242,6 +243,8 @@ class FrontEnd:
 
     def _worth_tracing(self, call: Call, entry: Entry) -> bool:
         if not entry.worth_tracing():
+            if not entry.traces:  # Each attempt has failed, and has given its own reason.
+                return False
             has_fixed_arguments = any(each.roles and each.roles.fixed for each in entry.traces)
             reason = "something that it reads changes at every call"
             if has_fixed_arguments:

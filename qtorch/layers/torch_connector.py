@@ -34,6 +34,7 @@ from qtorch.layers.own_primitive import OwnPrimitive, own_sampling, shot_noise, 
 from qtorch.layers.quantum_layer import BackendModule, check_real, in_full_precision
 from qtorch.simulator.autograd import tensor_type
 from qtorch.simulator.engine import Simulation
+from qtorch.tracing.call_sites import users_caller
 from qtorch.tracing.qiskit.cache import NetworkCache
 from qtorch.tracing.qiskit.networks import make_picklable
 from qtorch.tracing.qiskit.primitives import Sampling, paid_primitive
@@ -203,7 +204,7 @@ class TorchConnector(QiskitConnector, BackendModule):
 
     def _warn_once(self, category: type[Warning], message: str) -> None:
         if category not in self._warned:
-            warnings.warn(message, category, stacklevel=2)
+            warnings.warn(message, category, stacklevel=users_caller()[0])
             self._warned |= {category}
 
     def extra_repr(self) -> str:
@@ -225,7 +226,9 @@ class TorchConnector(QiskitConnector, BackendModule):
 def _add_qtorch_attributes(module: QiskitConnector) -> None:
     network = module.neural_network
     name = f"{type(network).__name__} of {network.num_inputs} inputs, {network.num_weights} weights"
-    vars(module).update(_cache=NetworkCache(), _usage=usage_named(name, "", "Qiskit"))
+    vars(module).update(
+        _cache=NetworkCache(), _usage=usage_named(name, users_caller()[1], "Qiskit")
+    )
 
 
 class _InGraphOf(torch.autograd.Function):

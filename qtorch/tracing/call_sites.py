@@ -1,6 +1,7 @@
 """Where in the user's code something happens, so that the reason for a slow route can say so."""
 
 import inspect
+import sys
 from collections.abc import Iterator
 from types import FrameType
 
@@ -22,6 +23,14 @@ def users_site() -> str:
     """The `site` of the innermost line of the user's that the recorded function is running."""
     frames = (frame for module, frame in _frames() if not is_library(module))
     return next(filter(None, (site(each.f_code.co_filename, each.f_lineno) for each in frames)), "")
+
+
+def users_caller() -> tuple[int, str]:
+    """The user's line that led to the present call: its `stacklevel`, and its file and number."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and is_library(frame.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    return level, f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def calling_module() -> str:

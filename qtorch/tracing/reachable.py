@@ -371,7 +371,9 @@ class _Walk:
         cls = type(found)
         is_plain = hasattr(found, "__dict__") and all(map(_keeps_state_in_dict, cls.__mro__))
         if not is_plain or isinstance(found, PennyLaneQNode):
-            yield Unknown(f"it reads a {cls.__name__}, which may change unseen")
+            yield Unknown(
+                f"it reads an object of the class {cls.__name__}, which may change unseen"
+            )
             return
         yield Reference(getattr, found, "__class__", cls)
         if _extends_library(cls):  # The library's code may read anything, without naming it.

@@ -92,7 +92,9 @@ class Decomposer:
         if matrix.shape != identity.shape or not np.allclose(
             matrix @ matrix.conj().T, identity, 0, self.tolerance
         ):
-            raise Unsupported("one of its matrices is not a single, exactly unitary one")
+            raise Unsupported(
+                "one of its matrices is a batch, or is not unitary to the call's precision"
+            )
         phases, rotations = givens(matrix)
         if 1 < len(wires) <= _MAX_SHANNON_WIRES and len(rotations) >= len(matrix) // 2:
             phase, gates = shannon(matrix, wires)

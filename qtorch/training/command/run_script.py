@@ -14,6 +14,10 @@ _HELP = """usage: qtorch run SCRIPT [ARGUMENTS]
 Run a Python program as it is, with the QNodes, TorchLayers and TorchConnectors that it makes on
 qtorch's engine. At the end, list each circuit with its calls, its route and why that is slow."""
 
+_NOTHING_RAN = """qtorch: the script called no QNode, TorchLayer or TorchConnector of qtorch's.
+Other processes are not patched, nor is a class that is imported from the module that defines it:
+write `from qiskit_machine_learning.connectors import TorchConnector`."""
+
 
 def run_script(args: Sequence[str]) -> int:
     """Run a script as `python` would, and return its exit status unless it calls `sys.exit`."""
@@ -68,5 +72,5 @@ def report(usages: Iterable[Usage]) -> str:
         if usage.reason and calls > usage.traced:
             lines.append(f"    because {usage.reason}")
     if not lines:
-        return "qtorch: the script called no QNode, TorchLayer or TorchConnector in this process."
+        return _NOTHING_RAN
     return "\n".join(["qtorch: the script called these circuits:", *lines])

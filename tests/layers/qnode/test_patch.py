@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pennylane as qml
+import pytest
 import torch
 from qiskit_machine_learning import connectors
 from torch.testing import assert_close
@@ -109,3 +110,18 @@ def test_a_missing_script_patches_nothing():
     assert result.status == 1
     assert "there is no script 'absent.py'" in result.err
     assert qml.QNode is not qtorch.QNode
+
+
+def test_a_fallback_warns_at_the_users_line_and_keeps_its_reason():
+    @qtorch.qnode(qml.device("default.qubit"))
+    def lossy(theta):
+        qml.RX(theta, 0)
+        qml.QubitUnitary(torch.eye(2) * 0.9, 0)
+        return qml.expval(qml.Z(0))
+
+    with pytest.warns(qtorch.backends.FallbackWarning) as caught:
+        lossy(torch.zeros(()))
+    assert caught[0].filename == __file__
+    for _ in range(10):
+        lossy(torch.zeros(()))
+    assert "not unitary" in repr(lossy)
