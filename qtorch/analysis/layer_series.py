@@ -151,6 +151,8 @@ def _slopes(circuit: TracedCircuit, encoding: list[int], leaves: list[Tensor]) -
             "This circuit is no Fourier series in its inputs: they must reach it only through "
             "angles that are linear in them. Apply functions such as tanh before the layer."
         )
+    if not encoding:
+        return np.zeros((0, leaves[0].numel()))
     # Row k gives the angle of gate k, so one backward pass keeps the gates apart.
     rows = leaves[0].repeat(len(encoding), 1).requires_grad_()
     values = NodeValues(circuit, [nodes[k] for k in encoding])

@@ -152,6 +152,7 @@ def test_what_falls_back_on_pennylane_keeps_its_noise():
     def purity(inputs, weights):
         qml.AngleEmbedding(inputs, range(3))
         qml.StronglyEntanglingLayers(weights, range(3))
+        qml.QubitUnitary(0.999 * torch.eye(2).double(), 0)  # The engine has only unitary gates.
         return qml.purity(range(3))
 
     (ours, theirs), x = noisy_pair(MODELS["by gate and wire"], purity), rows(2, 3)
