@@ -18,6 +18,7 @@ TOPICS = (
     "circuits",
     "qnodes",
     "connector",
+    "wide",
     "fourier",
     "kan",
     "derivatives",

@@ -18,6 +18,8 @@ class KernelExecutor:
     def prepare(self, run: PlanRun, leaves: Sequence[TensorType]) -> Kernel:
         # Imported here, so that a model on a GPU never waits for numba.
         from qtorch.simulator.launch import DensityKernel, StateKernel
+        from qtorch.simulator.wide_launch import WideKernel, is_quicker_wide
 
-        kernel = StateKernel if isinstance(run.plan, StatePlan) else DensityKernel
-        return kernel(run, leaves)
+        if not isinstance(run.plan, StatePlan):
+            return DensityKernel(run, leaves)
+        return (WideKernel if is_quicker_wide(run) else StateKernel)(run, leaves)

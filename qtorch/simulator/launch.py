@@ -33,14 +33,22 @@ MAX_KEPT_BYTES = 2**26
 LEAST_KEPT_WORK = 2**11
 #: The least work for which another thread is worth starting.
 WORK_PER_THREAD = 2**18
+#: The most work of a thread before it returns to Python, which only then notices Ctrl-C.
+WORK_PER_CALL = 2**24
 #: The work of a backward pass, in forward passes.
-_BACKWARD_COST = 3
+BACKWARD_COST = 3
 #: At worst, each step in float32 adds 3e-8 to the error of a result.
 _MAX_FLOAT32_STEPS = 128
 
 
+def state_dtype(run: PlanRun) -> torch.dtype:
+    """The precision in which a kernel holds a run's states."""
+    return run.state_dtype or precise_enough(run.plan, run.dtype, _MAX_FLOAT32_STEPS)
+
+
 @functools.lru_cache(maxsize=128)
-def _bytecode(plan: Plan, itemsize: int) -> Bytecode:
+def tile_bytecode(plan: Plan, itemsize: int) -> Bytecode:
+    """A plan for the kernel whose lanes are rows."""
     if isinstance(plan, StatePlan):
         return state_bytecode.assemble(plan, itemsize)
     return density_bytecode.assemble(plan, itemsize)
@@ -57,6 +65,8 @@ class PlanKernel(Kernel):
     """
 
     takes_expanded_gradient = True
+    #: A job is this many rows of one copy of the circuit.
+    rows_per_job = LANES
 
     def __init__(
         self,
@@ -65,14 +75,13 @@ class PlanKernel(Kernel):
         leaves: Sequence[TensorType],
         reference: Callable[..., Tensor],
     ) -> None:
-        plan, rows, copies, shape, self._result_dtype, dtype = run
-        dtype = dtype or precise_enough(plan, run.dtype, _MAX_FLOAT32_STEPS)
+        plan, rows, copies, shape, self._result_dtype, _ = run
+        dtype = state_dtype(run)
         self._converts = dtype != run.dtype
         self._plan_run, self._leaves, self._reference = run, leaves, reference
-        self._code, self._sweep = _bytecode(plan, dtype.itemsize), compiled(sweep, dtype)
+        self._code, self._sweep = self._bytecode(dtype.itemsize), compiled(sweep, dtype)
         self._result = torch.empty((), dtype=dtype, device="cpu").expand(shape)
-        # A job is one tile of rows of one copy of the circuit.
-        self._jobs = math.ceil(rows / LANES) * copies
+        self._jobs = math.ceil(rows / self.rows_per_job) * copies
         self._work, states = self._jobs * self._code.work, self._jobs * self._code.state_size
         is_kept = self._work >= LEAST_KEPT_WORK and states * dtype.itemsize <= MAX_KEPT_BYTES
         self._kept = states if is_kept else 0
@@ -94,13 +103,19 @@ class PlanKernel(Kernel):
             is_double = 1 if leaf_dtype == torch.float64 else 0
             self._sizes += (is_double, row_stride, size)
 
+    def _bytecode(self, itemsize: int) -> Bytecode:
+        return tile_bytecode(self._plan_run.plan, itemsize)
+
+    def _new_states(self, result: Tensor) -> Tensor:
+        return result.new_empty(self._kept)
+
     def reference(self, *tensors: Tensor) -> Tensor:
         return self._reference(*tensors)
 
     def forward(self, tensors: Sequence[Tensor], keep: bool) -> tuple[Tensor, ...]:
         # `empty_like` is the quickest way to a new tensor, and ignores the default device.
         result = torch.empty_like(self._result, memory_format=torch.contiguous_format)
-        outputs = (result, result.new_empty(self._kept)) if keep and self._kept else (result,)
+        outputs = (result, self._new_states(result)) if keep and self._kept else (result,)
         kept = outputs[1].data_ptr() if len(outputs) > 1 else 0
         table = [result.data_ptr(), 1, kept, *self._sizes, *map(Tensor.data_ptr, tensors)]
         if self._work < 2 * WORK_PER_THREAD:
@@ -124,11 +139,11 @@ class PlanKernel(Kernel):
         grad_stride = 1 if grad.is_contiguous() else 0  # Otherwise `grad` is one number, expanded.
         table = [grad.data_ptr(), grad_stride, kept, *self._sizes]
         table += map(Tensor.data_ptr, leaves)
-        if _BACKWARD_COST * self._work < 2 * WORK_PER_THREAD:
+        if BACKWARD_COST * self._work < 2 * WORK_PER_THREAD:
             self._run(table + _addresses(grads), True, 0, self._jobs)
             return grads
         # Each thread has a gradient of its own for a shared leaf. They are added in a fixed order.
-        others = [list(grads) for _ in range(1, self._threads(_BACKWARD_COST))]
+        others = [list(grads) for _ in range(1, self._threads(BACKWARD_COST))]
         for thread_grads, place in product(others, self._shared):
             thread_grads[place] = torch.zeros_like(leaves[place]) if needed[place] else None
         self._on_threads(
@@ -146,13 +161,18 @@ class PlanKernel(Kernel):
 
     def _on_threads(self, tables: Sequence[list[int]], backwards: bool) -> int:
         """Run one thread for each table. Sizes alone fix the split, so results are repeatable."""
-        spans = pairwise(self._jobs * thread // len(tables) for thread in range(len(tables) + 1))
-        work = zip(tables, spans, strict=True)
-        jobs = [functools.partial(self._run, table, backwards, *span) for table, span in work]
-        return functools.reduce(operator.or_, on_threads(jobs))
+        threads, cost = len(tables), BACKWARD_COST if backwards else 1
+        jobs_per_call = max(1, WORK_PER_CALL // (cost * self._code.work))
+        calls = threads * math.ceil(self._jobs / (threads * jobs_per_call))
+        spans = pairwise(self._jobs * call // calls for call in range(calls + 1))
+        answers = 0
+        for _ in range(calls // threads):
+            jobs = [functools.partial(self._run, each, backwards, *next(spans)) for each in tables]
+            answers = functools.reduce(operator.or_, on_threads(jobs), answers)
+        return answers
 
     def _run(self, table: list[int], backwards: bool, first_job: int, end: int) -> int:
-        if not end:
+        if first_job == end:
             return 0
         call = array("q", table)
         address = call.buffer_info()[0]
@@ -179,8 +199,9 @@ class StateKernel(PlanKernel):
         run: PlanRun,
         leaves: Sequence[TensorType],
         reference: Callable[..., Tensor] | None = None,
+        sweep: Callable[..., int] = state_sweep,
     ) -> None:
-        super().__init__(state_sweep, run, leaves, reference or functools.partial(in_torch, run))
+        super().__init__(sweep, run, leaves, reference or functools.partial(in_torch, run))
         self._derivatives: dict[tuple[bool, ...], StateKernel] = {}
 
     def derivative(self, along: tuple[bool, ...], saved: Sequence[Tensor]) -> Kernel:
@@ -188,9 +209,8 @@ class StateKernel(PlanKernel):
             run = self._plan_run
             plan = derivative_plan(cast(StatePlan, run.plan), along)
             subject = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
-            limits.check_memory(
-                subject, min(run.rows, LANES), 2 * self._result.itemsize << plan.num_wires
-            )
+            # A tile takes the memory of all its lanes, however few rows there are.
+            limits.check_memory(subject, 1, LANES * 2 * self._result.itemsize << plan.num_wires)
             self._derivatives[along] = StateKernel(
                 run._replace(plan=plan, state_dtype=self._result.dtype),
                 [*self._leaves, *compress(self._leaves, along)],

@@ -67,7 +67,7 @@ def differentiate(
     row: int,
     copy: int,
 ) -> None:
-    """`evaluate` in reverse mode. Each node's adjoint passes to its arguments, and is zeroed."""
+    """`evaluate` in reverse. Each adjoint is added to its arguments' or a gradient, and zeroed."""
     shared = code[bc.SHARED_NODES]
     first, end = (shared, code[bc.NODES]) if per_row else (0, shared)
     for index in range(end - 1, first - 1, -1):
@@ -83,9 +83,9 @@ def differentiate(
                 place = copy * leaf[bc.COPY_STRIDE] + (row + lane) * leaf[bc.ROW_STRIDE] + entry
                 slope = adjoints[at + lane] if per_row else total(adjoint)
                 if leaf[bc.IS_DOUBLE]:
-                    pointer(gradient, 0.0)[place] = slope
+                    pointer(gradient, 0.0)[place] += slope
                 else:
-                    pointer(gradient, _SINGLE)[place] = slope
+                    pointer(gradient, _SINGLE)[place] += slope
         elif _ADD <= op <= _DIV:
             a_grad = b_grad = adjoint
             if op == _SUB:

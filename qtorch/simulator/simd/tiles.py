@@ -10,7 +10,15 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from qtorch.simulator.simd.jit import inner
-from qtorch.simulator.simd.lanes import LANES, Pointer, SignatureAndCodegen, Vector, offset, pointer
+from qtorch.simulator.simd.lanes import (
+    LANES,
+    Pointer,
+    SignatureAndCodegen,
+    Vector,
+    offset,
+    pointer,
+    store,
+)
 
 _calloc = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
 malloc = types.ExternalFunction("malloc", types.int64(types.int64))
@@ -40,6 +48,13 @@ def allocate(vectors: int, zero: float) -> tuple[int, Pointer]:
     if not address:
         raise MemoryError
     return address, pointer(address + 63 & -64, zero)
+
+
+@inner
+def clear(target: Pointer, size: int) -> None:
+    """Zero the whole vectors that hold `target[:size]`."""
+    for i in range(0, size, LANES):
+        store(target, i, 0)
 
 
 @intrinsic

@@ -50,6 +50,7 @@ def derivative_plan(plan: StatePlan, along: tuple[bool, ...]) -> StatePlan:
         steps=tuple(_renumbered(step, positions) for step in steps),
         assumptions=(),
         order=plan.order + 1,
+        circuit=None,
     )
 
 

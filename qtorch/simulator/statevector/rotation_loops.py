@@ -19,6 +19,7 @@ from qtorch.simulator.simd.lanes import (
     vector,
 )
 from qtorch.simulator.statevector import state_bytecode as bc
+from qtorch.simulator.statevector.gate_arithmetic import in_plane
 
 #: Past this, removing whole periods by a float64 π would cost an angle its twelfth digit.
 _LARGE_ANGLE = 1e4
@@ -130,4 +131,4 @@ def compose_backward(
 
 @inner
 def _rotated(u: Lanes, v: Lanes, cos: Lanes, sin: Lanes) -> tuple[Lanes, Lanes]:
-    return cos * u + sin * v, cos * v - sin * u
+    return in_plane(u, v, cos, sin, sin)

@@ -67,24 +67,11 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
         else:
             writer.prepare(step)
 
-    steps, angles, size = writer.steps, writer.angles, 2 * LANES << plan.num_wires
+    steps, size = writer.steps, 2 * LANES << plan.num_wires
     shared_steps = next(k for k, step in enumerate(steps) if step[HAS_ROWS] or step[KIND] > PREPARE)
-    fields = {
-        SIZE: size,
-        ANGLES: len(angles),
-        SHARED_ANGLES: writer.shared_angles,
-        ANGLE_TABLE: writer.write(angles),
-        STEPS: len(steps),
-        SHARED_STEPS: shared_steps,
-        STEP_TABLE: writer.write(int(word) for step in steps for word in step),
-    }
-    # The parts of the scratch memory, in vectors. Five more after each state keep equal positions
-    # of two states from competing for one cache set.
-    in_float64 = [len(plan.table.nodes), len(plan.table.nodes), 3 * len(steps), 2 * len(angles)]
-    state, start = size // LANES + 5, size // LANES + 5 if shared_steps else 5
-    others = [4 * len(steps), plan.columns, writer.max_bins, *[state, start] * 2]
-    lengths = [8 * count for count in in_float64] + [itemsize * count for count in others]
-    fields |= enumerate((np.cumsum([0, *lengths]) * LANES).tolist(), VALUES)
+    fields = {SIZE: size, SHARED_STEPS: shared_steps, **writer.step_fields()}
+    start = size // LANES if shared_steps else 0
+    fields |= writer.scratch_fields(itemsize, plan.columns, writer.max_bins, size // LANES, start)
     array = writer.finished(plan.table, plan.assumptions, plan.columns, fields)
     work = sum(
         8 + 2 ** (step[DIMENSIONS] + step[INNER_DIMENSIONS]) for step in steps[shared_steps:]
@@ -92,12 +79,12 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
     return Bytecode(array, array.ctypes.data, size, fields[END], work)
 
 
-class _StateWriter(BytecodeWriter):
-    """Writes steps, tracking where each basis state lies and which wires are active (not |0>)."""
+class StepWriter(BytecodeWriter):
+    """Writes what both state-vector kernels have: steps, their angles and the scratch memory."""
 
-    def __init__(self, plan: StatePlan) -> None:
-        super().__init__(END + 1)
-        self.plan = plan
+    def __init__(self, plan: StatePlan, header_length: int) -> None:
+        super().__init__(header_length)
+        self.plan, self.origin = plan, 0
         self.steps: list[list[int]] = []
         fused = (step for step in plan.steps if isinstance(step, FusedRotation))
         nodes = {node for step in fused for _, node in step.rotations}
@@ -105,9 +92,53 @@ class _StateWriter(BytecodeWriter):
         nodes.update(~step.node for step in plan.steps if isinstance(step, TangentGate))
         ordered = sorted(nodes, key=lambda node: max(node, ~node))
         self.angles = {node: place for place, node in enumerate(ordered)}
-        self.shared_angles = sum(1 for node in nodes if max(node, ~node) < plan.table.shared)
+
+    def step(
+        self, kind: int, has_rows: bool, basis: list[int], count: int, items: list[int]
+    ) -> list[int]:
+        """Add a step, and give its fields for the rest to be filled in."""
+        # A walk reads one mask past the end after its last position, hence the extra 0.
+        start = [kind, has_rows, self.origin, len(basis), self.write([*basis, 0]), count]
+        self.steps.append([*start, self.write(items), *[0] * (STEP_LENGTH - PARTNER)])
+        return self.steps[-1]
+
+    def rotation_step(self, fused: FusedRotation, basis: list[int]) -> list[int]:
+        """Likewise, with all that `rotation_loops` needs."""
+        items = [word for axis, node in fused.rotations for word in (axis, self.angles[node])]
+        kind = GENERAL if fused.axis is None else ONE_AXIS
+        step = self.step(kind, self.plan.has_rows(fused), basis, len(fused.rotations), items)
+        step[ACTS_ON_ALL] = 0 if fused.controls else 1
+        return step
+
+    def step_fields(self) -> dict[int, int]:
+        """Write the tables of angles and steps, and give the header's fields for them."""
+        return {
+            ANGLES: len(self.angles),
+            SHARED_ANGLES: sum(max(node, ~node) < self.plan.table.shared for node in self.angles),
+            ANGLE_TABLE: self.write(self.angles),
+            STEPS: len(self.steps),
+            STEP_TABLE: self.write(int(word) for step in self.steps for word in step),
+        }
+
+    def scratch_fields(
+        self, itemsize: int, outputs: int, bins: int, state: int, start: int
+    ) -> dict[int, int]:
+        """The header's fields for the scratch memory, given some of its parts in vectors."""
+        nodes, steps = len(self.plan.table.nodes), len(self.steps)
+        in_float64 = [nodes, nodes, 3 * steps, 2 * len(self.angles)]
+        # Five more after each state keep equal positions of two states out of one cache set.
+        others = [4 * steps, outputs, bins, *[state + 5, start + 5] * 2]
+        lengths = [8 * count for count in in_float64] + [itemsize * count for count in others]
+        return dict(enumerate((np.cumsum([0, *lengths]) * LANES).tolist(), VALUES))
+
+
+class _StateWriter(StepWriter):
+    """Writes steps, tracking where each basis state lies and which wires are active (not |0>)."""
+
+    def __init__(self, plan: StatePlan) -> None:
+        super().__init__(plan, END + 1)
         self.masks = [2 * LANES << bit for bit in reversed(range(plan.num_wires))]
-        self.origin, self.max_bins = 0, 0
+        self.max_bins = 0
         self.active_wires: set[int] = set()
 
     def pauli_x(self, gate: Gate[int]) -> None:
@@ -122,15 +153,12 @@ class _StateWriter(BytecodeWriter):
         if not self.active_wires.issuperset(fused.controls):
             return
         self.active_wires.add(fused.target)
-        axes, partner = {axis for axis, _ in fused.rotations}, self.masks[fused.target]
-        items = [word for axis, node in fused.rotations for word in (axis, self.angles[node])]
-        free = self._other_wires_basis((fused.target, *fused.controls))
-        step = self._step(GENERAL, self.plan.has_rows(fused), free, len(fused.rotations), items)
-        step[PARTNER], step[ACTS_ON_ALL] = partner, 0 if fused.controls else 1
+        step = self.rotation_step(fused, self._other_wires_basis((fused.target, *fused.controls)))
+        step[PARTNER] = self.masks[fused.target]
         for wire in fused.controls:
             step[ORIGIN] ^= self.masks[wire]
-        if len(axes) == 1:
-            step[KIND], step[PLANES:] = ONE_AXIS, _planes(axes.pop(), partner)
+        if fused.axis is not None:
+            step[PLANES:] = _planes(fused.axis, step[PARTNER])
 
     def tangent(self, gate: TangentGate) -> None:
         target, controls, axis, node, marks = gate
@@ -145,7 +173,7 @@ class _StateWriter(BytecodeWriter):
         halves = {1: (a ^ marked, b, c ^ marked, d), -1: (a, b ^ marked, c, d ^ marked)}
         for half, planes in halves.items():
             items = [axis, self.angles[~node]]
-            step = self._step(ONE_AXIS, self.plan.has_rows(gate), free, 1, items)
+            step = self.step(ONE_AXIS, self.plan.has_rows(gate), free, 1, items)
             step[TANGENT_HALF], step[PLANES:] = half, planes
             for wire in controls:
                 step[ORIGIN] ^= self.masks[wire]
@@ -153,10 +181,10 @@ class _StateWriter(BytecodeWriter):
     def prepare(self, start: Amplitudes) -> None:
         self.active_wires.update(start.wires)
         items = [node for pair in zip(start.real, start.imaginary, strict=True) for node in pair]
-        self._step(PREPARE, self.plan.has_rows(start), self._masks_of(start.wires), 0, items)
+        self.step(PREPARE, self.plan.has_rows(start), self._masks_of(start.wires), 0, items)
 
     def amplitudes(self, wires: Sequence[int]) -> None:
-        self._step(AMPLITUDES, False, self._masks_of(wires), 0, [])
+        self.step(AMPLITUDES, False, self._masks_of(wires), 0, [])
 
     def readout(self, readout: Readout) -> None:
         wires, parities, terms = readout
@@ -165,17 +193,9 @@ class _StateWriter(BytecodeWriter):
             word for column, bits, factor in terms for word in (column, bits, float_bits(factor))
         ]
         kind, others = PARITIES if parities else PROBABILITIES, self._other_wires_basis(wires)
-        step = self._step(kind, False, self._masks_of(wires), len(terms), items)
+        step = self.step(kind, False, self._masks_of(wires), len(terms), items)
         step[INNER_DIMENSIONS], step[INNER_BASIS] = len(others), self.write([*others, 0])
         step[PARTNER] = sum(self.masks[len(self.masks) - self.plan.order :])
-
-    def _step(
-        self, kind: int, has_rows: bool, basis: list[int], count: int, items: list[int]
-    ) -> list[int]:
-        # The Gray-code loop reads one mask past the end after its last position, hence the extra 0.
-        start = [kind, has_rows, self.origin, len(basis), self.write([*basis, 0]), count]
-        self.steps.append([*start, self.write(items), *[0] * (STEP_LENGTH - PARTNER)])
-        return self.steps[-1]
 
     def _masks_of(self, wires: Sequence[int]) -> list[int]:
         return [self.masks[wire] for wire in reversed(wires)]

@@ -19,19 +19,27 @@ from qtorch.simulator.simd.lanes import (
     vector,
 )
 from qtorch.simulator.statevector import state_bytecode as bc
+from qtorch.simulator.statevector.gate_arithmetic import (
+    Amplitude,
+    Quaternion,
+    in_plane,
+    load_amplitude,
+    rotated,
+    store_amplitude,
+    walsh_hadamard,
+    with_slopes,
+)
 
 
 @inner
 def _rotate_pair(
-    state: Pointer, i: int, j: int, w: Lanes, x: Lanes, y: Lanes, z: Lanes
-) -> tuple[Lanes, ...]:
+    state: Pointer, i: int, j: int, rotation: Quaternion
+) -> tuple[Amplitude, Amplitude]:
     """Multiply two amplitudes by a quaternion's matrix, and return their old values."""
-    r0, i0, r1, i1 = load(state, i), load(state, i + LANES), load(state, j), load(state, j + LANES)
-    store(state, i, w * r0 + z * i0 - y * r1 + x * i1)
-    store(state, i + LANES, w * i0 - z * r0 - y * i1 - x * r1)
-    store(state, j, y * r0 + x * i0 + w * r1 - z * i1)
-    store(state, j + LANES, y * i0 - x * r0 + w * i1 + z * r1)
-    return r0, i0, r1, i1
+    first, second = load_amplitude(state, i), load_amplitude(state, j)
+    store_amplitude(state, i, rotated(first, second, rotation, 1))
+    store_amplitude(state, j, rotated(second, first, rotation, -1))
+    return first, second
 
 
 @inner
@@ -43,21 +51,10 @@ def _transform_plane(
     For a rotation, `up` and `down` are both the sine. For half of a tangent gate, one is zero.
     """
     first, second = load(state, u), load(state, v)
-    store(state, u, cos * first + up * second)
-    store(state, v, cos * second - down * first)
+    new_first, new_second = in_plane(first, second, cos, up, down)
+    store(state, u, new_first)
+    store(state, v, new_second)
     return first, second
-
-
-@inner
-def _walsh_hadamard(bins: Pointer, bits: int) -> None:
-    """From probabilities to the means of all products of Z. The transform is its own transpose."""
-    for bit in range(bits):
-        half = LANES << bit
-        for block in range(0, LANES << bits, 2 * half):
-            for low in range(block, block + half, LANES):
-                even, odd = load(bins, low), load(bins, low + half)
-                store(bins, low, even + odd)
-                store(bins, low + half, even - odd)
 
 
 @inner
@@ -81,7 +78,7 @@ def forward(
             w, x, y, z = load(q, 0), load(q, LANES), load(q, 2 * LANES), load(q, 3 * LANES)
             partner = step[bc.PARTNER]
             for k in range(1, end):
-                _rotate_pair(state, i, i ^ partner, w, x, y, z)
+                _rotate_pair(state, i, i ^ partner, (w, x, y, z))
                 i ^= basis[trailing_zeros(k)]
         elif kind == bc.ONE_AXIS:
             cos, sin = load(q, 0), load(q, LANES * (1 + items[0]))
@@ -125,7 +122,7 @@ def forward(
                 store(bins, LANES * outcome, probability)
                 i ^= basis[trailing_zeros(k)]
                 outcome ^= k & -k
-            _walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
             for term in range(0, 3 * step[bc.COUNT], 3):
                 column, factor = LANES * items[term], np.int64(items[term + 2]).view(np.float64)
                 store(
@@ -159,14 +156,13 @@ def backward(
         if kind == bc.GENERAL:
             w = load(q, 0)
             x, y, z = 0 - load(q, LANES), 0 - load(q, 2 * LANES), 0 - load(q, 3 * LANES)
+            found = x_slope, y_slope, z_slope
             for k in range(1, end):
-                r0, i0, r1, i1 = _rotate_pair(state, i, i ^ partner, w, x, y, z)
-                s0, t0, s1, t1 = _rotate_pair(costate, i, i ^ partner, w, x, y, z)
-                x_slope = x_slope + s0 * i1 - t0 * r1 + s1 * i0 - t1 * r0
-                y_slope = y_slope + s1 * r0 + t1 * i0 - s0 * r1 - t0 * i1
-                z_slope = z_slope + s0 * i0 - t0 * r0 - s1 * i1 + t1 * r1
+                low, high = _rotate_pair(state, i, i ^ partner, (w, x, y, z))
+                colow, cohigh = _rotate_pair(costate, i, i ^ partner, (w, x, y, z))
+                found = with_slopes(with_slopes(found, colow, low, high, 1), cohigh, high, low, -1)
                 i ^= basis[trailing_zeros(k)]
-            for part, slope in enumerate((x_slope, y_slope, z_slope)):
+            for part, slope in enumerate(found):
                 store(g, LANES * part, load(g, LANES * part) + slope)
         elif kind == bc.ONE_AXIS:
             cos, sin = load(q, 0), 0 - load(q, LANES * (1 + items[0]))
@@ -213,7 +209,7 @@ def backward(
             for term in range(0, 3 * step[bc.COUNT], 3):
                 at, factor = LANES * items[term + 1], np.int64(items[term + 2]).view(np.float64)
                 store(bins, at, load(bins, at) + factor * load(outputs, LANES * items[term]))
-            _walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
+            walsh_hadamard(bins, step[bc.DIMENSIONS] if kind == bc.PARITIES else 0)
             others, others_end = (
                 offset(code, step[bc.INNER_BASIS]),
                 (1 << step[bc.INNER_DIMENSIONS]) + 1,

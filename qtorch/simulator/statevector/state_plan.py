@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias, cast
 
-from qtorch.ir.expressions import Graph, NodeTable, node_table
-from qtorch.ir.gates import ROTATIONS, RZ, Gate, Wires
+from qtorch.ir.expressions import Graph, Node, NodeTable, node_table
+from qtorch.ir.gates import ROTATIONS, RZ, Gate, Wires, to_z_basis
 from qtorch.ir.passes import light_cone, without_zero_rotations
-from qtorch.ir.traced_circuit import Amplitudes, Assumption, Readout, TracedCircuit
+from qtorch.ir.traced_circuit import Amplitudes, Assumption, Basis, Readout, TracedCircuit
 
 #: Longer runs are split, since the executor in torch pads every run to the longest.
 _MAX_ROTATIONS = 8
@@ -21,15 +21,23 @@ class FusedRotation(NamedTuple):
     controls: Wires
     rotations: list[tuple[int, int]]
 
+    @property
+    def axis(self) -> int | None:
+        """The axis of all the rotations, if they have the same."""
+        first = self.rotations[0][0]
+        return first if all(axis == first for axis, _ in self.rotations) else None
+
 
 class Measure(NamedTuple):
     """Read the state without collapsing it. `wires` are all that the readouts use.
 
-    Without readouts, the step gives the real and the imaginary part of each amplitude.
+    Without readouts, the step gives the real and the imaginary part of each amplitude. Only
+    `with_direct_words` gives `letters`: the wires on which parities read "X" or "Y" in place of Z.
     """
 
     wires: Wires
     readouts: tuple[Readout, ...]
+    letters: tuple[tuple[int, str], ...] = ()
 
 
 class TangentGate(NamedTuple):
@@ -59,6 +67,7 @@ class StatePlan:
         gives_distributions: Whether those are the probabilities of each measurement's outcomes,
             side by side, in place of the readouts' columns.
         order: How many of the last wires mark derivatives, as `derivative_plan` explains.
+        circuit: What it is the plan of, unless it is a derivative.
     """
 
     num_wires: int
@@ -68,6 +77,7 @@ class StatePlan:
     assumptions: tuple[Assumption, ...]
     gives_distributions: bool = False
     order: int = 0
+    circuit: TracedCircuit | None = None
 
     @functools.cached_property
     def rounding_steps(self) -> int:
@@ -92,8 +102,41 @@ def nodes_of(step: StateStep) -> Sequence[int]:
 def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     """The plan that gives a circuit's columns, or its amplitudes."""
     assert not circuit.is_noisy, "A state vector cannot hold noise."
-    if not circuit.state_wires:
-        circuit = light_cone(without_zero_rotations(circuit))
+    return _plan(circuit if circuit.state_wires else light_cone(without_zero_rotations(circuit)))
+
+
+def with_direct_words(plan: StatePlan) -> StatePlan:
+    """A plan with the same results, for an executor that reads Pauli words in any basis."""
+    circuit = plan.circuit
+    # The change to a single basis is never undone, and mostly fuses with the circuit's last gates.
+    if circuit is None or plan.gives_distributions or len(circuit.bases) < 2:
+        return plan
+    letters = [_letters(basis, circuit.nodes) for basis in circuit.bases]
+    pairs = list(zip(circuit.bases, letters, strict=True))
+    others = tuple(basis for basis, found in pairs if found is None)
+    direct = [
+        Measure(basis.wires, basis.readouts, found) for basis, found in pairs if found is not None
+    ]
+    return _plan(replace(circuit, bases=others), direct)
+
+
+def _letters(basis: Basis, nodes: Sequence[Node]) -> tuple[tuple[int, str], ...] | None:
+    """The wires that a basis measures as X or Y, if reading its words directly is the quicker."""
+    letters: dict[int, str] = {}
+    for gate in cast(Sequence[Gate[int]], basis.change):
+        change = gate.mapped(lambda node: nodes[node].value)
+        letter = next((each for each in "XY" if change == to_z_basis(each, gate.target)), None)
+        if letter is None or gate.target in letters:
+            return None
+        letters[gate.target] = letter
+    # A word costs about a third of a gate, and each gate of a change runs twice.
+    words = sum(len(readout.terms) for readout in basis.readouts)
+    is_quicker = all(readout.parities for readout in basis.readouts) and words <= 6 * len(letters)
+    return tuple(letters.items()) if is_quicker or not letters else None
+
+
+def _plan(circuit: TracedCircuit, direct: Sequence[Measure] = ()) -> StatePlan:
+    """The plan of a circuit that also has these measurements, which change no basis."""
     start, state_wires = circuit.amplitudes, tuple(range(circuit.state_wires))
     gates = cast(Sequence[Gate[int]], circuit.gates)
     changes = [cast(Sequence[Gate[int]], basis.change) for basis in circuit.bases]
@@ -107,6 +150,7 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     every_gate = [gate for part in (gates, *changes, *inverse_changes) for gate in part]
     used = {wire for gate in every_gate for wire in gate.wires}
     used.update(state_wires, start.wires if start else (), *(b.wires for b in circuit.bases))
+    used.update(*(each.wires for each in direct))
     numbers = {wire: number for number, wire in enumerate(sorted(used))}
     roots = [node for gate in every_gate for node in gate.values]
     roots += [assumption.node for assumption in circuit.assumptions]
@@ -122,6 +166,13 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     def renumbered(old: Iterable[Gate[int]]) -> Iterable[Gate[int]]:
         return (Gate(gate.name, wires(gate.wires), *nodes(gate.values)) for gate in old)
 
+    def measured(old: Measure) -> Measure:
+        readouts = tuple(each._replace(wires=wires(each.wires)) for each in old.readouts)
+        letters = tuple(
+            (numbers[wire], letter) for wire, letter in old.letters if wire in old.wires
+        )
+        return Measure(wires(old.wires), readouts, letters)
+
     fuser = _RotationFuser(table.shared)
     if start:
         fuser.steps.append(
@@ -130,14 +181,16 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     fuser.add(renumbered(gates))
     if state_wires:
         fuser.measure(Measure(state_wires, ()))
+    for each in direct:
+        fuser.measure(measured(each))
     for number, basis in enumerate(circuit.bases):
         if number:
             fuser.add(renumbered(reversed(inverse_changes[number - 1])))
         fuser.add(renumbered(changes[number]))
-        readouts = tuple(each._replace(wires=wires(each.wires)) for each in basis.readouts)
-        fuser.measure(Measure(wires(basis.wires), readouts))
+        fuser.measure(measured(Measure(basis.wires, basis.readouts)))
     assumptions = tuple(each._replace(node=positions[each.node]) for each in circuit.assumptions)
-    return StatePlan(len(numbers), table, tuple(fuser.steps), circuit.columns, assumptions)
+    steps = tuple(fuser.steps)
+    return StatePlan(len(numbers), table, steps, circuit.columns, assumptions, circuit=circuit)
 
 
 def plan_distributions(circuit: TracedCircuit) -> StatePlan:

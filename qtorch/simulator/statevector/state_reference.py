@@ -166,7 +166,7 @@ def state_tables(plan: StatePlan, dtype: torch.dtype, device: torch.device) -> S
         else torch.empty(0, 0, dtype=torch.long, device=device),
         torch.eye(4, dtype=torch.float64, device=device)[..., None, None],
         tuple(stages),
-        tuple(readers(*measure, dtype, device) for measure in measures),
+        tuple(readers(each.wires, each.readouts, dtype, device) for each in measures),
         plan.columns,
         dtype,
     )

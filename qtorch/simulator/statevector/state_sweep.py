@@ -13,17 +13,11 @@ from qtorch.simulator.simd.bytecode import (
 )
 from qtorch.simulator.simd.jit import inner
 from qtorch.simulator.simd.lanes import LANES, Pointer, load, offset, pointer, store
-from qtorch.simulator.simd.tiles import free, malloc
+from qtorch.simulator.simd.tiles import clear, free, malloc
 from qtorch.simulator.statevector import rotation_loops, state_loops
 from qtorch.simulator.statevector import state_bytecode as bc
 
 _ALIGNMENT = 64
-
-
-@inner
-def _clear(target: Pointer, size: int) -> None:
-    for i in range(0, size, LANES):
-        store(target, i, 0)
 
 
 @inner
@@ -69,8 +63,8 @@ def state_sweep(
     rows, copies, results = call[ROWS], call[COPIES], pointer(call[RESULTS], zero)
     tiles, answers = (rows + LANES - 1) // LANES, 0
     if backwards:
-        _clear(adjoints, LANES * code[NODES])
-        _clear(slopes, 3 * LANES * code[bc.STEPS])
+        clear(adjoints, LANES * code[NODES])
+        clear(slopes, 3 * LANES * code[bc.STEPS])
 
     for copy in range(first_job // tiles, (end - 1) // tiles + 1):
         first_tile, end_tile = max(first_job - copy * tiles, 0), min(end - copy * tiles, tiles)
@@ -98,15 +92,15 @@ def state_sweep(
                     if per_row and shared_steps:
                         _copy(target, start, size)
                     else:
-                        _clear(target, size)
+                        clear(target, size)
                         store(target, 0, 1)
-                    _clear(outputs, LANES * columns)
+                    clear(outputs, LANES * columns)
                     state_loops.forward(
                         code, first, last, target, values, quaternions, bins, outputs
                     )
 
             if backwards:  # Padding lanes have no gradient.
-                _clear(outputs, LANES * columns)
+                clear(outputs, LANES * columns)
             for lane in range(lanes):
                 at = ((row + lane) * copies + copy) * columns
                 for column in range(columns):
@@ -118,11 +112,11 @@ def state_sweep(
 
             if backwards and tile < first_tile:
                 if shared_steps:
-                    _clear(costart, size)
+                    clear(costart, size)
             elif backwards:
                 # The last tile leaves `state` where all rows agree, and the shared steps follow.
                 if per_row:
-                    _clear(costate, size)
+                    clear(costate, size)
                 target = costate if per_row else costart
                 state_loops.backward(
                     code, first, last, state, target, adjoints, quaternions, slopes, bins, outputs

@@ -1,0 +1,1 @@
+"""The state-vector kernel for wide circuits or few rows, whose lanes are amplitudes."""
