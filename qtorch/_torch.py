@@ -5,7 +5,7 @@ The conformance tests exercise them all, and are the first thing to run against 
 
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -149,3 +149,10 @@ def module_call(frame: FrameType) -> object | None:
     keeping that, unlike the frame, does not keep the callers' variables alive.
     """
     return frame.f_locals.get("kwargs") if frame.f_code is _MODULE_CALL else None
+
+
+def unbound_copies(tensor: Tensor, dim: int) -> Sequence[Tensor]:
+    """`torch.unbind_copy`, which is one autograd node, but which `vmap` refuses in torch 2.10."""
+    if is_transformed():
+        return [part.clone() for part in tensor.unbind(dim)]
+    return torch.unbind_copy(tensor, dim)  # type: ignore[func-returns-value, return-value]

@@ -11,7 +11,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_exporting
+from qtorch._torch import is_exporting, unbound_copies
 from qtorch.billing.account import as_one_call
 from qtorch.frontend import pace
 from qtorch.frontend.call import Call
@@ -237,7 +237,7 @@ def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) ->
             run = backend.prepare(job)
             by_leaf = zip(*(leaves[number] for number in numbers), strict=True)
             # Copies, since a caller may not change a view of a kernel's result in place.
-            parts: Any = torch.unbind_copy(run(list(map(_stacked, by_leaf))), 1)  # type: ignore[func-returns-value]
+            parts = unbound_copies(run(list(map(_stacked, by_leaf))), 1)
             outputs |= zip(numbers, parts, strict=True)
         return _stacked([tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)])
 

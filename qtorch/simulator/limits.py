@@ -1,9 +1,11 @@
 """How large a state vector or a density matrix may be."""
 
-MAX_QUBITS = 24
+#: The state and the costate of one row then fill `MAX_STATE_BYTES` in float64.
+MAX_QUBITS = 27
 MAX_NOISY_QUBITS = 10
 #: For the states of all rows of one call. Raise it on a machine that has the memory.
 MAX_STATE_BYTES = 4 * 2**30
+_RAISING = "With more memory, raise MAX_QUBITS and MAX_STATE_BYTES in qtorch.simulator.limits."
 
 
 def check_qubits(subject: str, qubits: int, advice: str) -> None:
@@ -12,7 +14,7 @@ def check_qubits(subject: str, qubits: int, advice: str) -> None:
         memory = f" ({_gibibytes(8 << qubits)} per row)" if qubits < 50 else ""
         raise ValueError(
             f"{subject} needs {qubits} qubits{memory}; the simulator's limit is {MAX_QUBITS}. "
-            f"{advice}"
+            f"{advice} {_RAISING}"
         )
 
 
@@ -34,7 +36,8 @@ def check_memory(subject: str, rows: int, bytes_per_row: int) -> None:
         states = "one row" if rows == 1 else f"{rows:,} rows"
         raise ValueError(
             f"{subject} needs {_gibibytes(rows * bytes_per_row)} of memory for the states of "
-            f"{states}; the limit is {_gibibytes(MAX_STATE_BYTES)}. {advice}, or use fewer qubits."
+            f"{states}; the limit is {_gibibytes(MAX_STATE_BYTES)}. {advice}, or use fewer qubits. "
+            f"{_RAISING}"
         )
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from qtorch.maths.constants import constant
 from qtorch.maths.precision import exact_products_dtype
+from qtorch.simulator import limits
 from qtorch.simulator.autograd import TensorType
 from qtorch.simulator.density.density_reference import DensityTables, density_tables
 from qtorch.simulator.executor import Plan, PlanRun, precise_enough
@@ -22,6 +23,8 @@ Tables: TypeAlias = StateTables | DensityTables
 
 #: At worst, each step in float32 adds 8e-8 to the error of a result.
 _MAX_FLOAT32_STEPS = 48
+#: About what the tables of indices and the intermediate states of one row take.
+_BYTES_PER_AMPLITUDE = 256
 
 
 class TorchExecutor:
@@ -48,6 +51,8 @@ def tables_of(
     dtype = state_dtype or precise_enough(plan, dtype, _MAX_FLOAT32_STEPS)
     if isinstance(plan, StatePlan):  # Only a state vector is multiplied by dense matrices.
         dtype = exact_products_dtype(dtype, device)
+        subject = f"Outside the CPU's kernels, a circuit of {plan.num_wires} qubits"
+        limits.check_memory(subject, 1, _BYTES_PER_AMPLITUDE << plan.num_wires)
     return _cached_tables(plan, dtype, device)
 
 

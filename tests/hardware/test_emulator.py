@@ -130,7 +130,7 @@ def test_it_keeps_the_bill_and_an_optional_cap():
 
 def test_a_circuit_too_wide_to_emulate_is_refused():
     layer = FourierQNN(18, depth=1, backend=(device := IonQEmulator()))
-    with pytest.raises(DeviceLimitError, match="36 qubits, but the emulator's limit is 24"):
+    with pytest.raises(DeviceLimitError, match="36 qubits, but the emulator's limit is 27"):
         layer(torch.zeros(18))
     assert device.spent == Cost()
 

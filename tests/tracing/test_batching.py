@@ -157,6 +157,12 @@ LENGTHS = {
 }
 
 
+needs_compiler = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="compile and export are supported from torch 2.13"
+)
+
+
+@needs_compiler
 @pytest.mark.parametrize("name", LENGTHS)
 def test_transforms_give_the_function_the_real_length(name):
     torch.compiler.reset()
@@ -170,6 +176,7 @@ def test_transforms_give_the_function_the_real_length(name):
             assert_close(found, theirs(x))
 
 
+@needs_compiler
 @pytest.mark.parametrize("threshold", [8, 100, None])
 def test_an_export_for_any_length_is_refused_if_the_gates_depend_on_it(threshold):
     def angles(x):

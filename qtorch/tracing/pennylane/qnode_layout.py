@@ -11,6 +11,7 @@ import torch
 from pennylane.measurements import MeasurementProcess
 from torch import Tensor
 
+from qtorch._torch import unbound_copies
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
 from qtorch.tracing.pennylane.recording import Recording
@@ -62,7 +63,7 @@ class QNodeLayout(NamedTuple):
         if len(self.shapes) == 1:
             parts: Sequence[Tensor] = (outputs,)
         elif not any(self.shapes):
-            parts = torch.unbind_copy(outputs, -1)  # type: ignore[func-returns-value, assignment]
+            parts = unbound_copies(outputs, -1)
         else:
             columns = outputs.split(list(map(math.prod, self.shapes)), -1)
             parts = [

@@ -192,7 +192,8 @@ def test_gradient_circuits_are_bought_by_a_node_on_the_cpu(braket):
 
     layer = qtorch.FourierQNN(1, depth=1, backend=IonQ(100))
     layer.weight = nn.Parameter(layer.weight.detach().as_subclass(OnAnotherDevice))
-    node = layer(torch.randn(1, 1).as_subclass(OnAnotherDevice)).grad_fn
+    y = layer(torch.randn(1, 1).as_subclass(OnAnotherDevice))
+    node = y.grad_fn
     while "Measured" not in type(node).__name__:
         node = node.next_functions[0][0]
     assert [type(tensor) for tensor in node.saved_tensors] == [torch.Tensor] * 2

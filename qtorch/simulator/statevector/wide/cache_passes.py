@@ -12,7 +12,7 @@ from qtorch.simulator.statevector.wide.bit_spaces import Span
 from qtorch.simulator.statevector.wide.float_steps import LANE_BITS, FloatPlan, FloatStep
 
 #: A block, and its gradient's, take half of a core's second-level cache.
-BLOCK_BYTES = 2**17
+BLOCK_BYTES = 2**18
 #: A block is made of runs of adjacent bytes, which must be this long for memory to be quick.
 RUN_BYTES = 2**9
 #: How many steps a pass leaves for later before it stops looking for more that fit.
