@@ -1,6 +1,7 @@
 """Handing recorded gates to PennyLane. The user's function is not called again."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pennylane as qml
@@ -15,6 +16,12 @@ from qtorch.tracing.pennylane.noise_rules import NoiseRules
 from qtorch.tracing.pennylane.originals import PennyLaneLayer, PennyLaneQNode, plain_copy
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
 from qtorch.tracing.pennylane.states import with_outcomes_kept
+
+#: In the order in which PennyLane prefers them.
+_EXACT_METHODS = {
+    method: qml.devices.ExecutionConfig(gradient_method=method)
+    for method in ("device", "backprop", "adjoint")
+}
 
 
 class Fallback(NamedTuple):
@@ -145,27 +152,25 @@ def _first_order_only(method: str, parameters: Sequence[Tensor]) -> Tensor:
         "second derivatives. Give its QNode diff_method='backprop', or use the backend "
         "'simulator' or PennyLane(device, diff_method='parameter-shift')."
     )
-    entries = torch.cat([torch.empty(0), *(each.real.flatten().cpu() for each in parameters)])
-    return _Zero.apply(message, entries)
+    return _Zero.apply(message, *parameters)
 
 
 class _Zero(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, message: str, entries: Tensor) -> Tensor:
-        ctx.message = message
-        ctx.save_for_backward(entries)
-        return entries.new_zeros(())
+    def forward(ctx: Any, message: str, *parameters: Tensor) -> Tensor:
+        ctx.message, ctx.parameters = message, parameters
+        return torch.zeros((), dtype=torch.float32, device="cpu")
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if not torch.is_grad_enabled():
-            return None, None
-        [entries] = ctx.saved_tensors
-        return None, NotDifferentiable.apply(ctx.message, torch.zeros_like(entries), entries, grad)
+            return None, *[None] * len(ctx.parameters)
+        marked = partial(NotDifferentiable.apply, ctx.message)
+        return None, *(marked(torch.zeros_like(each), each, grad) for each in ctx.parameters)
 
 
 def _best_method(qnode: qml.QNode) -> str:
-    for method in () if qnode.shots else ("device", "backprop", "adjoint"):
-        if qnode.device.supports_derivatives(qml.devices.ExecutionConfig(gradient_method=method)):
+    for method, config in () if qnode.shots else _EXACT_METHODS.items():
+        if qnode.device.supports_derivatives(config):
             return method
     return "parameter-shift"

@@ -28,7 +28,7 @@ Chunk = tuple[np.ndarray, np.ndarray, Tensor]
 _DENSITY_COST = 0.125
 # Amplitudes worked on at once: few enough to stay in cache.
 _CHUNK = 2**17
-# The kernel has a vector lane for each of this many rows, so fewer rows are no faster.
+# On a narrow circuit the kernel has a vector lane for each of this many rows.
 _FEWEST_ROWS = 16
 # The angles of the RX and the RZ that make I, X, Y and Z.
 _FAULT_ANGLES = np.pi * np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
@@ -84,7 +84,8 @@ def _trajectories(
     ends = np.cumsum(faulty + 1)
     plan, size = _trajectory_plan(noise, circuit.num_slots), 2**circuit.num_wires
     in_cache = max(1, _CHUNK // max(size, 16, len(circuit.gates) // 16))
-    chunk = max(_FEWEST_ROWS, in_cache)
+    in_memory = max(1, limits.MAX_STATE_BYTES // (16 * size))
+    chunk = min(max(_FEWEST_ROWS, in_cache), in_memory)
     for start in range(0, ends[-1], chunk):
         trajectory = np.arange(start, min(start + chunk, ends[-1]))
         run = np.searchsorted(ends, trajectory, side="right")

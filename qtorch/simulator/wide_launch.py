@@ -23,11 +23,11 @@ from qtorch.simulator.statevector.wide.wide_sweep import BACKWARD, FORWARD, REPL
 from qtorch.threads import on_threads
 
 #: From this width on, a tile of rows is too large for any cache.
-ALWAYS_WIDE = 16
+ALWAYS_WIDE = 15
 #: A tile of more bytes than this leaves the second-level cache, and then takes twice as long.
 _CACHED_TILE_BYTES = 2**19
 #: The work that Python's part of a call, and of each row, is worth.
-_CALL_WORK, _ROW_WORK = 2000, 300
+_CALL_WORK, _ROW_WORK = 1500, 300
 #: Threads share each row if it has this many blocks. Otherwise each takes rows of its own.
 SHARED_BLOCKS = 8
 #: The least work in a pass for which another thread is worth starting.
@@ -47,12 +47,10 @@ def is_quicker_wide(run: PlanRun) -> bool:
         return True
     tile = tile_bytecode(plan, itemsize)
     slowdown = 1 if tile.state_size * itemsize <= _CACHED_TILE_BYTES else 2
-    saved = math.ceil(run.rows / LANES) * tile.work * slowdown - _CALL_WORK / run.copies
-    # No row has less work than a lane of a tile, unless it is in the cache and the tile is not.
-    least = run.rows * (_ROW_WORK + 8 * plan.rounding_steps)
-    return saved > least and saved > run.rows * (
-        _ROW_WORK + _row_bytecode(plan, itemsize).code.work
-    )
+    in_tiles = slowdown * (math.ceil(run.rows / LANES) * tile.work + tile.shared_work)
+    to_beat = (in_tiles - _CALL_WORK / max(run.copies, 1)) / max(run.rows, 1) - _ROW_WORK
+    # Most small circuits are settled by the least work of their steps, with nothing assembled.
+    return to_beat > 8 * plan.rounding_steps and to_beat > _row_bytecode(plan, itemsize).code.work
 
 
 class _Slice(NamedTuple):

@@ -50,6 +50,17 @@ def test_threads_give_the_same_result_bit_for_bit_each_time(threads, count, grou
     assert_close(step(layer, x), step(layer, x), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("noise", [None, "Garnet"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_long_work_returns_to_python_in_between(monkeypatch, threads, count, noise):
+    layer = qtorch.FourierQNN(2, 2, groups=2, backend=Simulator(noise_model=noise)).double()
+    x = torch.rand(100, 2, dtype=torch.float64, requires_grad=True)
+    at_once = step(layer, x)
+    monkeypatch.setattr("qtorch.simulator.launch.WORK_PER_CALL", 1)
+    threads(count)
+    assert_close(step(layer, x), at_once, atol=1e-12, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("limit", "value"),
     [

@@ -35,6 +35,7 @@ class Bytecode(NamedTuple):
         state_size: The floats in a tile's final state, or 0 if a backward pass has no use for it.
         scratch: The bytes of memory that a thread needs for a backward pass.
         work: About how many pairs of amplitudes the steps touch for one tile of rows.
+        shared_work: Likewise, for the steps that run only once for all tiles.
     """
 
     array: np.ndarray
@@ -42,6 +43,7 @@ class Bytecode(NamedTuple):
     state_size: int
     scratch: int
     work: int
+    shared_work: int = 0
 
 
 class BytecodeWriter:

@@ -73,10 +73,9 @@ def assemble(plan: StatePlan, itemsize: int) -> Bytecode:
     start = size // LANES if shared_steps else 0
     fields |= writer.scratch_fields(itemsize, plan.columns, writer.max_bins, size // LANES, start)
     array = writer.finished(plan.table, plan.assumptions, plan.columns, fields)
-    work = sum(
-        8 + 2 ** (step[DIMENSIONS] + step[INNER_DIMENSIONS]) for step in steps[shared_steps:]
-    )
-    return Bytecode(array, array.ctypes.data, size, fields[END], work)
+    work = [8 + 2 ** (step[DIMENSIONS] + step[INNER_DIMENSIONS]) for step in steps]
+    own, shared = sum(work[shared_steps:]), sum(work[:shared_steps])
+    return Bytecode(array, array.ctypes.data, size, fields[END], own, shared)
 
 
 class StepWriter(BytecodeWriter):

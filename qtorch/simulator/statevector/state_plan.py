@@ -108,8 +108,7 @@ def plan_readouts(circuit: TracedCircuit) -> StatePlan:
 def with_direct_words(plan: StatePlan) -> StatePlan:
     """A plan with the same results, for an executor that reads Pauli words in any basis."""
     circuit = plan.circuit
-    # The change to a single basis is never undone, and mostly fuses with the circuit's last gates.
-    if circuit is None or plan.gives_distributions or len(circuit.bases) < 2:
+    if circuit is None or plan.gives_distributions or not any(b.change for b in circuit.bases):
         return plan
     letters = [_letters(basis, circuit.nodes) for basis in circuit.bases]
     pairs = list(zip(circuit.bases, letters, strict=True))
