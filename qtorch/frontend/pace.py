@@ -21,6 +21,10 @@ _OPERATION_COSTS = {"lightning.qubit": 1.2, "default.qubit": 3.0}
 _CIRCUIT_COST, _TERM_COST, _GRADIENT_COST = 15, 4, 2
 #: What finding the gates of a matrix costs the engine, beyond the gates themselves.
 _MATRIX_COST = 8
+#: What the engine pays for each amplitude that a circuit is given.
+_AMPLITUDE_COST = 0.1
+#: On wide circuits arithmetic counts too: a gate's for a million amplitudes, and with its gradient.
+_ARITHMETIC_COSTS = {"engine": (4, 16), "lightning.qubit": (8, 160), "default.qubit": (200, 800)}
 #: The other methods run the circuit again for each parameter, which no recording loses to.
 _QUICK_GRADIENTS = (None, "best", "backprop", "adjoint")
 
@@ -70,7 +74,13 @@ def is_outpaced(tape: qml.tape.QuantumScript, gates: int, device: str) -> bool:
         cost *= tape.batch_size or 1
     operators = (*operations, *tape.observables)
     matrices = sum(isinstance(each, qml.QubitUnitary | qml.Hermitian) for each in operators)
-    return cost < gates + _MATRIX_COST * matrices
+    starts = (each for each in operations if isinstance(each, qml.StatePrep))
+    amplitudes = sum(2 ** len(each.wires) for each in starts)
+    engine_cost = gates + _MATRIX_COST * matrices + _AMPLITUDE_COST * amplitudes
+    millions = (tape.batch_size or 1) * 2.0 ** (len(tape.wires) - 20)
+    with_gradient = bool(trained) and torch.is_grad_enabled()
+    cost += millions * len(operations) * _ARITHMETIC_COSTS[device][with_gradient]
+    return cost < engine_cost + millions * gates * _ARITHMETIC_COSTS["engine"][with_gradient]
 
 
 def _applied_whole(operation: Operator) -> list[Operator]:

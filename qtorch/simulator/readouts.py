@@ -15,9 +15,12 @@ _MAX_FLOAT32_WIRES = 8
 
 
 class Reader(NamedTuple):
-    """One `Readout` as tensors. `outcome` maps each outcome of the basis to one of the readout."""
+    """One `Readout` as tensors. `outcome` maps each outcome of the basis to one of the readout.
 
-    outcome: Tensor
+    It is None if the readout has all of the basis's wires, whose order `bits` then follow.
+    """
+
+    outcome: Tensor | None
     outcomes: int
     parities: bool
     columns: Tensor
@@ -40,7 +43,10 @@ def readers(
         columns, bits, factors = (torch.tensor(np.array(part)) for part in zip(*terms, strict=True))
         # `hadamard` takes a mean where a sum is wanted.
         factors = (factors * (2 ** len(wires) if parities else 1)).to(device, dtype)
-        columns, bits, by_state = (t.to(device) for t in (columns, bits, torch.tensor(outcome)))
+        by_state: Tensor | None = torch.tensor(outcome, device=device)
+        if len(wires) == len(measured):
+            by_state, bits = None, torch.tensor(outcome.argsort())[bits]
+        columns, bits = columns.to(device), bits.to(device)
         found.append(Reader(by_state, 2 ** len(wires), parities, columns, bits, factors))
     return tuple(found)
 
@@ -53,8 +59,10 @@ def read(
     result = distributions[0].new_zeros(*leading, columns)
     for basis, distribution in zip(bases, distributions, strict=True):
         for reader in basis:
-            values = reader.factors.new_zeros(*leading, reader.outcomes)
-            values = values.index_add(-1, reader.outcome, distribution.to(values.dtype))
+            values = distribution.to(reader.factors.dtype)
+            if reader.outcome is not None:
+                sums = values.new_zeros(*leading, reader.outcomes)
+                values = sums.index_add(-1, reader.outcome, values)
             values = hadamard(values) if reader.parities else values
             terms = values.index_select(-1, reader.bits) * reader.factors
             result = result.index_add(-1, reader.columns, terms.to(result.dtype))

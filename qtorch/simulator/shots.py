@@ -30,12 +30,13 @@ class ShotNoise:
     def distribution(self, exact: Tensor) -> Tensor:
         """The observed frequencies of exclusive outcomes, 2^n of them on the last dimension."""
         # Splitting the shots one qubit at a time costs the same for any number of shots.
-        probabilities = exact.detach().double()
-        counts = torch.full_like(probabilities[..., :1], self.shots)
-        while counts.shape[-1] < exact.shape[-1]:
-            halves = probabilities.unflatten(-1, (counts.shape[-1], 2, -1)).sum(-1)
-            total = halves.sum(-1).clamp_min(torch.finfo(torch.float64).tiny)
-            zeros = self._binomial(counts, halves[..., 0] / total)
+        marginals = [exact.detach().double()]
+        while marginals[0].shape[-1] > 1:
+            marginals.insert(0, marginals[0][..., ::2] + marginals[0][..., 1::2])
+        counts = torch.full_like(marginals[0], self.shots)
+        for level in range(1, len(marginals)):
+            total = marginals[level - 1].clamp_min(torch.finfo(torch.float64).tiny)
+            zeros = self._binomial(counts, marginals[level][..., ::2] / total)
             counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
         return self._observed(counts, exact)
 

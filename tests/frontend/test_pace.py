@@ -55,6 +55,29 @@ def test_every_call_has_pennylanes_results_on_either_route(function, expected_ro
     assert f" at {__file__}:" in repr(layer)
 
 
+def test_a_wide_circuit_stays_where_its_arithmetic_is_quick():
+    def wide(inputs, weights):
+        qml.AngleEmbedding(inputs.repeat(18), range(18))
+        qml.StronglyEntanglingLayers(weights, range(18))
+        qml.QubitUnitary(unitary_group.rvs(16, random_state=int(1000 * inputs[0])), range(4))
+        return qml.expval(qml.Z(0))
+
+    qnode = qtorch.QNode(wide, qml.device("lightning.qubit", wires=18))
+    for x in torch.rand(3, 1):
+        qnode(x, torch.rand(4, 18, 3, requires_grad=True))
+    assert route(qnode) == "recorded"
+
+
+def test_a_given_state_of_many_wires_is_left_to_pennylane():
+    @qtorch.qnode(qml.device("default.qubit"))
+    def circuit(amplitudes):
+        qml.StatePrep(amplitudes, range(20))
+        return qml.expval(qml.X(3))
+
+    with pytest.warns(qtorch.backends.FallbackWarning, match="amplitudes of over 18 wires"):
+        assert circuit(torch.full((2**20,), 2.0**-10)).item() == pytest.approx(1)
+
+
 @pytest.mark.parametrize("settings", [{"diff_method": "parameter-shift"}, {"shots": 10}])
 def test_a_device_that_would_shift_parameters_is_not_used(settings):
     layer, _ = layers(heavy, **settings)

@@ -13,7 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import qtorch
 from qtorch.simulator import engine, launch, limits, wide_launch
-from qtorch.simulator.statevector.wide import cache_passes, kept_states
+from qtorch.simulator.statevector.wide import cache_passes
+from qtorch.simulator.statevector.wide.kept_states import KeptStates
 
 GATES = [
     *(qml.RX, qml.RY, qml.RZ, qml.Rot, qml.X, qml.Hadamard, qml.CNOT, qml.CNOT, qml.CZ, qml.SWAP),
@@ -31,7 +32,7 @@ def always_wide(monkeypatch):
     monkeypatch.setattr(cache_passes, "RUN_BYTES", 1)
     # A new executor has prepared nothing, so its kernels are made under these settings.
     monkeypatch.setattr(engine, "EXECUTORS", [type(each)() for each in engine.EXECUTORS])
-    monkeypatch.setattr(kept_states, "_kept", {})
+    monkeypatch.setattr(wide_launch, "KEPT_STATES", KeptStates())
     yield
     wide_launch._row_bytecode.cache_clear()
     torch.set_num_threads(1)
@@ -133,9 +134,9 @@ def test_copies_have_their_own_weights():
 def test_a_kept_state_serves_once_and_is_then_found_again():
     ours, _, x, weights = problem(7, 10)
     mean = ours(x, weights)[0].sum()
-    assert len(kept_states._kept) == 1
+    assert wide_launch.KEPT_STATES.size
     first = torch.autograd.grad(mean, [x, weights], retain_graph=True)
-    assert not kept_states._kept
+    assert not wide_launch.KEPT_STATES.size
     assert_close(torch.autograd.grad(mean, [x, weights]), first, atol=0, rtol=0)
 
 
@@ -145,11 +146,11 @@ def test_a_loop_of_calls_keeps_no_more_than_its_share_of_memory(monkeypatch):
     expected = torch.autograd.grad(layer(x).sum(), layer.weight)
     monkeypatch.setattr(limits, "MAX_STATE_BYTES", 8 * state)
     results = [layer(row) for row in x]
-    assert sum(each.nbytes for each in kept_states._kept.values()) == 2 * state
+    assert wide_launch.KEPT_STATES.size == 2 * state
     assert_close(torch.autograd.grad(sum(results), layer.weight), expected)
     results = [layer(row) for row in x]
     del results
-    assert not kept_states._kept
+    assert not wide_launch.KEPT_STATES.size
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -157,7 +158,7 @@ def test_checkpoints(reentrant):
     layer, x = fourier_layer()
     [expected] = torch.autograd.grad(layer(x).square().sum(), x)
     y = checkpoint(layer, x, use_reentrant=reentrant)
-    assert not kept_states._kept
+    assert not wide_launch.KEPT_STATES.size
     y.square().sum().backward()
     assert_close(x.grad, expected)
 
@@ -196,7 +197,7 @@ def test_a_molecule_takes_only_the_states_that_its_excitations_reach():
     weights = torch.randn(len(singles) + len(doubles), dtype=torch.float64, requires_grad=True)
     ours = qtorch.QNode(energy, qml.device("default.qubit"))(weights)
     # Real amplitudes, with an even number of electrons of each spin.
-    assert [each.nbytes for each in kept_states._kept.values()] == [8 << qubits - 2]
+    assert wide_launch.KEPT_STATES.size == 8 << qubits - 2
     theirs = qml.QNode(energy, qml.device("lightning.qubit", wires=qubits))(weights)
     assert_close(ours, theirs, check_dtype=False, atol=1e-6, rtol=0)
     assert_close(*(torch.autograd.grad(each, weights) for each in (ours, theirs)))

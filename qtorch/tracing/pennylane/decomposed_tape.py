@@ -36,6 +36,8 @@ State: TypeAlias = Tensor | np.ndarray | Symbolic
 
 #: How far from 1 a norm may be before PennyLane divides by it, or refuses it.
 _NORM_TOLERANCE = 1e-5 + 1e-10
+#: Each amplitude is a node, which takes microseconds to make and hundreds of bytes to run.
+_MAX_STATE_WIRES = 18
 
 
 class TapeOptions(NamedTuple):
@@ -120,6 +122,8 @@ class DecomposedTape:
         if operations and _is_state(operations[0]):
             self._start, *operations = operations
         self._start_wires = decomposer.wires(self._start.wires if self._start else ())
+        if len(self._start_wires) > _MAX_STATE_WIRES:
+            raise Unsupported(f"it is given the amplitudes of over {_MAX_STATE_WIRES} wires")
         self._gates = list(decomposer.gates(operations))
         self.measurements = Measurements(tape.measurements, every_wire, decomposer, readout_noise)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qtorch.simulator.simd.bytecode import Bytecode, float_bits
+from qtorch.simulator.simd.bytecode import Bytecode
 from qtorch.simulator.simd.lanes import LANES
 from qtorch.simulator.statevector import state_bytecode as bc
 from qtorch.simulator.statevector.state_plan import StatePlan
@@ -31,10 +31,11 @@ from qtorch.simulator.statevector.wide.float_steps import (
 # COSTATE hold one block each, and START and COSTART are empty.
 # - TERMS counts `(column, statistic, factor)`, and is -1 if the statistics are the columns.
 # - START_BITS counts the bits of an index into START_NODES, and is 0 for the state |0>.
-# - COLUMN_WALK goes through the state's columns in the order of their positions, or is 0.
-_FIELDS = range(bc.END + 1, bc.END + 11)
+# - STATE_FLOATS counts the floats to copy if the result is the state, by two walks in step.
+_FIELDS = range(bc.END + 1, bc.END + 13)
 PASSES, PASS_TABLE, STATISTICS, TERMS, TERM_TABLE = _FIELDS[:5]
-START_BITS, START_WALK, START_NODES, FIRST_COLUMN, COLUMN_WALK = _FIELDS[5:]
+START_BITS, START_WALK, START_NODES = _FIELDS[5:8]
+STATE_FLOATS, FIRST_COLUMN, COLUMN_WALK, POSITION_WALK = _FIELDS[8:]
 
 # The fields of a pass. Floats from FILLED on are zero before it, whatever their memory holds.
 FIRST_STEP, END_STEP, CHANGES_STATE, FILLED = range(4)
@@ -62,7 +63,7 @@ def assemble(plan: StatePlan, itemsize: int) -> WideBytecode:
         writer.add_pass(each)
     block = (1 << max(each[BLOCK_BITS] for each in writer.passes)) // LANES
     statistics = (floats.statistics // LANES + 1) * 8 // itemsize  # These are float64.
-    fields = writer.step_fields() | writer.end_fields(floats)
+    fields = writer.step_fields() | writer.start_fields(floats) | writer.result_fields(floats)
     fields |= writer.scratch_fields(itemsize, statistics, block, block, 0)
     fields |= {
         bc.SIZE: 1 << floats.bits,
@@ -136,21 +137,31 @@ class _WideWriter(bc.StepWriter):
         case_work = _CASE_WORK * (len(step.masks) if step.kind == bc.PROBABILITIES else 1)
         return blocks * ((case_work + vectors // 2 << len(cases)) + _CASE_WORK * len(step.masks))
 
-    def end_fields(self, floats: FloatPlan) -> dict[int, int]:
-        """The header's fields for what comes before the first pass and after the last."""
-        terms = sorted(floats.terms or [])
-        words = ((column, statistic, float_bits(factor)) for column, statistic, factor in terms)
+    def start_fields(self, floats: FloatPlan) -> dict[int, int]:
+        """The header's fields for the amplitudes before the first pass."""
         start = floats.start
         nodes = np.stack([start.real, start.imaginary], 1).ravel().tolist() if start else []
-        masks = floats.amplitude_masks
-        columns = (parities(1 << bit, masks) for bit in range(floats.bits))
         return {
-            STATISTICS: floats.statistics,
-            TERMS: -1 if floats.terms is None else len(terms),
-            TERM_TABLE: self.write(word for term in words for word in term),
             START_BITS: len(floats.start_flips),
             START_WALK: self.write(counting_steps(floats.start_flips)),
             START_NODES: self.write(nodes),
+        }
+
+    def result_fields(self, floats: FloatPlan) -> dict[int, int]:
+        """Those for the results after the last pass."""
+        terms = np.array(floats.terms or [], np.float64).reshape(-1, 3)
+        terms = terms[terms[:, 0].argsort(kind="stable")]
+        words = np.column_stack([terms[:, :2].astype(np.int64), terms[:, 2].view(np.int64)])
+        # A state is copied in nearly the order of its columns, as scattered writes are the slowest.
+        masks, bits = floats.amplitude_masks, floats.bits
+        both = Span(parities(1 << bit, masks) << bits | 1 << bit for bit in range(bits))
+        pairs = [divmod(each, 1 << bits) for each in both.ascending_basis() if each >> bits]
+        return {
+            STATISTICS: floats.statistics,
+            TERMS: -1 if floats.terms is None else len(terms),
+            TERM_TABLE: self.write(words.ravel().tolist()),
+            STATE_FLOATS: 1 << len(pairs) if masks else 0,
             FIRST_COLUMN: parities(NEGATED, masks),
-            COLUMN_WALK: self.write(counting_steps(columns)) if masks else 0,
+            COLUMN_WALK: self.write(counting_steps(column for column, _ in pairs)),
+            POSITION_WALK: self.write(counting_steps(position for _, position in pairs)),
         }

@@ -79,7 +79,7 @@ def _run_block(
 
     _gather(own, size, state, first, walk, everything if backwards else filled)
     if backwards:
-        is_new = number == code[wc.PASSES] - 1 and not code[wc.COLUMN_WALK]
+        is_new = number == code[wc.PASSES] - 1 and not code[wc.STATE_FLOATS]
         _gather(own_costate, size, costate, first, walk, 0 if is_new else everything)
     position = block * size | NEGATED
     for count in range(group[wc.END_STEP] - group[wc.FIRST_STEP]):
@@ -125,15 +125,19 @@ def _prepare_backward(code: Pointer, adjoints: Pointer, costate: Pointer) -> Non
 def _between_state_and_results(
     code: Pointer, state: Pointer, results: Pointer, stride: int, backwards: bool
 ) -> None:
-    """Add a state to the results or, backwards, fill a costate with half of their gradient."""
+    """Copy a state to the results or, backwards, fill a costate with half of their gradient."""
     optimize_for_size()
-    column = code[wc.FIRST_COLUMN]
-    for position in range(code[bc.SIZE] if code[wc.COLUMN_WALK] else 0):
+    if backwards:  # A narrow circuit leaves some lanes out.
+        clear(state, min(2 * LANES, code[bc.SIZE]))
+    columns, positions = offset(code, code[wc.COLUMN_WALK]), offset(code, code[wc.POSITION_WALK])
+    column, position = code[wc.FIRST_COLUMN], 0
+    for k in range(1, code[wc.STATE_FLOATS] + 1):
         if backwards:
             state[position] = 0.5 * results[column * stride]
         else:
-            results[column] += state[position]
-        column ^= code[code[wc.COLUMN_WALK] + trailing_zeros(position + 1)]
+            results[column] = state[position]
+        column ^= columns[trailing_zeros(k)]
+        position ^= positions[trailing_zeros(k)]
 
 
 @inner
