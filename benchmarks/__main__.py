@@ -19,6 +19,7 @@ TOPICS = (
     "qnodes",
     "connector",
     "wide",
+    "transforms",
     "fourier",
     "kan",
     "derivatives",

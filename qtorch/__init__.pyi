@@ -19,6 +19,7 @@ from .layers.switching import use_backend as use_backend
 from .layers.torch_connector import TorchConnector as TorchConnector
 from .layers.torch_layer import TorchLayer as TorchLayer
 from .maths.phases import find_phases as find_phases
+from .simulator.placement import simulate_on as simulate_on
 from .solver.degrees import raise_degree as raise_degree
 from .solver.formulas.find import find_formula as find_formula
 from .solver.formulas.result import Formula as Formula

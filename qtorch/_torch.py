@@ -3,11 +3,13 @@
 The conformance tests exercise them all, and are the first thing to run against a new torch.
 """
 
+import functools
 import inspect
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +23,12 @@ from torch.nn.utils.weight_norm import WeightNorm
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
 
+Function = TypeVar("Function", bound=Callable[..., object])
+
 _MODULE_CALL = nn.Module.__call__.__code__
+# Nothing public says which transforms of `torch.func` are running, or steps outside of one.
+_functorch: Any = torch._C._functorch
+_VMAP = _functorch.TransformType.Vmap
 
 # Nothing public says whether `vmap` or `grad` is running.
 is_functional: Callable[[], bool] = torch._C._are_functorch_transforms_active
@@ -40,6 +47,11 @@ def is_transformed() -> bool:
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
     )
+
+
+def is_differently_derived() -> bool:
+    """Whether `torch.func` or forward-mode autograd is active. A compiler can trace this."""
+    return is_functional() or forward_ad._current_level >= 0
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -83,6 +95,17 @@ def is_wanted(node: Node | None) -> bool:
         return will_be_reached(node)
     except RuntimeError:  # Torch refuses to answer for just those leaves.
         return True
+
+
+def uncompiled(function: Function) -> Function:
+    """`torch.compiler.disable`, which does not import the compiler if nothing else has."""
+    disabled = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def either(*args: object) -> object:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*args)
+
+    return cast(Function, either)
 
 
 def mark_static(tensor: Tensor) -> None:
@@ -156,3 +179,40 @@ def unbound_copies(tensor: Tensor, dim: int) -> Sequence[Tensor]:
     if is_transformed():
         return [part.clone() for part in tensor.unbind(dim)]
     return torch.unbind_copy(tensor, dim)  # type: ignore[func-returns-value, return-value]
+
+
+def is_only_vmap_and_grad(reverse_passes: int = 1) -> bool:
+    """Whether `torch.func` is active with nothing but `vmap` and at most so many `grad`s."""
+    if torch.compiler.is_compiling() or not is_functional() or forward_ad._current_level >= 0:
+        return False
+    others = [each.key() for each in _functorch.get_interpreter_stack() if each.key() != _VMAP]
+    return others == [_functorch.TransformType.Grad] * min(len(others), reverse_passes)
+
+
+def may_reach_kernels() -> bool:
+    """Whether no transform is active that needs plain torch operations, and no compiler."""
+    return not is_transformed() or is_only_vmap_and_grad()
+
+
+def is_vmap_innermost() -> bool:
+    """Whether the transform that was entered last, of which there must be one, is `vmap`."""
+    return bool(_functorch.peek_interpreter_stack().key() == _VMAP)
+
+
+def outside_innermost_vmap(
+    rule: Callable[[int, Sequence[int | None], Sequence[Tensor]], tuple[Tensor, int | None]],
+    tensors: Sequence[Tensor],
+) -> Tensor:
+    """What an autograd function's `vmap` method would do, whose call takes as long as a small step.
+
+    The rule gets the batch's size, each tensor's batched dimension and the whole tensors.
+    """
+    interpreter = _functorch.peek_interpreter_stack()
+    level, size = interpreter.level(), _functorch.CVmapInterpreterPtr(interpreter).batchSize()
+    whole, dims = zip(*(_functorch._unwrap_batched(each, level) for each in tensors), strict=True)
+    layer = _functorch.pop_dynamic_layer_stack()
+    try:
+        result, dim = rule(size, dims, whole)
+    finally:
+        _functorch.push_dynamic_layer_stack(layer)
+    return result if dim is None else _functorch._add_batch_dim(result, dim, level)

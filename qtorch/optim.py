@@ -15,6 +15,7 @@ from qtorch._torch import is_functional
 from qtorch.checks import check_count
 from qtorch.layers.metric import StatefulLayer, metric, outer_parameters
 from qtorch.layers.torch_layer import TorchLayer, pennylane_layers
+from qtorch.maths.float64 import float64_device, in_float64
 from qtorch.tracing.reachable import Reached, reachable
 
 __all__ = ["NaturalGradient"]
@@ -125,7 +126,7 @@ class NaturalGradient(torch.optim.Optimizer):
             # A gradient of zeros needs no metric: a layer that was not called may have one.
             if not any(each.grad.any() for each in trained):
                 continue
-            gradient = torch.cat([each.grad.detach().flatten() for each in trained]).double()
+            gradient = in_float64(torch.cat([each.grad.detach().flatten() for each in trained]))
             damping = [groups[each]["damping"] for each in trained]
             sizes = [each.numel() for each in trained]
             diagonal = gradient.new_tensor(damping).repeat_interleave(
@@ -139,7 +140,7 @@ class NaturalGradient(torch.optim.Optimizer):
                 cutoff = len(total) * torch.finfo(precision).eps
                 solved = torch.linalg.pinv(total, rtol=cutoff, hermitian=True) @ gradient
             for each, part in zip(trained, solved.split(sizes), strict=True):
-                natural[each] = part.view_as(each).to(each.dtype)
+                natural[each] = part.view_as(each).to(each.dtype).to(each.device)
         return natural
 
     def _attach(self, layers: Sequence[nn.Module], max_rows: int) -> None:
@@ -239,7 +240,7 @@ def _metric(
             "call of it since the last step. Make the optimiser before the forward pass. For rows "
             "that went through `state` or `kernel`, call optimiser.observe(layer, x)."
         )
-    sizes, device = [each.numel() for each in trained], trained[0].device
+    sizes, device = [each.numel() for each in trained], float64_device(trained[0].device)
     # Tensors that are not trained all map to one extra index, which is dropped at the end.
     count = sum(sizes)
     places = dict(zip(trained, torch.arange(count, device=device).split(sizes), strict=True))
@@ -249,7 +250,7 @@ def _metric(
         own = metric(layer, samples[layer], mean=True, outer=outer)
         spare = (torch.full([each.numel()], count, device=device) for each in read[layer])
         at = torch.cat(list(map(places.get, read[layer], spare)))
-        total.index_put_((at[:, None], at), own.double(), accumulate=True)
+        total.index_put_((at[:, None], at), in_float64(own), accumulate=True)
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.all_reduce(total)  # Or each process would take another step.
         total /= torch.distributed.get_world_size()

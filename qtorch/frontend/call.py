@@ -12,6 +12,7 @@ from torch import Tensor
 
 from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.signature import Arguments, Signature
+from qtorch.maths.float64 import in_float64
 from qtorch.tracing.libraries import is_library
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
 
@@ -105,8 +106,8 @@ class Call(NamedTuple):
             yield self
             return
         # In float64, as a trace's angles are, so that a large multiple of an input loses nothing.
-        inputs = self.inputs.double().reshape(self.rows, self.copies, self.circuit.num_inputs)
-        weights = self.weights[0].double().reshape(self.copies, self.circuit.num_weights)
+        inputs = in_float64(self.inputs).reshape(self.rows, self.copies, self.circuit.num_inputs)
+        weights = in_float64(self.weights[0]).reshape(self.copies, self.circuit.num_weights)
         for own_inputs, own_weights in zip(inputs.unbind(1), weights, strict=True):
             yield self._replace(inputs=own_inputs, weights=[own_weights], copies=1)
 

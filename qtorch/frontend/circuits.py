@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_transformed
+from qtorch._torch import may_reach_kernels
 from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import FrontEnd
@@ -33,7 +33,7 @@ def run_circuit(circuit: Circuit, backend: Target, inputs: Tensor, weights: Tens
     Returns:
         `(*, copies * observables)`.
     """
-    if not is_transformed():
+    if may_reach_kernels():
         outputs = FRONT_END.repeat(circuit, _SIGNATURE.template, backend, inputs, weights)
         if outputs is not None:
             return outputs

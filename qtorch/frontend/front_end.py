@@ -15,7 +15,7 @@ import pennylane as qml
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_exporting, is_transformed
+from qtorch._torch import is_exporting, is_functional, is_transformed, may_reach_kernels
 from qtorch.circuits.circuit import Circuit
 from qtorch.frontend.call import Call
 from qtorch.frontend.fallback import Fallback
@@ -40,7 +40,7 @@ _MAX_PREPARED = 256
 
 
 class _PreparedCall(NamedTuple):
-    """The simulation of a whole forward pass on the CPU, valid while its trace's guards hold.
+    """The simulation of a whole forward pass, valid while its trace's guards hold.
 
     Attributes:
         kernel: The one kernel that does all of the simulation, if one does.
@@ -104,9 +104,10 @@ class FrontEnd:
         """The result for a call's tensors, or None unless such a call has been simulated before.
 
         A small circuit takes less time than building a `Call` and choosing its route, so a layer
-        asks here first. It must not ask under a transform or a compiler.
+        asks here first. It must only ask while it `may_reach_kernels`.
         """
-        key = function, template, id(backend), torch.is_grad_enabled(), *map(tensor_type, tensors)
+        modes = torch.is_grad_enabled(), is_functional()
+        key = function, template, id(backend), modes, *map(tensor_type, tensors)
         for trace, simulation, kernel, entry, _ in self._prepared.get(key, ()):
             if not trace.guards.hold():
                 continue
@@ -118,7 +119,7 @@ class FrontEnd:
                 if kernel and all(map(Tensor.is_contiguous, leaves)):
                     outputs = kernel.launch(*leaves)
                 # Unlike a kernel, torch's operations follow autocast, which a layer turns off.
-                elif torch.is_autocast_enabled("cpu"):
+                elif torch.is_autocast_enabled(leaves[0].device.type):
                     return None
                 else:
                     outputs = simulation(leaves)
@@ -152,8 +153,9 @@ class FrontEnd:
             if trace and trace.reads_length and call.rows:
                 trace = self._stand_in_trace(call, backend, call.rows)
             if trace:
+                repeats = call.rows > 0 and may_reach_kernels()
                 with suppress(Unsupported):
-                    return self._run_trace(call, backend, trace, Entry() if has_values else None)
+                    return self._run_trace(call, backend, trace, Entry() if repeats else None)
             return self._record(call, backend, entry=None)
         entry = self._cache[_cache_key(call, backend, for_any_batch=False)]
         for trace in entry.valid():
@@ -186,7 +188,8 @@ class FrontEnd:
             if len(self._prepared) > _MAX_PREPARED:
                 self._prepared = {}
             tensors = given.weights if roles else (call.inputs, *call.weights)
-            where = call.function, call.signature.template, id(backend), torch.is_grad_enabled()
+            modes = torch.is_grad_enabled(), is_functional()
+            where = call.function, call.signature.template, id(backend), modes
             key = *where, *map(tensor_type, tensors)
             prepared = _PreparedCall(
                 trace, run, run.kernel(leaves), entry, (call.signature, backend)
@@ -297,7 +300,8 @@ def _may_repeat(call: Call, trace: Trace) -> bool:
     # Weights that were rounded from float64 look like any others in a layer's key.
     is_rounded = call.in_float64 and call.dtype != torch.float64 and not call.arguments
     is_one_copy = call.copies == 1 or not trace.captured
-    return is_known and is_one_copy and call.inputs.is_cpu and not (is_rounded or call.wants_state)
+    is_in_place = call.inputs.is_cpu or (trace.is_one_job and not call.inputs.is_meta)
+    return is_known and is_one_copy and is_in_place and not (is_rounded or call.wants_state)
 
 
 def _fallback_reason(call: Call, backend: Target) -> str | None:

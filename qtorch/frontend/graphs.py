@@ -23,7 +23,11 @@ from qtorch.frontend.signature import Signature
 from qtorch.frontend.stand_ins import stand_in_trace
 from qtorch.frontend.target import Target
 from qtorch.ir.traced_circuit import Job
-from qtorch.simulator.engine import Simulation
+from qtorch.maths.float64 import CPU
+from qtorch.simulator.engine import KernelOfPlan, Simulation
+from qtorch.simulator.executor import Plan
+from qtorch.simulator.operators import as_operator, number_of, takes_operators
+from qtorch.simulator.placement import goes_to_cpu
 from qtorch.simulator.schedule import Schedule, make_schedule
 from qtorch.simulator.shots import ShotNoise
 from qtorch.simulator.torch_executor import Tables, tables_of
@@ -34,10 +38,22 @@ _LONG_BATCH = 4099
 _by_version: WeakValueDictionary[str, "GraphTraces"] = WeakValueDictionary()
 
 
+class _Operator(NamedTuple):
+    """A plan that runs on its kernel. It has the method of `Tables` that a graph calls."""
+
+    number: int
+    columns: int
+    dtype: torch.dtype
+
+    def results(self, leaves: list[Tensor], rows: int, copies: int) -> Tensor:
+        return as_operator(leaves, self.number, [rows, copies, self.columns], self.dtype)
+
+
 class _Constants(NamedTuple):
     """What a graph holds of a trace. `sources` count the weights, and then all captured tensors."""
 
-    schedule: Schedule[Tables]
+    schedule: Schedule[Tables | _Operator]
+    state_size: int
     shots: tuple[int, torch.Generator | None] | None
     sources: tuple[int, ...]
     layout: Layout
@@ -58,38 +74,38 @@ class GraphTraces:
         self._renew()
 
     def run(self, call: Call, backend: Target) -> Tensor | None:
-        """The call's result in plain torch, if it has a trace and the backend is a simulator."""
+        """The call's result as a graph's operations, if it has a trace and is simulated."""
         inputs, version = call.inputs, self.live.version
         # Only the number of rows may stay symbolic.
         shapes = [inputs.shape[-1:], *[weight.shape for weight in call.weights]]
         sizes = tuple([tuple([operator.index(size) for size in shape]) for shape in shapes])
         rows, dtypes = math.prod(inputs.shape[:-1]), (inputs.dtype, call.dtype, call.in_float64)
-        where = (
-            call.function,
-            call.signature,
-            backend,
-            inputs.dim() > 1,
-            sizes,
-            dtypes,
-            inputs.device,
-        )
-        (found,) = _constants(version, *where, ())
+        is_batch = inputs.dim() > 1
+        where = call.function, call.signature, backend, is_batch, sizes, dtypes, inputs.device
+        lengths: tuple[int, ...] = ()
+        (found,) = _constants(version, *where, lengths, CPU, True)
         if found is not None and found.reads_length:
-            (found,) = _constants(version, *where, _lengths_to_serve(rows))
+            lengths = _lengths_to_serve(rows)
+            (found,) = _constants(version, *where, lengths, CPU, True)
         if found is None:
             return None
+        is_hosted = goes_to_cpu(inputs.device, rows * call.copies * found.state_size)
+        device = CPU if is_hosted else inputs.device
+        if device.type != "cpu" or not takes_operators():
+            (found,) = _constants(version, *where, lengths, device, False)
+            assert found is not None
         captured = [tensor.to(inputs.device) for tensor in self.live.captured]
         others = [*call.weights, *[each.expand(call.copies, *each.shape) for each in captured]]
-        leaves = [inputs, *[others[source] for source in found.sources]]
+        leaves = [each.to(device) for each in [inputs, *[others[k] for k in found.sources]]]
 
-        def run_tables(tables: Tables) -> Tensor:
+        def run_tables(tables: Tables | _Operator) -> Tensor:
             return tables.results(leaves, rows, call.copies).to(call.dtype)
 
         outputs = found.schedule.outputs(
             run_tables, ShotNoise(*found.shots) if found.shots else None
         )
         shape = call.result_shape(found.layout.shape)
-        return found.layout.arranged(outputs.reshape(shape).contiguous())
+        return found.layout.arranged(outputs.reshape(shape).contiguous()).to(inputs.device)
 
     def hold(self, tensor: Tensor) -> int:
         """A tensor's position in `captured`, which stays the same when the compiler starts over."""
@@ -132,6 +148,8 @@ def _constants(
     dtypes: tuple[torch.dtype, torch.dtype, bool],
     device: torch.device,
     lengths: tuple[int, ...],
+    runs_on: torch.device,
+    on_kernels: bool,
 ) -> tuple[_Constants | None]:
     """The compiler calls this without tracing it, and takes its result only in a tuple."""
     owner, (input_dtype, dtype, in_float64) = _by_version[version], dtypes
@@ -147,12 +165,18 @@ def _constants(
     places = [*range(len(weights)), *(len(weights) + owner.hold(each) for each in trace.captured)]
     sources = tuple(places[source] for source in trace.sources)
     owner.guards[function, signature, backend.trace_options] = trace.guards
-    plans = make_schedule(run.job.circuit, run.shots is not None, dtype, device)
+    plans = make_schedule(run.job.circuit, run.shots is not None, dtype, runs_on)
     state_dtype = call.state_dtype(trace.captured)
-    schedule = plans.mapped(lambda plan: tables_of(plan, dtype, state_dtype, device))
+
+    def in_graph(plan: Plan) -> Tables | _Operator:
+        if on_kernels:
+            return _Operator(number_of(KernelOfPlan(plan, state_dtype)), plan.columns, dtype)
+        return tables_of(plan, dtype, state_dtype, runs_on)
+
+    schedule, size = plans.mapped(in_graph), max(plan.state_size for plan in plans.plans)
     # The compiler can call the methods of a constant only if that is a named tuple.
     shots = (run.shots.shots, run.shots.generator) if run.shots else None
-    return (_Constants(schedule, shots, sources, trace.layout, trace.reads_length),)
+    return (_Constants(schedule, size, shots, sources, trace.layout, trace.reads_length),)
 
 
 mark_constant_result(_constants)

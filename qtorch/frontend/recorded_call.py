@@ -17,6 +17,7 @@ from qtorch.frontend import pace
 from qtorch.frontend.call import Call
 from qtorch.frontend.target import Target, TraceOptions
 from qtorch.ir.traced_circuit import Job, Unsupported
+from qtorch.maths.float64 import float64_device
 from qtorch.tracing.cache import guard_a_call
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.leaves import RecordedAngles
@@ -219,9 +220,10 @@ def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) ->
         call = copies[0].call
     tapes = [tape for copy in copies for tape in copy.tapes()]
     rows_each, pooled = 1 if by_row else call.rows, not backend.trace_options.for_hardware
+    device = float64_device(call.inputs.device)
     members, leaves = defaultdict(list), []
     for number, tape in enumerate(tapes):
-        circuit, own = tape.recorded(RecordedAngles(rows_each, call.inputs.device, by_row, pooled))
+        circuit, own = tape.recorded(RecordedAngles(rows_each, device, by_row, pooled))
         members[circuit].append(number)
         leaves.append(own)
 

@@ -16,6 +16,7 @@ from qtorch.frontend.recorded_call import RecordedCall
 from qtorch.frontend.signature import Arguments
 from qtorch.frontend.target import TraceOptions
 from qtorch.ir.traced_circuit import Unsupported
+from qtorch.maths.float64 import CPU, float64_device
 from qtorch.tracing.arguments import FLOATS, ArgumentRoles, as_leaf, row_guesses
 from qtorch.tracing.guards import Guards
 from qtorch.tracing.pennylane.batching import Recordings
@@ -61,12 +62,17 @@ class RecordedQNode(RecordedCall):
         rows = self._first_tape.rows if tape.batch_size is None else tape.batch_size
         parameters = tape.get_parameters(trainable_only=False)
         tensors = [each for each in parameters if isinstance(each, Tensor)]
-        results = QNodeLayout.of(self.call.qnode, recording, rows, in_numpy)
+        home = next((each.device for each in tensors if not each.is_cpu), CPU)
+        device, results = (
+            float64_device(home),
+            QNodeLayout.of(self.call.qnode, recording, rows, in_numpy),
+        )
+        if device != home:
+            results = results._replace(as_they_are=False, home=home)
         if needs_state(tape):
             self._layout = MeasuredState(*self._state_and_results(), results.assembled)
         else:
             self._layout = results._replace(shapes=tuple(self._first_tape.measurements.shapes))
-        device = next((each.device for each in tensors if not each.is_cpu), "cpu")
         no_inputs = torch.empty((rows, 0) if rows else (0,), dtype=results.dtype, device=device)
         self.call = self.call._replace(inputs=no_inputs, dtype=results.dtype)
         return self._layout
@@ -138,7 +144,7 @@ class RecordedQNode(RecordedCall):
                 value = leaves[position]
                 if dimension := row_dimensions.get(position):
                     value = value.movedim(0, dimension)
-                values[position] = value.to(tensors[position].device, tensors[position].dtype)
+                values[position] = value.to(tensors[position].dtype).to(tensors[position].device)
             return self.call.queue(no_inputs, values)
 
         variables = [leaves[position] for position in free] + guards.variables

@@ -27,6 +27,7 @@ from qtorch.layers.quantum_layer import QuantumLayer
 from qtorch.layers.state_calls import StateCalls
 from qtorch.maths.constants import constant
 from qtorch.maths.encodings import Term, encoding_terms, wavenumbers
+from qtorch.maths.float64 import float64_device, in_float64
 from qtorch.simulator import limits
 from qtorch.simulator.executor import PlanRun
 from qtorch.simulator.shots import ShotNoise
@@ -206,7 +207,7 @@ class FourierQNN(QuantumLayer):
         groups = self.state_calls(x)
         states = torch.stack([groups.state(call) for call in groups.calls], 1).squeeze(1)
         dtype = torch.promote_types(self.dtype, torch.float32).to_complex()
-        return states.reshape(*x.shape[:-1], *states.shape[1:]).to(dtype)
+        return states.reshape(*x.shape[:-1], *states.shape[1:]).to(dtype).to(x.device)
 
     def state_calls(self, x: Tensor) -> StateCalls:
         """What `state` runs for each group, for analyses that vary it."""
@@ -239,7 +240,7 @@ class FourierQNN(QuantumLayer):
     def compute(self, backend: Backend, x: Tensor) -> Tensor:
         # A device's simulated gradients decide the next step's programs, by which a journal knows
         # its tasks. In float64 they round to the same float32 weights in every release.
-        return backend.run_layer(self, x.double() if backend.billed else x)
+        return backend.run_layer(self, in_float64(x) if backend.billed else x)
 
     def simulated(self, simulator: Backend, x: Tensor, noise: ShotNoise | None) -> Tensor:
         weight, circuit = self.weight, self._circuit
@@ -249,14 +250,15 @@ class FourierQNN(QuantumLayer):
         return super().simulated(simulator, x, noise)
 
     def through_circuit(self, backend: Backend, x: Tensor) -> Tensor:
-        return super().through_circuit(backend, x.double())  # So that large scales lose nothing.
+        # In float64, so that large scales lose nothing.
+        return super().through_circuit(backend, in_float64(x))
 
     def before(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        weights = self.weight.flatten(1)
-        if weights.dtype != rows.dtype:
-            weights = weights.to(rows.dtype)
         if self._circuit.prescaled:
-            scales = self.scales
+            rows = rows.to(float64_device(rows.device))
+        weights = self.weight.flatten(1).to(rows.device).to(rows.dtype)
+        if self._circuit.prescaled:
+            scales = None if self.scales is None else self.scales.to(rows.device)
             # A copy, since the product saves it, and the caller may go on to change its input.
             rows = rows.to(torch.float64, copy=True)[..., None] * (
                 _initial_scales(self._circuit, rows.device) if scales is None else scales

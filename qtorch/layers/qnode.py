@@ -9,7 +9,7 @@ from typing import Any
 import pennylane as qml
 import torch
 
-from qtorch._torch import is_exporting, is_transformed
+from qtorch._torch import is_exporting, may_reach_kernels
 from qtorch.backends.backend import Backend
 from qtorch.backends.devices import AbsentDevice, SavedDevice, device_name, restored, with_device
 from qtorch.backends.own_device import OwnDevice
@@ -78,7 +78,7 @@ class QNode(PennyLaneQNode, metaclass=_QNodeType):
         self._backend = _OWN_DEVICE if backend is None else resolve_backend(backend)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        is_plain_call = not is_transformed()
+        is_plain_call = may_reach_kernels()
         if not is_plain_call and torch.compiler.is_compiling():
             return torch.compiler.disable(self._run_outside_graph)(args, kwargs)
         arguments = Arguments(args, kwargs)

@@ -199,7 +199,8 @@ def in_full_precision(
             y = compute(backend, x)
     else:
         y = compute(backend, x)
-    return y if y.dtype == dtype else y.to(dtype)
+    y = y if y.dtype == dtype else y.to(dtype)
+    return y if x.is_cpu else y.to(x.device)  # It may have been worked out in float64 on the CPU.
 
 
 def _as_billed_call(

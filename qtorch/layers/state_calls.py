@@ -9,6 +9,7 @@ from torch import Tensor
 from qtorch.backends.simulator import Simulator
 from qtorch.frontend.call import Call
 from qtorch.frontend.front_end import FrontEnd
+from qtorch.maths.float64 import returned_to
 from qtorch.tracing.pennylane.layout import StateLayout
 from qtorch.tracing.trace import Trace
 
@@ -30,7 +31,7 @@ class StateCalls(NamedTuple):
         with torch.autocast(
             "cpu" if call.inputs.is_meta else call.inputs.device.type, enabled=False
         ):
-            return self.front_end.run(call, self.simulator)
+            return returned_to(call.inputs.device, self.front_end.run(call, self.simulator))
 
     def pure_trace(self, call: Call) -> Trace | None:
         """A trace whose outputs are the amplitudes, for batches of any length, if there is one."""

@@ -9,7 +9,7 @@ import pennylane as qml
 import torch
 from torch import Tensor, nn
 
-from qtorch._torch import attributes, is_transformed, refresh_weights
+from qtorch._torch import attributes, may_reach_kernels, refresh_weights
 from qtorch.backends.backend import Backend
 from qtorch.backends.devices import AbsentDevice, SavedDevice, device_name, restored, with_device
 from qtorch.backends.own_device import OwnDevice
@@ -77,7 +77,7 @@ class TorchLayer(PennyLaneLayer, BackendModule):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The circuit's outputs for `(*, features)`, in the dtype of the inputs."""
-        if type(inputs) is Tensor and not is_transformed():
+        if type(inputs) is Tensor and may_reach_kernels():
             weights = self._weights()
             outputs = self._front_end.repeat(
                 self.qnode, self._signature.template, self._backend, inputs, *weights

@@ -1,8 +1,8 @@
 """A compiled kernel as one node of torch's autograd graph.
 
 On small tensors a step costs what its torch calls and autograd nodes cost, so a kernel does all
-the work in one node. Kernels give values and derivatives on the CPU. Everything else takes their
-reference implementation in plain torch: other devices, forward mode, `torch.func` and compilation.
+the work in one node. Kernels give values and derivatives on the CPU. What cannot be brought to
+them, such as forward mode and export, takes their reference implementation in plain torch.
 """
 
 import operator
@@ -27,9 +27,9 @@ from qtorch.simulator.higher_derivatives import (
 
 _requires_grad = operator.attrgetter("requires_grad")
 #: All that a kernel assumes about a tensor, except that it is contiguous.
-TensorType: TypeAlias = tuple[torch.Size, torch.dtype, bool, type]
+TensorType: TypeAlias = tuple[torch.Size, torch.dtype, torch.device, type]
 tensor_type: Callable[[Tensor], TensorType] = operator.attrgetter(
-    "shape", "dtype", "is_cpu", "__class__"
+    "shape", "dtype", "device", "__class__"
 )
 
 
@@ -69,6 +69,10 @@ class Kernel(Differentiable):
             saved += tuple(kept)
         return value, *self.backward(grad, wanted[1:], saved)
 
+    def can_read(self, grad: Tensor) -> bool:
+        """Whether `backward` takes this gradient, once it is contiguous."""
+        return is_readable(grad)
+
     def __call__(self, *tensors: Tensor) -> Tensor:
         if not fits_kernel(tensors):
             return self.reference(*tensors)
@@ -107,7 +111,7 @@ class _KernelFunction(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         kernel, saved, needed = ctx.kernel, ctx.saved_tensors, ctx.needs_input_grad[1:]
         create_graph = torch.is_grad_enabled()
-        readable = is_readable(grad)
+        readable = kernel.can_read(grad)
         if readable and not create_graph:
             if not (kernel.takes_expanded_gradient and not any(grad.stride())):
                 grad = grad.contiguous()

@@ -3,19 +3,28 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
+import torch
 from torch import Tensor
 
+from qtorch._torch import is_only_vmap_and_grad
 from qtorch.ir.traced_circuit import Job
-from qtorch.simulator.autograd import Kernel, TensorType, tensor_type
+from qtorch.maths.float64 import CPU, float64_device
+from qtorch.simulator.autograd import Kernel, TensorType, fits_kernel, tensor_type
 from qtorch.simulator.executor import Executor, Plan, PlanRun
+from qtorch.simulator.func_transforms import under_transforms
+from qtorch.simulator.hosted_kernel import HostedKernel
 from qtorch.simulator.kernel_executor import KernelExecutor
+from qtorch.simulator.placement import goes_to_cpu, moved, through_cpu
 from qtorch.simulator.schedule import Schedule, make_schedule
 from qtorch.simulator.shots import ShotNoise
+from qtorch.simulator.stacked_jobs import run_stacked
 from qtorch.simulator.torch_executor import TorchExecutor
 
+_KERNELS = KernelExecutor()
 #: A plan runs on the first of these that accepts it.
-EXECUTORS: list[Executor] = [KernelExecutor(), TorchExecutor()]
+EXECUTORS: list[Executor] = [_KERNELS, TorchExecutor()]
 
 
 def dispatch(run: PlanRun, leaves: Sequence[Tensor]) -> Callable[..., Tensor]:
@@ -31,6 +40,20 @@ def _prepared(executor: Executor, run: PlanRun, *leaves: TensorType) -> Callable
 
 
 @dataclass
+class KernelOfPlan:
+    """A `KernelMaker` for leaves and results in the shapes of a job."""
+
+    plan: Plan
+    state_dtype: torch.dtype | None
+
+    def __call__(
+        self, leaves: Sequence[Tensor], shape: Sequence[int], dtype: torch.dtype
+    ) -> Kernel:
+        run = PlanRun(self.plan, shape[0], shape[1], tuple(shape), dtype, self.state_dtype)
+        return cast(Kernel, _prepared(_KERNELS, run, *map(tensor_type, leaves)))
+
+
+@dataclass
 class Simulation:
     """A job on the engine, with the shots to draw, if any. Call it with the job's leaves."""
 
@@ -38,7 +61,18 @@ class Simulation:
     shots: ShotNoise | None = None
 
     def __call__(self, leaves: Sequence[Tensor]) -> Tensor:
-        schedule, job = self._schedule(leaves), self.job
+        is_hosted = not leaves[0].is_cpu and goes_to_cpu(leaves[0].device, self._work())
+        if (is_hosted or leaves[0].is_cpu) and self.shots is None and is_only_vmap_and_grad():
+            return under_transforms(_ExactJob(self.job), leaves)
+        if not is_hosted:
+            return self.in_place(*leaves)
+        if kernel := self._kernel_on_cpu(leaves):
+            return HostedKernel(kernel, leaves[0].device)(*leaves)
+        return through_cpu(self.in_place, *leaves)
+
+    def in_place(self, *leaves: Tensor) -> Tensor:
+        """The results, from the executors for the leaves' own device."""
+        schedule, job = self._schedule(leaves[0].device), self.job
         # A kernel can write the final shape itself, which saves a small step an autograd node.
         if plan := schedule.only_plan:
             return self._dispatch(plan, job.shape, leaves)(*leaves)
@@ -55,13 +89,42 @@ class Simulation:
         run = PlanRun(plan, job.rows, job.copies, shape, job.dtype, job.state_dtype)
         return dispatch(run, leaves)
 
-    def _schedule(self, leaves: Sequence[Tensor]) -> Schedule[Plan]:
+    def _schedule(self, device: torch.device) -> Schedule[Plan]:
         """The plans to run, and how their results combine."""
         circuit, dtype = self.job.circuit, self.job.dtype
-        return make_schedule(circuit, self.shots is not None, dtype, leaves[0].device)
+        return make_schedule(circuit, self.shots is not None, dtype, device)
+
+    def _work(self) -> int:
+        size = max(plan.state_size for plan in self._schedule(CPU).plans)
+        return self.job.rows * self.job.copies * size
 
     def kernel(self, leaves: Sequence[Tensor]) -> Kernel | None:
         """The kernel that does the whole job for leaves like these, if one does."""
-        plan = self._schedule(leaves).only_plan
-        prepared = plan and self._dispatch(plan, self.job.shape, leaves)
-        return prepared if isinstance(prepared, Kernel) else None
+        plan = self._schedule(CPU).only_plan if fits_kernel(leaves) else None
+        found = plan and self._dispatch(plan, self.job.shape, leaves)
+        return found if isinstance(found, Kernel) else None
+
+    def _kernel_on_cpu(self, leaves: Sequence[Tensor]) -> Kernel | None:
+        return self.kernel(
+            [torch.empty(each.shape, dtype=each.dtype, device=CPU) for each in leaves]
+        )
+
+
+@dataclass
+class _ExactJob:
+    """A job without shots, as a function of its leaves. See `Mappable`."""
+
+    job: Job
+
+    def __call__(self, *leaves: Tensor) -> Tensor:
+        return Simulation(self.job)(leaves)
+
+    def reference(self, *leaves: Tensor) -> Tensor:
+        device = leaves[0].device
+        on_device = moved(leaves, float64_device(device))
+        return Simulation(self.job).in_place(*on_device).to(device)
+
+    def mapped(self, size: int, is_mapped: Sequence[bool], *leaves: Tensor) -> Tensor:
+        return run_stacked(
+            lambda job, given: Simulation(job)(given), self.job, size, is_mapped, leaves
+        )

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor, nn
 
-from qtorch._torch import direct_apply, is_batched_gradient, is_transformed, is_wanted
+from qtorch._torch import direct_apply, is_batched_gradient, is_transformed, is_wanted, uncompiled
 
 _ORDINARY = (Tensor, nn.Parameter)
 
@@ -75,6 +75,7 @@ def fits_kernel(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
+@uncompiled  # A compiled part would lose the aliases, and with them the gradients.
 def gradients_through(
     function: Callable[..., Tensor | Sequence[Tensor]],
     tensors: Sequence[Tensor],

@@ -56,6 +56,11 @@ class Schedule(NamedTuple, Generic[Runnable]):
         is_combined = self.mixtures or self.matrix_wires or self.variances is not None
         return None if is_combined or len(self.direct) > 1 else self.direct[0][0]
 
+    @property
+    def plans(self) -> list[Runnable]:
+        """All of them."""
+        return [plan for terms in (self.direct, *self.mixtures) for plan, _ in terms]
+
     def outputs(self, run: Callable[[Runnable], Tensor], shots: ShotNoise | None) -> Tensor:
         """The circuit's `(rows, copies, outputs)`, given `(rows, copies, columns)` of any plan."""
         parts = [_weighted_sum(self.direct, run)] if self.direct else []

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qtorch.checkpointing import drawn_once
+from qtorch.maths.float64 import in_float64
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class ShotNoise:
 
     def probability(self, exact: Tensor) -> Tensor:
         """The observed frequency of events that have these probabilities, each on its own."""
-        shots = torch.full_like(exact, self.shots, dtype=torch.float64)
+        shots = torch.full_like(in_float64(exact.detach()), self.shots)
         return self._observed(self._binomial(shots, exact.detach()), exact)
 
     def expectation(self, exact: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ class ShotNoise:
     def distribution(self, exact: Tensor) -> Tensor:
         """The observed frequencies of exclusive outcomes, 2^n of them on the last dimension."""
         # Splitting the shots one qubit at a time costs the same for any number of shots.
-        marginals = [exact.detach().double()]
+        marginals = [in_float64(exact.detach())]
         while marginals[0].shape[-1] > 1:
             marginals.insert(0, marginals[0][..., ::2] + marginals[0][..., 1::2])
         counts = torch.full_like(marginals[0], self.shots)
@@ -42,7 +43,7 @@ class ShotNoise:
 
     def _binomial(self, trials: Tensor, probability: Tensor) -> Tensor:
         device = self.generator.device if self.generator else trials.device
-        clamped = probability.nan_to_num().clamp(0, 1).to(device, torch.float64)
+        clamped = probability.nan_to_num().clamp(0, 1).to(device).double()
         if self.generator is None:
             return torch.binomial(trials, clamped)
         state = self.generator.get_state()
@@ -54,4 +55,4 @@ class ShotNoise:
         return torch.binomial(trials.to(device), clamped, generator_to_use).to(trials.device)
 
     def _observed(self, counts: Tensor, exact: Tensor) -> Tensor:
-        return (counts / self.shots).to(exact.dtype) + (exact - exact.detach())
+        return (counts / self.shots).to(exact.dtype).to(exact.device) + (exact - exact.detach())

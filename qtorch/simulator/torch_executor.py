@@ -1,6 +1,6 @@
 """The executor in plain torch, which is also the reference implementation of the kernels.
 
-This executor serves every device, forward mode, `torch.func`, `torch.compile` and `torch.export`.
+This executor serves large work on accelerators, forward mode, nested transforms and export.
 """
 
 from collections.abc import Callable, Sequence

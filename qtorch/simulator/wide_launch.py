@@ -13,12 +13,12 @@ from torch import Tensor
 from qtorch.simulator import launch, limits
 from qtorch.simulator.autograd import TensorType
 from qtorch.simulator.executor import PlanRun
+from qtorch.simulator.kept_states import KEPT_STATES
 from qtorch.simulator.launch import BACKWARD_COST, StateKernel, state_dtype, tile_bytecode
 from qtorch.simulator.simd.bytecode import KEPT, ROWS, Bytecode
 from qtorch.simulator.simd.lanes import LANES
 from qtorch.simulator.statevector.state_plan import StatePlan, with_direct_words
 from qtorch.simulator.statevector.wide import wide_bytecode
-from qtorch.simulator.statevector.wide.kept_states import KeptStates
 from qtorch.simulator.statevector.wide.wide_bytecode import WideBytecode
 from qtorch.simulator.statevector.wide.wide_sweep import BACKWARD, FORWARD, REPLAY, wide_sweep
 from qtorch.threads import on_threads
@@ -34,8 +34,6 @@ SHARED_BLOCKS = 8
 #: The least work in a pass for which another thread is worth starting.
 PASS_WORK_PER_THREAD = 2**14
 _CACHE_LINE = 64
-
-KEPT_STATES = KeptStates()
 
 
 @functools.lru_cache(maxsize=128)
@@ -86,14 +84,14 @@ class WideKernel(StateKernel):
             return super().forward(tensors, False)
         has_room = KEPT_STATES.has_room(self._jobs * self._state_bytes)
         result, *states = super().forward(tensors, has_room)
-        return result, KEPT_STATES.ticket_for(states[0] if states else None)
+        return result, KEPT_STATES.ticket_for(states)
 
     def backward(
         self, grad: Tensor, needed: Sequence[bool], saved: Sequence[Tensor]
     ) -> list[Tensor | None]:
         leaves = saved[: len(needed)]
         states = KEPT_STATES.redeem(int(saved[-1])) if len(saved) > len(leaves) else None
-        return super().backward(grad, needed, leaves if states is None else (*leaves, states))
+        return super().backward(grad, needed, (*leaves, *(states or ())))
 
     def _bytecode(self, itemsize: int) -> Bytecode:
         return _row_bytecode(cast(StatePlan, self._plan_run.plan), itemsize).code

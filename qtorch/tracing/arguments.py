@@ -47,7 +47,7 @@ class ArgumentRoles(NamedTuple):
 
 def as_leaf(tensor: Tensor, row_dimension: int, device: torch.device) -> Tensor:
     """An argument in floating point, on the circuit's device, and with its rows first."""
-    leaf = tensor.to(device, tensor.dtype if tensor.dtype in FLOATS else torch.float64)
+    leaf = tensor.to(device).to(tensor.dtype if tensor.dtype in FLOATS else torch.float64)
     return leaf.movedim(row_dimension, 0) if row_dimension else leaf
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qtorch.ir.traced_circuit import TracedCircuit
+from qtorch.maths.float64 import float64_device
 from qtorch.tracing.arguments import ArgumentRoles
 from qtorch.tracing.derived import DerivedLeaves, TrainedFactors
 from qtorch.tracing.guards import Guards
@@ -64,12 +65,20 @@ class Trace(NamedTuple):
         return not (self.derived or self.factors)
 
     @property
+    def is_one_job(self) -> bool:
+        """Whether the results are the circuit's outputs, with no more than a change of shape."""
+        return self.is_direct and not self.circuit.state_wires
+
+    @property
     def row_shape(self) -> tuple[int, ...]:
         """The shape in which `results` wants one row of the circuit's outputs."""
         return (self.circuit.outputs,) if self.factors else self.layout.shape
 
     def leaves(self, inputs: Tensor, weights: Sequence[Tensor], copies: int = 1) -> list[Tensor]:
         """The circuit's leaves in one call."""
+        if not (inputs.is_cpu or self.is_one_job):  # The rest is worked out in float64.
+            device = float64_device(inputs.device)
+            inputs, weights = inputs.to(device), [each.to(device) for each in weights]
         if self.captured:
             captured = [tensor.to(inputs.device) for tensor in self.captured]
             if copies > 1:

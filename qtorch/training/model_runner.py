@@ -14,13 +14,13 @@ from qtorch.training.budget import Budget
 from qtorch.training.callbacks import EpochBar
 from qtorch.training.data import TableData
 from qtorch.training.errors import UsageError
+from qtorch.training.gpu_choice import gains_from_gpu
 from qtorch.training.module import TableModule
 from qtorch.training.options import Request
 from qtorch.training.trained import TrainedModel
 
 TRAINER_DEFAULTS: dict[str, Any] = {
-    # Lightning's "auto" would also take Apple's MPS, which lacks the float64 that angles need.
-    "accelerator": "cuda" if cuda.is_available() else "cpu",
+    "accelerator": "auto",
     "devices": 1,
     "default_root_dir": "qtorch_runs",
     "logger": False,
@@ -56,6 +56,8 @@ class ModelRunner:
         """The Trainer that was asked for, with further callbacks and overriding arguments."""
         given = self.request.trainer_arguments or self.request.trainer
         arguments = TRAINER_DEFAULTS | given | overrides
+        if arguments["accelerator"] == "auto":
+            arguments["accelerator"] = self._accelerator(arguments["devices"])
         own = arguments.pop("callbacks", None) or []
         joined = [*(own if isinstance(own, list) else [own]), *callbacks]
         if self.backend.billed:
@@ -75,6 +77,12 @@ class ModelRunner:
                 "Use `trainer.strategy=ddp`."
             )
         return trainer
+
+    def _accelerator(self, devices: object) -> str:
+        """CUDA for a large model or for several devices. Lightning would take any GPU at all."""
+        rows = next(iter(self.data.parts.values()))[0][: self.data.batch_size]
+        is_wanted = devices != 1 or gains_from_gpu(self.module.network, rows.shape)
+        return "cuda" if is_wanted and cuda.is_available() else "cpu"
 
     def evaluate(self, trainer: Trainer, part: str) -> tuple[Tensor, Tensor]:
         """The outputs and targets of "validation", "test" or "predict", from all processes."""

@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import qtorch
 from qtorch.simulator import engine, launch, limits, wide_launch
+from qtorch.simulator.kept_states import KeptStates
 from qtorch.simulator.statevector.wide import cache_passes
-from qtorch.simulator.statevector.wide.kept_states import KeptStates
 
 GATES = [
     *(qml.RX, qml.RY, qml.RZ, qml.Rot, qml.X, qml.Hadamard, qml.CNOT, qml.CNOT, qml.CZ, qml.SWAP),

@@ -37,6 +37,11 @@ class DensityPlan:
         """How many steps round the state."""
         return len(self.steps)
 
+    @property
+    def state_size(self) -> int:
+        """The most numbers that one row's state can have."""
+        return 1 << 2 * self.axes
+
 
 def plan_columns(circuit: TracedCircuit, weights: Mapping[Basis, float]) -> DensityPlan:
     """The plan for a weighted sum of the columns of bases that measure only products of Z."""

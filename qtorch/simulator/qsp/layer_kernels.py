@@ -4,6 +4,7 @@
 # mypy: disable-error-code="override"
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -19,6 +20,10 @@ from qtorch.simulator.qsp.series_kernel import SeriesKernel
 
 #: A squash costs about as much as this many terms of a series.
 _SQUASH_TERMS = 8
+#: Finding a circuit's series costs about as much as evaluating it for this many rows.
+_ROWS_FOR_A_SERIES = 75
+#: A series takes a launch for a few terms, each of which costs the CPU a quarter of an amplitude.
+_TERMS_IN_A_LAUNCH = 32
 #: Past this, tables that hold each coefficient in every lane no longer stay in cache.
 _CACHED_COEFFICIENTS = 1 << 16
 #: The gradient of a Chebyshev basis is computed in blocks of about this many numbers.
@@ -35,18 +40,17 @@ def kan_layer(
     *mixing_angles: Tensor,
 ) -> Tensor:
     """A KAN layer's output for `(rows, inputs)`, by the kernel that is quickest at these sizes."""
-    kind = EdgeMeans if per_edge else MixedSlots
-    # The reference implementation has one form for any batch, so that a compiler need not
-    # specialise on its size.
-    if fits_kernel([x]):
-        (rows, inputs), (slots, count) = x.shape, parameters.shape
-        if per_edge:
-            kind = EdgeProducts if _products_are_faster(rows, inputs, outputs, count) else EdgeMeans
-        elif _edges_are_faster(rows, inputs, slots, bool(mixing_angles)):
+    kernel: SeriesKernel = (EdgeMeans if per_edge else MixedSlots)(squash, polynomials, outputs)
+    # A compiler gets one form for any batch, so that it need not specialise on its size.
+    if not torch.compiler.is_compiling():
+        kernel = kernel.quickest(x, parameters)
+    if not per_edge and fits_kernel([x]):
+        rows, inputs = x.shape
+        if _edges_are_faster(rows, inputs, len(parameters), bool(mixing_angles)):
             series = polynomials(parameters) if polynomials else parameters
             edges = _as_edges(series, inputs, outputs, *mixing_angles)
             return kan_layer(squash, None, True, outputs, x, edges)
-    return kind(squash, polynomials, outputs)(x, parameters, *mixing_angles)
+    return kernel(x, parameters, *mixing_angles)
 
 
 def _edges_are_faster(rows: int, inputs: int, slots: int, learned: bool) -> bool:
@@ -84,10 +88,19 @@ class Activations(SeriesKernel):
     def reference_from_signals(self, signals: Tensor, series: Tensor, scale: Tensor) -> Tensor:
         return chebyshev.series(signals, series * scale, self.size)
 
+    def mapped(self, size: int, is_mapped: Sequence[bool], x: Tensor, *others: Tensor) -> Tensor:
+        # An input may have no rows, but any number of dimensions may precede the features.
+        stacked = x.unsqueeze(1) if is_mapped[0] else x.unsqueeze(0)
+        return super().mapped(size, is_mapped, stacked, *others).squeeze(1)
+
+    def suits(self, x: Tensor, features: int, scale: Tensor) -> bool:
+        return features in (1, x.shape[-1 - self.size]) and not (scale.dim() or scale.requires_grad)
+
+    def result_shape(self, x: Tensor) -> list[int]:
+        return list(x.shape)
+
     def sizes_for(self, x: Tensor, features: int, count: int, scale: Tensor) -> tuple[int, ...]:
         shape, elements = x.shape, x.numel()
-        if features not in (1, shape[-1 - self.size]) or scale.dim() or scale.requires_grad:
-            return ()
         # How many consecutive elements belong to one feature.
         if features == 1:
             run = elements
@@ -156,6 +169,9 @@ class MixedSlots(SeriesKernel):
 
     per_edge = False
 
+    def work(self, x: Tensor, parameters: Tensor, *mixing_angles: Tensor) -> int:
+        return (x.shape[0] + _ROWS_FOR_A_SERIES) * parameters.numel() // _TERMS_IN_A_LAUNCH
+
     def reference_from_signals(
         self, signals: Tensor, series: Tensor, *mixing_angles: Tensor
     ) -> Tensor:
@@ -167,16 +183,20 @@ class MixedSlots(SeriesKernel):
         values = chebyshev.series(kan.to_slots(signals, len(series), 1), series)
         return kan.mixed_slots(values, self.size, *mixing_angles)
 
+    def suits(self, x: Tensor, slots: int, *mixing_angles: Tensor) -> bool:
+        inputs = operator.index(x.shape[1])
+        bits = index_bits(max(inputs, self.size))
+        has_slots = slots == (inputs * self.size if self.per_edge else 1 << bits)
+        return has_slots and all(each.shape == (bits, slots // 2) for each in mixing_angles)
+
+    def result_shape(self, x: Tensor) -> list[int]:
+        return [x.shape[0], self.size]
+
     def sizes_for(
         self, x: Tensor, slots: int, count: int, *mixing_angles: Tensor
     ) -> tuple[int, ...]:
         rows, inputs = x.shape
-        bits = index_bits(max(inputs, self.size))
-        if slots != (inputs * self.size if self.per_edge else 1 << bits):
-            return ()
-        if mixing_angles and mixing_angles[0].shape != (bits, slots // 2):
-            return ()
-        stages = bits if mixing_angles else 0
+        stages = len(mixing_angles[0]) if mixing_angles else 0
         parts = thread_count(rows * slots * (count + _SQUASH_TERMS + stages) // 3)
         uses_tanh = self.squash == "tanh"
         return parts, rows, inputs, self.size, slots, count, stages, self.per_edge, uses_tanh
@@ -211,6 +231,11 @@ class EdgeMeans(MixedSlots):
 
     def reference_from_signals(self, signals: Tensor, series: Tensor) -> Tensor:
         return kan.edge_means(signals, series, self.size)
+
+    def quickest(self, x: Tensor, parameters: Tensor) -> SeriesKernel:
+        if _products_are_faster(len(x), x.shape[1], self.size, parameters.shape[1]):
+            return EdgeProducts(self.squash, self.polynomials, self.size)
+        return self
 
 
 class EdgeProducts(EdgeMeans):

@@ -6,14 +6,18 @@
 from __future__ import annotations
 
 import functools
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from qtorch._torch import mark_constant_result
 from qtorch.maths import kan
 from qtorch.simulator.higher_derivatives import Differentiable, directional_derivative
+from qtorch.simulator.operators import as_operator, number_of, takes_operators
 from qtorch.simulator.qsp.polynomials import Polynomials
 from qtorch.simulator.qsp.qsp_launch import CheckedKernel
 
@@ -32,6 +36,27 @@ class SeriesKernel(CheckedKernel):
 
     def __init__(self, squash: str, polynomials: Polynomials | None, size: int) -> None:
         self.squash, self.polynomials, self.size = squash, polynomials, size
+
+    @abstractmethod
+    def suits(self, x: Tensor, circuits: int, *others: Tensor) -> bool:
+        """Whether the kernel takes tensors of these shapes."""
+
+    @abstractmethod
+    def result_shape(self, x: Tensor) -> list[int]:
+        """The shape of the result."""
+
+    def quickest(self, x: Tensor, parameters: Tensor) -> SeriesKernel:
+        """This kernel, or one for the same function that is quicker at these sizes."""
+        return self
+
+    def transformed(self, x: Tensor, parameters: Tensor, *others: Tensor) -> Tensor:
+        circuits, count = parameters.shape
+        if not (takes_operators() and count > 1 and self.suits(x, circuits, *others)):
+            return super().transformed(x, parameters, *others)
+        form = (self.polynomials.signal, self.polynomials.readout) if self.polynomials else None
+        maker = _maker_number(type(self), self.squash, form, operator.index(self.size))
+        on_cpu = [each.cpu() for each in (x, parameters, *others)]
+        return as_operator(on_cpu, maker, self.result_shape(x), x.dtype).to(x.device)
 
     @abstractmethod
     def sizes_for(self, x: Tensor, circuits: int, count: int, *others: Tensor) -> tuple[int, ...]:
@@ -74,7 +99,7 @@ class SeriesKernel(CheckedKernel):
 
     def launch_sizes(self, x: Tensor, parameters: Tensor, *others: Tensor) -> tuple[int, ...]:
         circuits, count = parameters.shape
-        if count < 2:
+        if count < 2 or not self.suits(x, circuits, *others):
             return ()
         if self.polynomials:
             self.polynomials.sizes = *_, count = self.polynomials.launch_sizes(parameters)
@@ -94,6 +119,31 @@ class SeriesKernel(CheckedKernel):
         if self.polynomials and grads[1] is not None:
             grads[1] = self.polynomials.angle_gradients(parameters, grads[1]) if needed[1] else None
         return grads
+
+
+@dataclass
+class _SeriesMaker:
+    """A `KernelMaker`. `form` holds the arguments of the kernel's `Polynomials`, if it has any."""
+
+    kind: type[SeriesKernel]
+    squash: str
+    form: tuple[str, str] | None
+    size: int
+
+    def __call__(self, tensors: Sequence[Tensor], *_: object) -> SeriesKernel:
+        polynomials = Polynomials(*self.form) if self.form else None
+        kernel = self.kind(self.squash, polynomials, self.size).quickest(*tensors[:2])
+        kernel.sizes = kernel.launch_sizes(*tensors)
+        return kernel
+
+
+def _maker_number(
+    kind: type[SeriesKernel], squash: str, form: tuple[str, str] | None, size: int
+) -> int:
+    return number_of(_SeriesMaker(kind, squash, form, size))
+
+
+mark_constant_result(_maker_number)
 
 
 class SeriesDerivative(Differentiable):

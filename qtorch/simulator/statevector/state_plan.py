@@ -84,6 +84,11 @@ class StatePlan:
         """How many steps round the state. X and CNOT do not."""
         return sum(isinstance(step, FusedRotation) for step in self.steps)
 
+    @property
+    def state_size(self) -> int:
+        """How many numbers one row's state has."""
+        return 1 << self.num_wires
+
     def has_rows(self, step: StateStep) -> bool:
         """Whether a step differs between rows."""
         return max(nodes_of(step), default=0) >= self.table.shared

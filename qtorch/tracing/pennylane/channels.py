@@ -14,6 +14,7 @@ from torch import Tensor
 
 from qtorch.ir.gates import CNOT, Channel, Gate, Wires, inverse, to_z_basis
 from qtorch.ir.traced_circuit import Unsupported
+from qtorch.maths.float64 import in_float64
 from qtorch.maths.paulis import transfer_entries, transfer_matrix
 
 Strength: TypeAlias = float | Tensor
@@ -83,7 +84,7 @@ def _from_kraus_matrices(op: qml.operation.Channel, wires: Wires) -> Channel:
 
 def _one_wire(op: qml.operation.Channel, kind: type, wire: int) -> Channel:
     # In NumPy, a strength out of range gives NaN or infinity, not an error. The margins catch it.
-    given = [each.double() if isinstance(each, Tensor) else np.float64(each) for each in op.data]
+    given = [in_float64(each) if isinstance(each, Tensor) else np.float64(each) for each in op.data]
     with np.errstate(all="ignore"):
         x, y, z, shift = _BLOCH[kind](*given)
     if kind is qml.ThermalRelaxationError:

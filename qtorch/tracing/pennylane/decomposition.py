@@ -13,6 +13,7 @@ from torch import Tensor
 from qtorch._torch import is_traced, is_transformed
 from qtorch.ir.gates import RX, RY, RZ, Channel, Gate, GateName, Wires, inverse, pauli_x
 from qtorch.ir.traced_circuit import Unsupported
+from qtorch.maths.float64 import in_float64
 from qtorch.tracing.pennylane.channels import channel_gates
 from qtorch.tracing.pennylane.special_unitary import MAX_SPECIAL_WIRES, special_unitary
 from qtorch.tracing.pennylane.unitaries import euler_angles, givens, shannon
@@ -134,7 +135,7 @@ class Decomposer:
         elif kind is qml.GlobalPhase:
             yield from _phase(-op.data[0], controls) if controls else ()
         elif isinstance(op, qml.BasisState) and not controls and isinstance(op.data[0], Tensor):
-            angles = math.pi * op.data[0].double()
+            angles = math.pi * in_float64(op.data[0])
             yield from (Gate(RX, (wire,), angles[k]) for k, wire in enumerate(wires))
         elif isinstance(op, qml.ops.Controlled):
             control_wires = self.wires(op.control_wires)

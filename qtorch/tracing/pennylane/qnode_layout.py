@@ -13,6 +13,7 @@ from torch import Tensor
 
 from qtorch._torch import unbound_copies
 from qtorch.ir.traced_circuit import Unsupported
+from qtorch.maths.float64 import returned_to
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
 from qtorch.tracing.pennylane.recording import Recording
 from qtorch.tracing.pennylane.result_types import ResultType, result_types
@@ -31,6 +32,7 @@ class QNodeLayout(NamedTuple):
         dtype: The precision in which the circuit's outputs are wanted.
         in_numpy: Whether the call had no tensors, so that the results are NumPy's.
         as_they_are: Whether the outputs' parts need no conversion.
+        home: The caller's device, if the outputs are not on it because it lacks float64.
     """
 
     shapes: tuple[tuple[int, ...], ...]
@@ -39,6 +41,7 @@ class QNodeLayout(NamedTuple):
     dtype: torch.dtype
     in_numpy: bool
     as_they_are: bool
+    home: torch.device | None = None
 
     @classmethod
     def of(
@@ -87,7 +90,9 @@ class QNodeLayout(NamedTuple):
             return part
         if wanted.drops_batch:
             part = part[0]
-        return part.numpy(force=True)[()] if self.in_numpy else part.to(wanted.dtype or part.dtype)
+        if self.in_numpy:
+            return part.numpy(force=True)[()]
+        return returned_to(self.home or part.device, part.to(wanted.dtype or part.dtype))
 
 
 def has_numpy_results(qnode: PennyLaneQNode, tape: qml.tape.QuantumScript) -> bool:

@@ -15,6 +15,7 @@ from qtorch.ir.expressions import ZERO, Expression, Graph
 from qtorch.ir.gates import RX, RZ, Gate, Wires, pauli_x
 from qtorch.ir.operations import COS, SIN
 from qtorch.ir.traced_circuit import Amplitudes, TracedCircuit, Unsupported
+from qtorch.maths.float64 import in_float64
 from qtorch.tracing.pennylane.decomposed_tape import DecomposedTape, TapeOptions
 from qtorch.tracing.pennylane.decomposition import Decomposer, Gates, Operator
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
@@ -105,7 +106,7 @@ class _PhaseKeepingDecomposer(Decomposer):
         if type(op) is qml.X and len(controls) <= 2:
             yield pauli_x(self.wires(op.wires)[0], controls[1:])
         elif has_tensor_bits and controls == (_PHASE_WIRE,):
-            angles = math.pi * op.data[0].double()
+            angles = math.pi * in_float64(op.data[0])
             for k, wire in enumerate(self.wires(op.wires)):
                 yield Gate(RX, (wire,), angles[k])
                 yield Gate(RZ, (_PHASE_WIRE,), angles[k] / 2)
