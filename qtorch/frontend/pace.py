@@ -14,6 +14,7 @@ from torch import Tensor
 from qtorch._torch import is_transformed
 from qtorch.checkpointing import has_saving_hooks
 from qtorch.frontend.call import Call
+from qtorch.simulator import limits
 from qtorch.tracing.pennylane.decomposition import Operator
 
 # What each thing costs a device, in units of what one gate costs the engine.
@@ -62,6 +63,10 @@ def may_be_outpaced(call: Call) -> bool:
 
 def is_outpaced(tape: qml.tape.QuantumScript, gates: int, device: str) -> bool:
     """Whether a device would be quicker with a tape that makes this many of the engine's gates."""
+    if (
+        len(tape.wires) > limits.MAX_QUBITS
+    ):  # Only the engine leaves out the wires that no result sees.
+        return False
     with qml.queuing.AnnotatedQueue():
         operations = [each for operation in tape.operations for each in _applied_whole(operation)]
     parameters = [each for operation in operations for each in operation.data]

@@ -37,7 +37,9 @@ class PlanRun(NamedTuple):
             return
         qubits = self.plan.num_wires
         limits.check_qubits("The circuit", qubits, "Split it into narrower ones.")
-        limits.check_memory(f"A circuit of {qubits} qubits", self.rows, 2 * per_number << qubits)
+        # A kernel holds only a few states at a time, and plain torch checks its own need.
+        size = per_number * self.plan.columns
+        limits.check_memory(f"A circuit of {qubits} qubits", self.rows, size)
 
 
 def precise_enough(plan: Plan, dtype: torch.dtype, max_float32_steps: int) -> torch.dtype:

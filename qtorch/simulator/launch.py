@@ -210,7 +210,7 @@ class StateKernel(PlanKernel):
             plan = derivative_plan(cast(StatePlan, run.plan), along)
             subject = f"A higher derivative of a circuit of {plan.num_wires - plan.order} qubits"
             # A tile takes the memory of all its lanes, however few rows there are.
-            limits.check_memory(subject, 1, LANES * 2 * self._result.itemsize << plan.num_wires)
+            limits.check_memory(subject, 1, tile_bytecode(plan, self._result.itemsize).scratch)
             self._derivatives[along] = StateKernel(
                 run._replace(plan=plan, state_dtype=self._result.dtype),
                 [*self._leaves, *compress(self._leaves, along)],

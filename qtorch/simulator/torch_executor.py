@@ -34,6 +34,10 @@ class TorchExecutor:
         return True
 
     def prepare(self, run: PlanRun, leaves: Sequence[TensorType]) -> Callable[..., Tensor]:
+        if isinstance(run.plan, StatePlan):
+            qubits = run.plan.num_wires
+            size = 2 * run.dtype.itemsize * run.copies << qubits
+            limits.check_memory(f"A circuit of {qubits} qubits", run.rows, size)
         return partial(in_torch, run)
 
 

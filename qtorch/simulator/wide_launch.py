@@ -102,6 +102,7 @@ class WideKernel(StateKernel):
         return _allocated(self._jobs * self._state_bytes)
 
     def _threads(self, cost: int) -> int:
+        # Threads that share each row are started in `_run`, which then takes all rows in turn.
         return 1 if self._shares_rows else super()._threads(cost)
 
     def _run(self, table: list[int], backwards: bool, first_job: int, end: int) -> int:

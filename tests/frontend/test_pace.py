@@ -68,6 +68,17 @@ def test_a_wide_circuit_stays_where_its_arithmetic_is_quick():
     assert route(qnode) == "recorded"
 
 
+def test_a_circuit_that_is_too_wide_for_its_device_stays_on_the_engine():
+    def circuit(inputs, weights):
+        qml.AngleEmbedding(inputs.repeat(1100), range(1100))
+        return heavy(inputs, weights)
+
+    qnode = qtorch.QNode(circuit, qml.device("default.qubit"))
+    for x in torch.rand(3, 1):
+        qnode(x, torch.rand(1, 4, 3))
+    assert route(qnode) == "recorded"
+
+
 def test_a_given_state_of_many_wires_is_left_to_pennylane():
     @qtorch.qnode(qml.device("default.qubit"))
     def circuit(amplitudes):

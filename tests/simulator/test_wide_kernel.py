@@ -224,6 +224,13 @@ def test_the_limit_on_qubits_can_be_raised(monkeypatch):
     assert_close(ghz(40)(theta), theta.sin())
 
 
+def test_a_batch_needs_room_for_only_two_states(monkeypatch):
+    layer, x = qtorch.FourierQNN(2, repeats=5).double(), torch.rand(50, 2, dtype=torch.float64)
+    expected = layer(x[:3])
+    monkeypatch.setattr(limits, "MAX_STATE_BYTES", 2 * 16 << 10)
+    assert_close(layer(x)[:3], expected)
+
+
 def test_what_would_take_many_states_is_refused_before_memory_is_taken():
     theta = torch.tensor(0.3, requires_grad=True)
     with pytest.raises(ValueError, match="Outside the CPU's kernels, a circuit of 26 qubits"):

@@ -157,6 +157,13 @@ LENGTHS = {
 }
 
 
+def test_a_square_batch_that_pennylane_would_transpose_warns():
+    ours, theirs = embedding(lambda x: torch.stack([x[0], x[1], x[2]], -1))
+    x = rows(3, 3)
+    with pytest.warns(UserWarning, match="mix up its rows and features"):
+        assert_close(ours(x), torch.stack([theirs(row) for row in x]))
+
+
 needs_compiler = pytest.mark.skipif(
     torch.__version__ < "2.13", reason="compile and export are supported from torch 2.13"
 )

@@ -33,7 +33,7 @@ class _CompilationNotice(event.Listener):
         if not _CompilationNotice.given:
             _CompilationNotice.given = True
             logging.getLogger("qtorch").warning(
-                "qtorch is compiling its kernels for this machine. That takes a few seconds, once."
+                "qtorch is compiling its kernels for this machine. Each takes a few seconds, once."
             )
 
     def on_end(self, _: object) -> None:

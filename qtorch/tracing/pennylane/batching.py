@@ -15,6 +15,7 @@ from torch import Tensor
 
 from qtorch._torch import is_transformed
 from qtorch.checkpointing import keeping_random_state
+from qtorch.tracing.call_sites import users_caller
 from qtorch.tracing.pennylane.recording import Recording, record
 from qtorch.tracing.tracer import Tracer
 
@@ -27,6 +28,11 @@ _MIXES_ROWS = (
     "{name} mixes the rows of a batch, as it does in PennyLane, so each row's result depends on "
     "the others. If it is written for one row, call torch.vmap(layer)(x), which gives each row a "
     "call of its own. If the rows are meant to mix, do that before the layer."
+)
+_TRANSPOSED = (
+    "{name} is written for one row, and is run row by row. PennyLane would take this batch of "
+    "{rows} by {rows} whole, mix up its rows and features, and give other results. To make the "
+    "reading explicit, call torch.vmap(layer)(x)."
 )
 _AMBIGUOUS = (
     "{name} was given {rows} rows of {rows} features, and can be read in two ways that give "
@@ -105,6 +111,9 @@ class BatchReading:
                     f"Called with one row, it raises {type(error).__name__}: {error}"
                 )
             raise batch_error from None
+        if broadcasts and rows == inputs.shape[1] > 1 and self._warns:
+            self._warns = False
+            warnings.warn(_TRANSPOSED.format(name=name, rows=rows), stacklevel=users_caller()[0])
         self._takes_batches = self._by_shape[inputs.shape] = False
         others = (record(partial(function, untouched[k].clone())) for k in range(1, rows))
         return Recordings(first, True, others)
@@ -140,7 +149,7 @@ class BatchReading:
                 mixes = _differs_by_row(function, inputs, whole) and (mixes or not is_transformed())
             if mixes:
                 self._warns = False
-                warnings.warn(_MIXES_ROWS.format(name=name), stacklevel=2)
+                warnings.warn(_MIXES_ROWS.format(name=name), stacklevel=users_caller()[0])
         self._by_shape[inputs.shape] = True
         if rows > 1 and (is_row_wise or rows != features):
             self._takes_batches = True

@@ -66,7 +66,8 @@ _SIMULATORS = ("qiskit.BasicSimulator", "qiskit_aer.AerSimulator")
 _LOCAL_BACKENDS = (*_SIMULATORS, "qiskit.GenericBackendV2")
 _EXACT_METHODS = ("automatic", "statevector", "density_matrix")
 _EXACT_GRADIENTS = {
-    f"qiskit_machine_learning.{method}{primitive}Gradient"
+    f"{library}.{method}{primitive}Gradient"
+    for library in ("qiskit_machine_learning", "qiskit_algorithms")
     for method in ("ParamShift", "LinComb")
     for primitive in ("Estimator", "Sampler")
 }

@@ -37,7 +37,7 @@ def run_script(args: Sequence[str]) -> int:
         if is_module:
             runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(argv[0], run_name="__main__")
+            runpy.run_path(str(Path(argv[0]).absolute()), run_name="__main__")
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):

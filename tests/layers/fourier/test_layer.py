@@ -80,11 +80,12 @@ def test_bad_options_say_what_to_do(arguments, message):
         FourierQNN(**{"in_features": 1} | arguments)
 
 
-@pytest.mark.parametrize("backend", [None, "default.qubit"])
-def test_too_many_rows_are_refused_before_memory_is_taken(backend):
-    layer = FourierQNN(10, backend=backend)
+def test_too_many_rows_are_refused_before_memory_is_taken():
+    x = torch.zeros(10_000, 10)
     with pytest.raises(ValueError, match="GiB of memory"):
-        layer(torch.zeros(10_000, 10))
+        FourierQNN(10, backend="default.qubit")(x)
+    with pytest.raises(ValueError, match="GiB of memory"):
+        torch.func.jvp(FourierQNN(10), (x,), (x,))
 
 
 def test_a_layer_too_wide_to_simulate_can_be_built_for_a_device():

@@ -105,6 +105,15 @@ def test_an_error_gives_the_scripts_own_traceback(tmp_path):
     assert "called no QNode" in result.stderr
 
 
+def test_a_script_knows_its_whole_path(tmp_path):
+    (tmp_path / "train.py").write_text("import sys; print(__file__, sys.argv[0])")
+    command = [sys.executable, "-m", "qtorch", "run", "train.py"]
+    printed = subprocess.check_output(
+        command, cwd=tmp_path, env=os.environ | ENVIRONMENT, text=True
+    )
+    assert printed.split()[0] == str(tmp_path / "train.py")
+
+
 def test_a_missing_script_patches_nothing():
     result = run("run absent.py")
     assert result.status == 1

@@ -28,6 +28,7 @@ LANE_BITS = LANES.bit_length() - 1
 NEGATED = 1 << 62
 #: The bit for imaginary parts, while the other bits are still the wires as they were at the start.
 _IMAGINARY = 1 << 61
+_MAX_WIRES = 56
 
 
 class FloatStep(NamedTuple):
@@ -72,6 +73,8 @@ class FloatPlan(NamedTuple):
 
 def float_plan(plan: StatePlan) -> FloatPlan:
     """The steps of a plan that is no derivative."""
+    if plan.num_wires > _MAX_WIRES:
+        raise ValueError(f"A circuit can have at most {_MAX_WIRES} qubits, whatever the limits.")
     frame = _Frame(plan)
     rotations = [step for step in frame.steps if step.rotation]
     flips = [*frame.start_flips, *(step.flip for step in rotations)]
@@ -179,7 +182,7 @@ class _Frame:
             # Each Y is -i times a Z after an X, and -i swaps real and imaginary parts.
             pairs_of_y, odd_y = divmod(sum(letters.get(wire) == "Y" for wire in wires), 2)
             flip ^= _IMAGINARY * odd_y
-            sign ^= _IMAGINARY * odd_y ^ NEGATED * (pairs_of_y % 2)
+            sign ^= (_IMAGINARY * odd_y) ^ (NEGATED * (pairs_of_y % 2))
             self._words[flip].setdefault(sign, []).append((column, factor))
 
     def _read_words(self) -> None:

@@ -116,7 +116,7 @@ class _WideWriter(bc.StepWriter):
     def _add_step(self, step: FloatStep, bits: int, blocks: int) -> int:
         """Write a step that acts on this many bits of this many blocks, and give its work."""
         # A rotation visits one vector of each pair, and a general one only its real parts.
-        paired = 1 << step.flip.bit_length() >> 1 if step.rotation else 0
+        paired = (1 << step.flip.bit_length()) >> 1 if step.rotation else 0
         skipped = (paired, LANES) if step.kind == bc.GENERAL else (paired,)
         free = [1 << bit for bit in range(LANE_BITS, bits) if 1 << bit not in skipped]
         cases, inner = split(free, step.masks)
@@ -135,7 +135,8 @@ class _WideWriter(bc.StepWriter):
         written[MASKS:] = len(step.masks), self.write(step.masks), blocks, step.first_statistic
         vectors = (2 if step.kind == bc.GENERAL else 1) << len(inner)
         case_work = _CASE_WORK * (len(step.masks) if step.kind == bc.PROBABILITIES else 1)
-        return blocks * ((case_work + vectors // 2 << len(cases)) + _CASE_WORK * len(step.masks))
+        in_cases = (case_work + vectors // 2) << len(cases)
+        return blocks * (in_cases + _CASE_WORK * len(step.masks))
 
     def start_fields(self, floats: FloatPlan) -> dict[int, int]:
         """The header's fields for the amplitudes before the first pass."""
