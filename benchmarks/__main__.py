@@ -23,6 +23,7 @@ TOPICS = (
     "fourier",
     "kan",
     "derivatives",
+    "transforms",
     "noise",
     "phases",
     "solve",

@@ -63,10 +63,8 @@ class RecordedQNode(RecordedCall):
         parameters = tape.get_parameters(trainable_only=False)
         tensors = [each for each in parameters if isinstance(each, Tensor)]
         home = next((each.device for each in tensors if not each.is_cpu), CPU)
-        device, results = (
-            float64_device(home),
-            QNodeLayout.of(self.call.qnode, recording, rows, in_numpy),
-        )
+        device = float64_device(home)
+        results = QNodeLayout.of(self.call.qnode, recording, rows, in_numpy)
         if device != home:
             results = results._replace(as_they_are=False, home=home)
         if needs_state(tape):

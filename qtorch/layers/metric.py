@@ -12,6 +12,7 @@ from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import TorchLayer
+from qtorch.maths.float64 import returned_to
 from qtorch.simulator import limits
 from qtorch.simulator.shifts import state_tangents
 
@@ -45,6 +46,8 @@ def metric(layer: StatefulLayer, rows: Tensor, mean: bool, outer: Sequence[Tenso
             for span, used, part in _blocks(states, call, parameters, outer):
                 if mean:
                     span, part = slice(1), part.sum(0, keepdim=True) / len(rows)
+                # They are on the CPU if the layer's device lacks float64.
+                used, part = used.to(total.device), returned_to(total.device, part)
                 total[span, used[:, None], used] += part
         return total[0] if mean else total
 

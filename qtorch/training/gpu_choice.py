@@ -15,10 +15,8 @@ _LEAST_PRODUCTS = 2**25
 
 def gains_from_gpu(network: nn.Module, batch: Sequence[int]) -> bool:
     """An estimate for batches of this shape, from sizes alone, so that nothing is run."""
-    rows, positions = (
-        batch[0],
-        math.prod(batch[2:]),
-    )  # A convolution uses a weight at each position.
+    rows = batch[0]
+    positions = math.prod(batch[2:])  # A convolution uses a weight at each position.
     products = rows * positions * sum(each.numel() for each in network.parameters())
     amplitudes = rows * max(map(_amplitudes_of_a_row, network.modules()))
     return products >= _LEAST_PRODUCTS or amplitudes > MAX_CPU_WORK

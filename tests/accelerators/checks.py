@@ -14,7 +14,9 @@ PLACES = ["auto", "device"] if HAS_FLOAT64 else ["auto"]
 
 def weights_of(model):
     # On this device alone, `.to()` parts the two names that Qiskit has for its weights.
-    return [model._weights] if hasattr(model, "_weights") else list(model.parameters())
+    return (
+        [model._weights] if isinstance(model, qtorch.TorchConnector) else list(model.parameters())
+    )
 
 
 def step(model, x, order=1):

@@ -51,6 +51,9 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"DeviceTensor({self.numbers})"
 
+    def untyped_storage(self):
+        return self.numbers.untyped_storage()
+
     def tolist(self):
         return self.cpu().tolist()
 

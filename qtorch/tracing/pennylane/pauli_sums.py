@@ -11,6 +11,7 @@ import torch
 from pennylane.pauli import PauliWord
 from torch import Tensor
 
+from qtorch.maths.float64 import in_float64
 from qtorch.maths.paulis import pauli_words
 from qtorch.tracing.pennylane.decomposition import Operator, fixed
 
@@ -76,8 +77,9 @@ def matrix_words(matrix: Tensor, wires: Sequence[Hashable]) -> PauliSum:
         )
     # Each word has one entry in each row. Those with imaginary ones drop out of a real matrix.
     places = signs.nonzero()[1].reshape(-1, size)
-    scales = torch.tensor(signs[signs != 0].reshape(-1, size) / size, device=matrix.device)
-    factors = (entries[torch.tensor(places, device=matrix.device)] * scales).sum(-1)
+    entries = in_float64(entries)
+    scales = torch.tensor(signs[signs != 0].reshape(-1, size) / size, device=entries.device)
+    factors = (entries[torch.tensor(places, device=entries.device)] * scales).sum(-1)
     letters = itertools.compress(itertools.product("IXYZ", repeat=len(wires)), map(np.any, signs))
     words = (PauliWord(dict(zip(wires, each, strict=True))) for each in letters)
     return dict(zip(words, factors.unbind(), strict=True))

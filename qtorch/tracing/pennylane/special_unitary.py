@@ -13,6 +13,7 @@ from scipy import linalg
 from torch import Tensor
 
 from qtorch.maths.constants import constant
+from qtorch.maths.float64 import in_float64
 from qtorch.maths.paulis import pauli_words
 from qtorch.tracing.derived import derivation
 from qtorch.tracing.pennylane.unitaries import givens_pairs
@@ -34,6 +35,7 @@ def special_unitary(parameters: Tensor) -> Iterator[tuple[list[Tensor], list[Rot
 @derivation
 def _factors(parameters: Tensor) -> Tensor:
     """`(*, 2, size, size, 2)`: the real and imaginary parts of W U0† U and of U0 W†."""
+    parameters = in_float64(parameters)
     generators, smooth_point = _tables(parameters.shape[-1], parameters.device)
     exponent = parameters.to(generators.dtype) @ generators
     unitary = torch.linalg.matrix_exp(exponent.unflatten(-1, smooth_point.shape))
