@@ -14,6 +14,7 @@ nav:
       - Circuits:
           - torch-layer.md
           - qnodes.md
+          - accelerators.md
           - noise.md
           - states.md
           - analysis.md
