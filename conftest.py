@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests: seeded, on one thread, and away from AWS."""
 
+import gc
 import os
 import signal
 import sys
@@ -26,6 +27,12 @@ torch.set_num_threads(1)
 
 settings.register_profile("qtorch", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("qtorch")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that torch and PennyLane keep."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -234,7 +234,7 @@ def test_a_batch_needs_room_for_only_two_states(monkeypatch):
 def test_what_would_take_many_states_is_refused_before_memory_is_taken():
     theta = torch.tensor(0.3, requires_grad=True)
     with pytest.raises(ValueError, match="Outside the CPU's kernels, a circuit of 26 qubits"):
-        torch.func.grad(ghz(26))(theta)
+        torch.func.jacfwd(ghz(26))(theta)
     [slope] = torch.autograd.grad(ghz(26)(theta), theta, create_graph=True)
     with pytest.raises(ValueError, match="higher derivative of a circuit of 26 qubits"):
         slope.backward()
