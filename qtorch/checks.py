@@ -19,3 +19,10 @@ def check_count(name: str, given: object, minimum: int = 1) -> int:
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < minimum:
         raise ValueError(f"{name}={given!r} must be a whole number of at least {minimum}.")
     return int(given)
+
+
+def check_switch(name: str, given: object) -> bool:
+    """Refuse anything but a truth value: the text "false" would switch an option on."""
+    if given not in (True, False):
+        raise ValueError(f"{name}={given!r} must be True or False.")
+    return bool(given)

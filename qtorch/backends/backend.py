@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from qtorch.frontend.target import Runner, Target, TraceOptions
+from qtorch.frontend.transforms import acting_transform, needs_its_function
 from qtorch.hardware.device_spec import DeviceLimitError
 
 if TYPE_CHECKING:
@@ -18,12 +19,6 @@ if TYPE_CHECKING:
     from qtorch.frontend.fallback import Fallback
     from qtorch.ir.traced_circuit import Job
     from qtorch.simulator.shots import ShotNoise
-
-#: Transforms of a QNode that change how PennyLane runs it, but not what it computes.
-_NEUTRAL_TRANSFORMS = (
-    *("broadcast_expand", "batch_input", "defer_measurements", "split_non_commuting", "compile"),
-    *("cancel_inverses", "merge_rotations", "commute_controlled", "single_qubit_fusion"),
-)
 
 
 class RunnableLayer(Protocol):
@@ -76,11 +71,7 @@ class Backend(Target):
         return partial(run_by_basis, self.run, job)
 
     def fallback_reason(self, qnode: qml.QNode) -> str | None:
-        for transform in qnode.compile_pipeline:
-            name = getattr(transform.tape_transform, "__name__", str(transform))
-            if name not in _NEUTRAL_TRANSFORMS:
-                return f"it has the transform {name}"
-        return None
+        return acting_transform(qnode) if needs_its_function(qnode) else None
 
     def fallback(self, request: Fallback) -> Tensor:
         name, reason = request.call.name, request.reason

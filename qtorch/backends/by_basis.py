@@ -13,7 +13,7 @@ from qtorch.circuits.circuit import Circuit
 from qtorch.circuits.steps import parity
 from qtorch.ir.gates import RX, RY, RZ, Gate
 from qtorch.ir.node_values import NodeValues
-from qtorch.ir.passes import light_cone, without_zero_rotations
+from qtorch.ir.passes import light_cone, without_idle_gates
 from qtorch.ir.traced_circuit import Job, Readout, TracedCircuit, Unsupported
 from qtorch.simulator.readouts import outputs_from_columns
 
@@ -76,7 +76,7 @@ def run_by_basis(
 
 @functools.lru_cache(maxsize=32)
 def _by_basis(circuit: TracedCircuit) -> tuple[NodeValues, list[BasisCircuit]]:
-    circuit = without_zero_rotations(circuit)
+    circuit = without_idle_gates(circuit)
     programs = [
         cast(Sequence[Gate[int]], light_cone(circuit, [basis]).gates + basis.change)
         for basis in circuit.bases

@@ -34,7 +34,8 @@ class Emulator(PlannedBackend):
         gradient: `"parameter-shift"`, `"spsa"` or `"simulated"`.
         max_cost: Raise `BudgetExceeded` where `Braket` with this cap would. By default, never.
         seed: Give the noise a stream of its own. By default it follows `torch.manual_seed`.
-        **planning: `pack`, `interpolate`, `program_sets` and `debias`, as in `PlannedBackend`.
+        **planning: `pack`, `interpolate`, `program_sets`, `debias` and `correct_readout`, as in
+            `PlannedBackend`.
 
     Examples:
         >>> import torch, qtorch

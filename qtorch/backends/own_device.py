@@ -8,6 +8,7 @@ from qtorch.backends.pennylane import free_substitute
 from qtorch.backends.simulator import Simulator
 from qtorch.billing.account import Mode, mode_of
 from qtorch.frontend.fallback import Fallback
+from qtorch.frontend.transforms import acting_transform
 from qtorch.ir.traced_circuit import Job
 from qtorch.simulator.engine import Simulation
 from qtorch.simulator.shots import ShotNoise
@@ -32,7 +33,8 @@ class OwnDevice(Simulator):
             return f"it asks for interface={qnode.interface!r}"
         if qnode.shots.has_partitioned_shots:
             return "it has several numbers of shots"
-        return super().fallback_reason(qnode)
+        # Each of a transform's circuits would be recorded at every call, which may be slower.
+        return acting_transform(qnode)
 
     def prepare(self, job: Job) -> Simulation:
         # Samples are drawn from the exact state afterwards.

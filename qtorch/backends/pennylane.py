@@ -129,8 +129,7 @@ class PennyLane(Backend):
             qnode, device, self.shots or device.shots, diff_method=asked, max_diff=order
         )
         hosted = _decompose_unreliable(hosted, every_gate=method == "adjoint")
-        # Only backpropagation can differentiate with respect to a batch of inputs.
-        return hosted if method == "backprop" else qml.transforms.broadcast_expand(hosted)
+        return _split_into_rows(hosted, method)
 
     @property
     def is_free(self) -> bool:
@@ -264,9 +263,7 @@ def _to_any_order(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:
 
 
 def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:
-    # Only backpropagation can differentiate with respect to a batch of inputs.
-    if qnode.diff_method == "adjoint" or (qnode.diff_method != "backprop" and inputs.requires_grad):
-        qnode = qml.transforms.broadcast_expand(qnode)
+    qnode = _split_into_rows(qnode, qnode.diff_method)
     # The layer is given the weights for each call, so it has none of its own to go stale.
     layer = PennyLaneLayer(qnode, {"weights": (0,)})
     results = []
@@ -291,6 +288,17 @@ def _decompose_unreliable(
             parts = list(elementary_gates(parts))
         operations += parts
     return [tape.copy(operations=operations)], lambda results: results[0]
+
+
+@qml.transform
+def _split_into_rows(
+    tape: qml.tape.QuantumScript, method: str
+) -> tuple[qml.tape.QuantumScriptBatch, qml.typing.PostprocessingFn]:
+    """The adjoint method takes no batch, and parameter shift none that needs a gradient."""
+    batched = (each for op in tape.operations if op.batch_size for each in op.data)
+    if method == "adjoint" or (method != "backprop" and any(map(qml.math.requires_grad, batched))):
+        return qml.transforms.broadcast_expand(tape)
+    return [tape], lambda results: results[0]
 
 
 def _returning_arrays(device: qml.devices.Device) -> qml.devices.Device:

@@ -18,7 +18,7 @@ from qtorch.backends.simulator import Simulator
 from qtorch.billing.account import MAX_DISCARDED_QUBITS, Mode, dry_run_of, mode_of, outside_graph
 from qtorch.billing.cost import BudgetExceeded as BudgetExceeded
 from qtorch.billing.cost import Cost as Cost
-from qtorch.checks import check_choice, check_count
+from qtorch.checks import check_choice, check_count, check_switch
 from qtorch.frontend.target import Runner
 from qtorch.hardware.compiler.compilation import CompiledCircuit, compile_circuit, finite
 from qtorch.hardware.compiler.placement import place_copies
@@ -27,13 +27,13 @@ from qtorch.hardware.device_spec import DeviceSpec as DeviceSpec
 from qtorch.hardware.measurement import Measurement, connected_zeros
 from qtorch.hardware.packing import Batch, Packing
 from qtorch.hardware.series import fourier_series, normalised, within_bounds
+from qtorch.ir.shift_rules import GRADIENTS
 from qtorch.ir.traced_circuit import Job
 from qtorch.simulator.readouts import outputs_from_columns
 
 if TYPE_CHECKING:
     from qtorch.circuits.circuit import Circuit
 
-GRADIENTS = ("parameter-shift", "spsa", "simulated")
 
 
 class PlannedBackend(Backend):
@@ -48,6 +48,7 @@ class PlannedBackend(Backend):
         interpolate: Measure at interpolation nodes when there are no more of those than rows.
         program_sets: Share task fees, on a device that has program sets.
         debias: Ask for IonQ's debiasing, which needs more shots and rules out program sets.
+        correct_readout: Undo readout error, from the device's calibration. It costs nothing.
 
     Examples:
         >>> import qtorch
@@ -57,6 +58,7 @@ class PlannedBackend(Backend):
     """
 
     billed = True
+    correct_readout = False
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class PlannedBackend(Backend):
         interpolate: bool = True,
         program_sets: bool = True,
         debias: bool = False,
+        correct_readout: bool = False,
     ) -> None:
         check_choice("gradient", gradient, GRADIENTS)
         self.shots = check_count("shots", shots)
@@ -75,6 +78,7 @@ class PlannedBackend(Backend):
         self.interpolate = check_switch("interpolate", interpolate)
         self.program_sets = check_switch("program_sets", program_sets)
         self.debias = check_switch("debias", debias)
+        self.correct_readout = check_switch("correct_readout", correct_readout)
         self.spsa_history: Counter[bytes] = Counter()
 
     @property
@@ -164,7 +168,9 @@ class PlannedBackend(Backend):
         spec.check_shots(self.shots, self.debias)
         placements = place_copies(compiled.gates, compiled.num_wires, spec, self.pack)
         in_sets = self.program_sets and not self.debias
-        return Packing(compiled, spec, self.shots, self.debias, placements, in_sets)
+        return Packing(
+            compiled, spec, self.shots, self.debias, placements, in_sets, self.correct_readout
+        )
 
     def _refuse_transforms(self) -> None:
         if is_functional():
@@ -213,10 +219,3 @@ class PlannedBackend(Backend):
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         """Copies of a model share its backend, and with it one budget and one bill."""
         return self
-
-
-def check_switch(name: str, given: object) -> bool:
-    """Refuse anything but a truth value: the text "false" would switch an option on."""
-    if given not in (True, False):
-        raise ValueError(f"{name}={given!r} must be True or False.")
-    return bool(given)

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from qtorch.backends.backend import Backend, RunnableLayer
-from qtorch.checks import check_count
+from qtorch.checks import check_choice, check_count, check_switch
 from qtorch.frontend.target import TraceOptions
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
+from qtorch.ir.shift_rules import GRADIENTS
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.simulator import limits
 from qtorch.simulator.engine import Simulation
@@ -40,10 +41,13 @@ class FallbackWarning(UserWarning):
 
 
 class Simulator(Backend):
-    """Exact results in plain torch, on the layer's own device, with gradients of any order.
+    """qtorch's engine: exact results, or those of shots, with gradients of any order.
 
     Args:
-        shots: Add the noise of this many measurements. Gradients stay exact.
+        shots: Measure each circuit this many times.
+        gradient: With shots, `"parameter-shift"` or `"spsa"` measure shifted circuits, each with
+            fresh shots. `"simulated"` gives the gradient of the exact value.
+        correct_readout: Undo the readout error of the device that `noise_model` names.
         seed: Give the noise a stream of its own. By default it follows `torch.manual_seed`.
         noise_model: A `qml.NoiseModel`, applied as `qml.add_noise` would, or any device that
             `Emulator` takes, such as `"Garnet"`. A device gives its emulator's mean over the
@@ -63,18 +67,23 @@ class Simulator(Backend):
     is_free = True
     noise: ShotNoise | None = None
     rules: NoiseRules | None = None
+    correct_readout = False
     _spec: DeviceSpec | None = None
 
     def __init__(
         self,
         shots: int | None = None,
+        gradient: str = "parameter-shift",
+        correct_readout: bool = False,
         *,
         seed: int | None = None,
         noise_model: qml.NoiseModel | DeviceSpec | str | None = None,
     ) -> None:
+        check_choice("gradient", gradient, GRADIENTS)
+        self.correct_readout = check_switch("correct_readout", correct_readout)
         if shots is not None:
             generator = None if seed is None else torch.Generator().manual_seed(seed)
-            self.noise = ShotNoise(check_count("shots", shots), generator)
+            self.noise = ShotNoise(check_count("shots", shots), generator, gradient)
         if noise_model is None:
             return
         import pennylane as qml
@@ -83,6 +92,11 @@ class Simulator(Backend):
         from qtorch.tracing.pennylane.noise_rules import NoiseRules
 
         if isinstance(noise_model, qml.NoiseModel):
+            if correct_readout:
+                raise ValueError(
+                    "correct_readout=True needs a device's calibration, which a qml.NoiseModel "
+                    "does not have. Name a device, such as noise_model='Garnet'."
+                )
             self.rules = NoiseRules(noise_model)
         elif isinstance(noise_model, str | PathLike | DeviceSpec) or _is_reply(noise_model):
             self._spec = find_spec(noise_model)
@@ -101,6 +115,11 @@ class Simulator(Backend):
     def shots(self) -> int | None:
         """Measurements a circuit, or None for exact results."""
         return self.noise.shots if self.noise else None
+
+    @property
+    def gradient(self) -> str:
+        """Where gradients come from. Without shots they are always exact."""
+        return self.noise.gradient if self.noise else "simulated"
 
     def run(self, circuit: Circuit, inputs: Tensor, weights: Tensor) -> Tensor:
         from qtorch.frontend.circuits import run_circuit
@@ -127,7 +146,8 @@ class Simulator(Backend):
         if self._spec:
             from qtorch.hardware.noisy_circuits import with_device_noise
 
-            job = job._replace(circuit=with_device_noise(job.circuit, self._spec))
+            noisy = with_device_noise(job.circuit, self._spec, self.correct_readout)
+            job = job._replace(circuit=noisy)
         return Simulation(job, self.noise)
 
     def fallback(self, request: Fallback) -> Tensor:
@@ -158,7 +178,9 @@ class Simulator(Backend):
         from qtorch.backends.pennylane import PennyLane
 
         qnode = request.call.qnode
-        if request.call.circuit:  # Add shot noise afterwards, so that gradients stay exact.
+        if request.call.circuit:
+            if self.noise and self.noise.measures_gradients:
+                return PennyLane("default.qubit", self.shots).fallback(request)
             exact = PennyLane("default.qubit").fallback(request)
             return self.noise.expectation(exact) if self.noise else exact
         if self.rules:
@@ -169,10 +191,15 @@ class Simulator(Backend):
         return PennyLane(device, self.shots).fallback(request)
 
     def __repr__(self) -> str:
-        if not (self._spec or self.rules):
-            return f"Simulator(shots={self.shots})"
-        noise = repr(self._spec.name) if self._spec else "NoiseModel(...)"
-        return f"Simulator(shots={self.shots}, noise_model={noise})"
+        settings = [f"shots={self.shots}"]
+        if self.noise and self.gradient != GRADIENTS[0]:
+            settings.append(f"gradient={self.gradient!r}")
+        if self.correct_readout:
+            settings.append("correct_readout=True")
+        if self._spec or self.rules:
+            noise = repr(self._spec.name) if self._spec else "NoiseModel(...)"
+            settings.append(f"noise_model={noise}")
+        return f"Simulator({', '.join(settings)})"
 
 
 def _is_reply(given: object) -> bool:

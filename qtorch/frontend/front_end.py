@@ -2,7 +2,8 @@
 
 1. A trace whose guards hold runs at once, and the function is not called.
 2. Otherwise the function is called, once. If that call can be traced, the trace is cached.
-3. If not, the function is recorded at every call: its gates run with this call's angles.
+3. If not, the function is recorded at every call: its gates run with this call's angles. So is one
+   whose QNode has a transform, which turns those gates into the circuits that run.
 4. What cannot be written in the IR's gates falls back on PennyLane, as it was recorded. So does a
    function of step 3 whose own device is quicker.
 """
@@ -26,6 +27,8 @@ from qtorch.frontend.recorded_qnode import RecordedQNode
 from qtorch.frontend.signature import Signature
 from qtorch.frontend.stand_ins import stand_in_trace
 from qtorch.frontend.target import Target
+from qtorch.frontend.transformed_call import run_transformed
+from qtorch.frontend.transforms import acting_transform
 from qtorch.frontend.usage import Usage
 from qtorch.ir.traced_circuit import AssumptionFailed, Job, Unsupported
 from qtorch.simulator.autograd import Kernel, tensor_type
@@ -270,7 +273,10 @@ class FrontEnd:
                 return self._run_trace(call, backend, trace, entry)
         if reason := copies[0].failure:
             self.recording_reason = self.usage.located(reason)
-        outputs = run_recorded(call, copies, backend)
+        if transform := _transform(call):
+            outputs, self.recording_reason = run_transformed(call, copies[0], backend), transform
+        else:
+            outputs = run_recorded(call, copies, backend)
         self.fallback_reason, self.usage.reason = None, self.recording_reason or self.usage.reason
         self.usage.recorded += 1
         return outputs
@@ -305,7 +311,13 @@ def _may_repeat(call: Call, trace: Trace) -> bool:
 
 
 def _fallback_reason(call: Call, backend: Target) -> str | None:
-    return None if call.circuit else backend.fallback_reason(call.qnode)
+    if call.circuit:
+        return None
+    return backend.fallback_reason(call.qnode) or (_transform(call) if call.wants_state else None)
+
+
+def _transform(call: Call) -> str | None:
+    return None if call.circuit else acting_transform(call.qnode)
 
 
 def _may_trace(call: Call, backend: Target) -> bool:
@@ -313,7 +325,7 @@ def _may_trace(call: Call, backend: Target) -> bool:
     # an interrupted run of an earlier release would then pay again.
     if call.circuit:
         return call.is_built_in or not backend.trace_options.for_hardware
-    return backend.fallback_reason(call.qnode) is None
+    return not (backend.fallback_reason(call.qnode) or _transform(call))
 
 
 def _cache_key(call: Call, backend: Target, for_any_batch: bool) -> Hashable:

@@ -22,6 +22,7 @@ from qtorch.frontend.call import Call
 from qtorch.frontend.signature import Signature
 from qtorch.frontend.stand_ins import stand_in_trace
 from qtorch.frontend.target import Target
+from qtorch.frontend.transforms import acting_transform
 from qtorch.ir.traced_circuit import Job
 from qtorch.maths.float64 import CPU
 from qtorch.simulator.engine import KernelOfPlan, Simulation
@@ -54,7 +55,7 @@ class _Constants(NamedTuple):
 
     schedule: Schedule[Tables | _Operator]
     state_size: int
-    shots: tuple[int, torch.Generator | None] | None
+    shots: tuple[int, torch.Generator | None, str] | None
     sources: tuple[int, ...]
     layout: Layout
     reads_length: bool
@@ -87,7 +88,7 @@ class GraphTraces:
         if found is not None and found.reads_length:
             lengths = _lengths_to_serve(rows)
             (found,) = _constants(version, *where, lengths, CPU, True)
-        if found is None:
+        if found is None or (found.shots and ShotNoise(*found.shots).measures_gradients):
             return None
         is_hosted = goes_to_cpu(inputs.device, rows * call.copies * found.state_size)
         device = CPU if is_hosted else inputs.device
@@ -156,7 +157,7 @@ def _constants(
     row, *weights = (torch.empty(shape, dtype=dtype, device=device) for shape in shapes)
     inputs = (row.expand(2, *row.shape) if batched else row).to(input_dtype)
     call = Call(function, signature, inputs, weights, dtype, in_float64=in_float64)
-    if not call.circuit and backend.fallback_reason(call.qnode):
+    if not call.circuit and (backend.fallback_reason(call.qnode) or acting_transform(call.qnode)):
         return (None,)
     trace = stand_in_trace(call, backend.trace_options, lengths)
     run = trace and backend.prepare(Job(trace.circuit, 0, 1, (), dtype, call.shots))
@@ -175,7 +176,7 @@ def _constants(
 
     schedule, size = plans.mapped(in_graph), max(plan.state_size for plan in plans.plans)
     # The compiler can call the methods of a constant only if that is a named tuple.
-    shots = (run.shots.shots, run.shots.generator) if run.shots else None
+    shots = (run.shots.shots, run.shots.generator, run.shots.gradient) if run.shots else None
     return (_Constants(schedule, size, shots, sources, trace.layout, trace.reads_length),)
 
 

@@ -85,11 +85,11 @@ class RecordedCall:
 
     @functools.cached_property
     def _first_tape(self) -> DecomposedTape:
-        return self._decomposed(self._found.first)
+        return self.decomposed(self._found.first)
 
     def tapes(self) -> list[DecomposedTape]:
         """The gates of each recording, or `Unsupported`."""
-        return [self._first_tape, *map(self._decomposed, self.recordings[1:])]
+        return [self._first_tape, *map(self.decomposed, self.recordings[1:])]
 
     def is_outpaced(self) -> bool:
         """Whether the QNode's own device would be quicker than the engine, or `Unsupported`."""
@@ -189,7 +189,8 @@ class RecordedCall:
         """The precision to which the function's matrices must be unitary."""
         return self.call.dtype
 
-    def _decomposed(self, recording: Recording) -> DecomposedTape:
+    def decomposed(self, recording: Recording) -> DecomposedTape:
+        """The gates of a recording of this call, or `Unsupported`."""
         call, (for_hardware, noise_rules) = self.call, self._options
         options = TapeOptions(self._matrix_dtype(recording), None, not for_hardware, noise_rules)
         if not call.circuit or call.wants_state:
@@ -211,41 +212,51 @@ class RecordedCall:
 
 
 def run_recorded(call: Call, copies: Sequence[RecordedCall], backend: Target) -> Any:
-    """A call's result, from the angles that torch worked out while each copy was recorded.
-
-    The recordings are of rows or of copies. Those that took the same branches run as one job.
-    """
+    """A call's result, from the angles that torch worked out while each copy was recorded."""
     layout, by_row = copies[0].layout(), copies[0].by_row
     if call.arguments:
         call = copies[0].call
     tapes = [tape for copy in copies for tape in copy.tapes()]
-    rows_each, pooled = 1 if by_row else call.rows, not backend.trace_options.for_hardware
-    device = float64_device(call.inputs.device)
+    rows = [None if by_row else call.rows] * len(tapes)
+    outputs = _stacked(run_tapes(call, tapes, rows, backend, float64_device(call.inputs.device)))
+    return layout.arranged(outputs.reshape(call.result_shape(layout.shape)))
+
+
+def run_tapes(
+    call: Call,
+    tapes: Sequence[DecomposedTape],
+    rows: Sequence[int | None],
+    backend: Target,
+    device: torch.device,
+) -> list[Tensor]:
+    """Each tape's `(rows, outputs)`, as one bill. A tape that has no batch, None, gives one row.
+
+    Tapes with the same gates run as one job: as its rows, or as its copies if they have batches.
+    """
+    pooled = not backend.trace_options.for_hardware
     members, leaves = defaultdict(list), []
-    for number, tape in enumerate(tapes):
-        circuit, own = tape.recorded(RecordedAngles(rows_each, device, by_row, pooled))
-        members[circuit].append(number)
+    for number, (tape, batch) in enumerate(zip(tapes, rows, strict=True)):
+        circuit, own = tape.recorded(RecordedAngles(batch or 1, device, batch is None, pooled))
+        members[circuit, batch].append(number)
         leaves.append(own)
 
     # A `Circuit` is always recorded in float64, which says nothing of what its layer wants.
-    state_dtype = call.state_dtype(() if call.circuit else tapes[0].tensors)
+    state_dtype = call.state_dtype(() if call.circuit or not tapes else tapes[0].tensors)
 
-    def run_jobs() -> Tensor:
+    def run_jobs() -> list[Tensor]:
         outputs: dict[int, Tensor] = {}
-        for circuit, numbers in members.items():
-            rows, count = (len(numbers), 1) if by_row else (rows_each, len(numbers))
-            shape = rows_each, len(numbers), circuit.outputs
-            job = Job(circuit, rows, count, shape, call.dtype, call.shots, state_dtype)
-            run = backend.prepare(job)
+        for (circuit, batch), numbers in members.items():
+            sizes = (len(numbers), 1) if batch is None else (batch, len(numbers))
+            shape = batch or 1, len(numbers), circuit.outputs
+            run = backend.prepare(Job(circuit, *sizes, shape, call.dtype, call.shots, state_dtype))
             by_leaf = zip(*(leaves[number] for number in numbers), strict=True)
             # Copies, since a caller may not change a view of a kernel's result in place.
             parts = unbound_copies(run(list(map(_stacked, by_leaf))), 1)
             outputs |= zip(numbers, parts, strict=True)
-        return _stacked([tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)])
+        return [tape.measurements.weighted(outputs[k]) for k, tape in enumerate(tapes)]
 
     is_shared_bill = backend.billed and len(members) > 1
-    outputs = as_one_call(run_jobs, backend, rehearse=run_jobs) if is_shared_bill else run_jobs()
-    return layout.arranged(outputs.reshape(call.result_shape(layout.shape)))
+    return as_one_call(run_jobs, backend, rehearse=run_jobs) if is_shared_bill else run_jobs()
 
 
 def _stacked(parts: Sequence[Tensor]) -> Tensor:

@@ -156,7 +156,7 @@ class RecordedQNode(RecordedCall):
         may_differ = tracer.intermediates.were_written
         if was_lifted and (may_differ or not _has_same_gates(recording, self._found.first)):
             raise Untraceable("it needs the values of its arguments")
-        trace = Trace.of(guards, self._decomposed(recording), checked, leaves, self.layout())
+        trace = Trace.of(guards, self.decomposed(recording), checked, leaves, self.layout())
         fixed = [(k, each.clone()) for k, each in enumerate(tensors) if k not in free]
         return trace._replace(roles=ArgumentRoles(no_inputs, tuple(converted), tuple(fixed)))
 

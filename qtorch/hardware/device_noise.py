@@ -3,9 +3,10 @@
 Each gate is followed by depolarising noise, as in Braket's own emulator: a random Pauli with
 probability 1.5(1 - F) on one qubit and 1.25(1 - F) on two. Such noise commutes with any gate on
 its own qubits, so a two-qubit gate and the one-qubit gates before it make one block with one
-fault. Each bit that is read flips on its own.
+fault. Each bit is misread on its own.
 
-On a lattice the gates are the native ones, swaps included, each with the fidelity of its qubits.
+In a verbatim program the gates are the native ones, swaps included, each with the fidelity of its
+qubits.
 """
 
 from __future__ import annotations
@@ -33,13 +34,21 @@ class PlacementNoise:
     """A circuit as one placement runs it.
 
     Attributes:
-        flips: The chance that each site is misread.
+        misreads: For each site, the chances that 0 is read as 1, and 1 as 0.
         ends: The site at which each wire is measured.
     """
 
     blocks: list[NoisyBlock]
-    flips: list[float]
+    misreads: list[tuple[float, float]]
     ends: tuple[int, ...]
+
+    def corrected(self, bits: np.ndarray) -> np.ndarray:
+        """From `(*, wires)` as they were read, to numbers whose means are those of the true bits.
+
+        Bits are misread independently, so the same holds for any product of them.
+        """
+        zero_as_one, one_as_zero = np.array(self.misreads)[list(self.ends)].T
+        return (bits - zero_as_one) / (1 - zero_as_one - one_as_zero)
 
 
 @lru_cache(maxsize=64)
@@ -49,20 +58,20 @@ def placement_noise(places: tuple[Placement, ...], spec: DeviceSpec) -> list[Pla
     found = {}
     for placement in dict.fromkeys(places):
         gates, ends, _ = placement.route
-        cut = blocks(gates, range(len(ends)) if spec.couplers is not None else ())
-        noisy = [NoisyBlock(block, _faults(block, placement.qubits, spec)) for block in cut]
-        flips = [1 - spec.reading_fidelity(qubit) for qubit in placement.qubits]
-        key = (placement.route, *flips, *(block.faults.tobytes() for block in noisy))
-        found[placement] = known.setdefault(key, PlacementNoise(noisy, flips, ends))
+        cut = blocks(gates, range(len(ends)) if placement.is_verbatim else ())
+        noisy = [NoisyBlock(block, _faults(block, placement, spec)) for block in cut]
+        misreads = list(map(spec.misreads, placement.qubits))
+        key = (placement.route, *misreads, *(block.faults.tobytes() for block in noisy))
+        found[placement] = known.setdefault(key, PlacementNoise(noisy, misreads, ends))
     return [found[placement] for placement in places]
 
 
-def _faults(block: Block, labels: tuple[int, ...], spec: DeviceSpec) -> np.ndarray:
+def _faults(block: Block, placement: Placement, spec: DeviceSpec) -> np.ndarray:
     def depolarising(kept: float, faults: np.ndarray) -> np.ndarray:
         return kept * faults + (1 - kept) / len(faults)
 
-    qubits = [labels[site] for site in block.sites]
-    if spec.couplers is None:
+    qubits = [placement.qubits[site] for site in block.sites]
+    if not placement.is_verbatim:
         noisy = [len(run) for run in block.runs]
     else:
         noisy = [pulses(spec) if needed else 0 for needed in block.needs_pulses()]

@@ -21,10 +21,15 @@ class DeviceLimitError(ValueError):
 
 
 class Calibration(NamedTuple):
-    """The fidelities of single qubits and couplers. A pair has its lower qubit first."""
+    """The fidelities of single qubits and couplers. A pair has its lower qubit first.
+
+    Attributes:
+        readout_biases: By how much a qubit is more often misread when it is 1 than when it is 0.
+    """
 
     gates: Mapping[tuple[int, ...], float]
     readouts: Mapping[int, float]
+    readout_biases: Mapping[int, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +52,8 @@ class DeviceSpec:
         two_qubit_fidelity: The average fidelity of a two-qubit gate.
         readout_fidelity: The chance that a qubit is read correctly.
         couplers: The pairs of qubits that share gates on a lattice, or None if all pairs do.
-        native_gates: The gates that a lattice runs as they are: `cz` with `prx`, or with `rx`
-            and `rz`.
+        native_gates: The gates that it runs as they are, which a lattice and any circuit with
+            barriers need: `cz` with `prx`, `cz` with `rx` and `rz`, or `zz` with `gpi2`.
         calibration: Fidelities of a lattice's own qubits and couplers, which replace the averages.
 
     Examples:
@@ -94,6 +99,12 @@ class DeviceSpec:
         """The chance that this qubit is read correctly."""
         mean = self.readout_fidelity
         return self.calibration.readouts.get(qubit, mean) if self.calibration else mean
+
+    def misreads(self, qubit: int) -> tuple[float, float]:
+        """The chances that this qubit's 0 is read as 1, and its 1 as 0."""
+        biases = self.calibration and self.calibration.readout_biases
+        mean, bias = 1 - self.reading_fidelity(qubit), (biases or {}).get(qubit, 0.0)
+        return max(0, mean - bias / 2), max(0, mean + bias / 2)
 
     def check_shots(self, shots: int, debias: bool) -> None:
         """Refuse a number of shots, or debiasing, that the device does not offer."""

@@ -2,9 +2,6 @@
 
 Both methods move the angles of single gates, or single amplitudes, and never a weight. The chain
 rule then sums over the gates that depend on a weight or an input, so shared ones stay exact.
-
-An expectation is sinusoidal in an angle and quadratic in an amplitude. So with an angle moved by ±c
-or an amplitude by ±sin c, the difference over 2 sin c is the exact derivative.
 """
 
 import hashlib
@@ -17,11 +14,9 @@ import numpy as np
 
 from qtorch.hardware.device_spec import DeviceLimitError
 from qtorch.hardware.packing import Batch, Packing
+from qtorch.ir.shift_rules import Kind, parameter_shift, spsa
 from qtorch.simulator import limits
 
-# The length of SPSA's step in the space of k angles. On average it shrinks each Fourier term of
-# the gradient by no more than cos(length / √k)^(k - 1) > 0.83. A shorter one drowns in shot noise.
-_SPSA_LENGTH = 0.6
 _CHUNK = 1024
 # How many copies of the measured values are in memory at once while a gradient is computed.
 _COPIES = 4
@@ -71,7 +66,8 @@ class ParameterShift:
         cones = packing.circuit.light_cones[:, moved]
         self.coordinates, self.moved = coordinates, moved
         self.places, self.bases = np.nonzero(cones.T)
-        self.steps = _steps(packing, moved, np.pi / 2)
+        # A compiled circuit has no controlled rotations, so each coordinate takes one pair.
+        _, self.steps, self.factors = parameter_shift(_kinds(packing, moved))
         self.settings = Settings(packing, self.size(len(coordinates), cones), self._shifted)
 
     @staticmethod
@@ -82,7 +78,7 @@ class ParameterShift:
     def jacobian(self, means: np.ndarray) -> np.ndarray:
         pairs = self.settings.shares(means).reshape(len(self.coordinates), len(self.places), 2, -1)
         firsts = np.searchsorted(self.places, range(len(self.moved)))
-        return np.add.reduceat(pairs[:, :, 0] - pairs[:, :, 1], firsts, 1) / 2
+        return np.add.reduceat(pairs[:, :, 0] - pairs[:, :, 1], firsts, 1) * self.factors[:, None]
 
     def _shifted(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         point, pair, minus = np.unravel_index(numbers, (len(self.coordinates), len(self.places), 2))
@@ -111,8 +107,8 @@ class Spsa:
         self.bases = np.flatnonzero(cones.any(1)).repeat(directions)
         random = np.random.default_rng([history[self.key], *self.key])
         signs = 1 - 2 * random.integers(2, size=(len(coordinates), len(self.bases), len(moved)))
-        self.signs, self.step = signs * cones[self.bases], _SPSA_LENGTH / np.sqrt(len(moved))
-        self.steps, self.directions = _steps(packing, moved, self.step), directions
+        self.signs, self.directions = signs * cones[self.bases], directions
+        self.steps, self.divisor = spsa(_kinds(packing, moved))
         self.settings = Settings(packing, least * directions, self._perturbed)
 
     @staticmethod
@@ -123,7 +119,7 @@ class Spsa:
     def jacobian(self, means: np.ndarray) -> np.ndarray:
         self.history[self.key] += 1
         pairs = self.settings.shares(means).reshape(*self.signs.shape[:2], 2, -1)
-        slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / (2 * np.sin(self.step))
+        slopes = (pairs[:, :, 0] - pairs[:, :, 1]) / self.divisor
         return self.signs.swapaxes(1, 2) @ slopes / self.directions
 
     def _perturbed(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,5 +129,5 @@ class Spsa:
         return perturbed, self.bases[trial]
 
 
-def _steps(packing: Packing, moved: np.ndarray, angle: float) -> np.ndarray:
-    return np.where(moved < packing.circuit.num_slots, angle, np.sin(angle))
+def _kinds(packing: Packing, moved: np.ndarray) -> list[Kind]:
+    return [Kind.ANGLE if each < packing.circuit.num_slots else Kind.AMPLITUDE for each in moved]

@@ -25,10 +25,12 @@ _SIGNS = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]]
 
 
 @lru_cache(maxsize=64)
-def with_device_noise(trace: TracedCircuit, spec: DeviceSpec) -> TracedCircuit:
+def with_device_noise(
+    trace: TracedCircuit, spec: DeviceSpec, corrects_readout: bool
+) -> TracedCircuit:
     """A circuit whose outputs are the means that a device would give, over a program's copies."""
     if not trace.is_mixed:
-        return _mean_over_placements(compile_circuit(trace, spec), spec)
+        return _mean_over_placements(compile_circuit(trace, spec), spec, corrects_readout)
     # A state is what tomography would find, without errors of readout. With a second basis on every
     # wire, the compiler keeps the gates that only change phases.
     limits.check_noisy_qubits(trace.state_wires)
@@ -37,11 +39,13 @@ def with_device_noise(trace: TracedCircuit, spec: DeviceSpec) -> TracedCircuit:
     readouts = (Readout(wires, True, ((0, 2 ** len(wires) - 1, 1.0),)),)
     bases = Basis((), readouts), Basis(change, readouts)
     measured = replace(trace, nodes=tuple(graph.nodes), bases=bases, outputs=1)
-    noisy = _mean_over_placements(compile_circuit(measured, spec), spec)
+    noisy = _mean_over_placements(compile_circuit(measured, spec), spec, True)
     return replace(noisy, bases=noisy.bases[: len(noisy.bases) // 2], outputs=trace.outputs)
 
 
-def _mean_over_placements(circuit: CompiledCircuit, spec: DeviceSpec) -> TracedCircuit:
+def _mean_over_placements(
+    circuit: CompiledCircuit, spec: DeviceSpec, corrects_readout: bool
+) -> TracedCircuit:
     """Each basis becomes one alternative for each placement, which holds all of the gates."""
     trace, graph = circuit.trace, Graph(circuit.trace.nodes)
     terms = [graph[node] for node in (*circuit.terms.with_rows, *circuit.terms.shared)]
@@ -61,8 +65,11 @@ def _mean_over_placements(circuit: CompiledCircuit, spec: DeviceSpec) -> TracedC
         slots = [_combination(slot, angles, own) for slot, own in zip(slots, by_slot, strict=True)]
         squared_norm = (norm.item() * norm.item()).node
     noises = placement_noise(place_copies(circuit.gates, circuit.num_wires, spec, True), spec)
-    if trace.is_mixed:
-        noises = [replace(noise, flips=[]) for noise in noises]
+    if corrects_readout:
+        means = np.mean([[noise.misreads[site] for site in noise.ends] for noise in noises], 0)
+        misreads = zip(circuit.labels, map(tuple, means.tolist()), strict=True)
+        trace = replace(trace, misreads=tuple(misreads))
+        noises = [replace(noise, misreads=[]) for noise in noises]
     bases = []
     for basis, changes in zip(trace.bases, circuit.changes, strict=False):
         changed = [(slot + by).node for slot, by in zip(slots, changes.tolist(), strict=True)]
@@ -82,7 +89,7 @@ def _mean_over_placements(circuit: CompiledCircuit, spec: DeviceSpec) -> TracedC
 
 def averaged_over_faults(noise: PlacementNoise, slots: int) -> TracedCircuit:
     """One placement's noisy circuit, for a row of angles. It measures every wire, in order."""
-    graph, wires = Graph(), tuple(reversed(range(len(noise.flips))))
+    graph, wires = Graph(), tuple(reversed(range(len(noise.ends))))
     angles = [graph.entry(0, slot) for slot in range(slots)]
     basis = Basis(tuple(_with_channels(graph, noise, angles, wires)), (Readout(wires, False, ()),))
     return TracedCircuit((Leaf(True, slots),), tuple(graph.nodes), bases=(basis,))
@@ -125,8 +132,11 @@ def _with_channels(
         yield from _traced(graph, block.single_qubit_gates, angles, label)
         yield pauli_channel(block.sites, faults)
         yield from _traced(graph, block.joint_gates, angles, label)
-    for site, flip in enumerate(noise.flips):
-        yield pauli_channel([site], np.array([1 - flip, flip, 0, 0]))
+    for site, (zero_as_one, one_as_zero) in enumerate(noise.misreads):
+        # Only Z is read afterwards, so X and Y may be lost.
+        entries = [(0, 0, 1), (3, 3, 1 - zero_as_one - one_as_zero)]
+        entries += [(3, 0, one_as_zero - zero_as_one)] if one_as_zero != zero_as_one else []
+        yield Channel((label[site],), tuple(entries)).mapped(graph.constant)
 
 
 def _traced(

@@ -21,11 +21,12 @@ class _Table(NamedTuple):
     factors: sparse.csr_array
 
     def read(self, bits: np.ndarray) -> np.ndarray:
-        own = bits[:, self.wires].astype(float)
-        shared = own @ self.strings
-        if self.parities:
-            return (1 - 2 * (shared % 2)) @ self.factors
-        return (2 * shared == own.sum(1, keepdims=True) + self.strings.sum(0)) @ self.factors
+        """The statistics, which are linear in each bit, so that corrected bits may be any number."""
+        products = np.ones((len(bits), self.strings.shape[1]))
+        for bit, is_set in zip(bits[:, self.wires].T.astype(float), self.strings, strict=True):
+            choices = (np.ones_like(bit), 1 - 2 * bit) if self.parities else (1 - bit, bit)
+            products *= np.stack(choices, 1)[:, is_set]
+        return products @ self.factors
 
 
 class Statistics:
@@ -89,7 +90,7 @@ def _table(
     columns, numbers, factors = zip(*readout.terms, strict=True)
     rows = {number: row for row, number in enumerate(dict.fromkeys(numbers))}
     shifts = range(len(readout.wires))[::-1]
-    strings = np.array([[number >> shift & 1 for number in rows] for shift in shifts], float)
+    strings = np.array([[number >> shift & 1 for number in rows] for shift in shifts], int)
     entries = [rows[number] for number in numbers], [places[basis, each] for each in columns]
     return _Table(
         [wires[wire] for wire in readout.wires],

@@ -11,6 +11,7 @@ from qtorch.billing.cost import Cost
 from qtorch.hardware.compiler.compilation import CompiledCircuit
 from qtorch.hardware.compiler.native import native_gates
 from qtorch.hardware.compiler.placement import Placement
+from qtorch.hardware.device_noise import placement_noise
 from qtorch.hardware.device_spec import DeviceSpec
 from qtorch.hardware.program import ANGLE_DECIMALS, Outcomes, Program, Task, Verbatim
 from qtorch.ir.gates import Gate
@@ -36,6 +37,7 @@ class Packing:
         debias: Whether tasks ask for debiasing.
         placements: Where each copy of the circuit lies in a program.
         in_sets: Whether programs may share a task.
+        corrects_readout: Whether readout error is undone in the results.
     """
 
     circuit: CompiledCircuit
@@ -44,6 +46,7 @@ class Packing:
     debias: bool
     placements: tuple[Placement, ...]
     in_sets: bool
+    corrects_readout: bool
 
     @property
     def seats(self) -> int:
@@ -54,7 +57,7 @@ class Packing:
     def per_task(self) -> int:
         """The most programs in a task."""
         copies = len(self.placements)
-        if self.spec.couplers is None:
+        if not self.placements[0].is_verbatim:
             gates = copies * sum(_GATE_BYTES[gate.name] for gate in self.circuit.gates)
         else:
             gates = _NATIVE_GATE_BYTES * sum(placement.length for placement in self.placements)
@@ -110,9 +113,13 @@ class Batch:
 
     def read(self, outcomes: Sequence[Outcomes]) -> np.ndarray:
         """The measured expectations, `(size, outputs)`, from the outcomes of each program."""
-        circuit = self.packing.circuit
+        packing, circuit = self.packing, self.packing.circuit
         totals = np.zeros((self.size, circuit.num_outputs))
         for settings, (bits, frequencies) in zip(self.assignment(), outcomes, strict=True):
+            if packing.corrects_readout:
+                noises = placement_noise(packing.placements, packing.spec)
+                parts = zip(noises, np.hsplit(bits, len(noises)), strict=True)
+                bits = np.hstack([noise.corrected(own) for noise, own in parts])
             by_placement = np.tile(settings, len(bits)), bits.reshape(-1, circuit.num_wires)
             circuit.statistics.add_up(totals, *by_placement, frequencies.repeat(len(settings)))
         return totals / self.repeats()[:, None]
@@ -138,7 +145,7 @@ class Batch:
 
     def _verbatim(self, angles: np.ndarray) -> Verbatim | None:
         spec, placements = self.packing.spec, self.packing.placements
-        if spec.couplers is None:
+        if not placements[0].is_verbatim:
             return None
         gates = [
             gate

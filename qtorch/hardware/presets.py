@@ -46,6 +46,7 @@ _FORTE = DeviceSpec(
     one_qubit_fidelity=0.9999,
     two_qubit_fidelity=0.9927,
     readout_fidelity=0.9959,
+    native_gates=frozenset({"gpi", "gpi2", "zz"}),
 )
 _GARNET = DeviceSpec(
     name="Garnet",
@@ -85,6 +86,7 @@ PRESETS = {
             one_qubit_fidelity=0.9998,
             two_qubit_fidelity=0.98,
             readout_fidelity=0.9978,
+            native_gates=frozenset({"prx", "rz", "xx"}),
         ),
         _GARNET,
         replace(

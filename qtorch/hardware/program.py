@@ -14,7 +14,7 @@ ANGLE_DECIMALS = 9
 
 
 class Verbatim(NamedTuple):
-    """A program as a lattice runs it: native gates on its own qubits, each with a tuple of angles.
+    """A program as a device runs it: native gates on its own qubits, each with a tuple of angles.
 
     Wire k is measured on the qubit `measured[k]`.
     """
@@ -27,8 +27,8 @@ class Verbatim(NamedTuple):
 class Program:
     """Gates on wires 0 to `qubits - 1`, each of which has a gate and is measured in Z.
 
-    On a lattice, `verbatim` is sent instead of the gates. That field changes with the calibration,
-    so it is left out of comparisons.
+    On a lattice, and where there are barriers, `verbatim` is sent instead of the gates. That field
+    changes with the calibration, so it is left out of comparisons.
     """
 
     qubits: int

@@ -15,6 +15,7 @@ from torch import Tensor
 from qtorch.hardware.device_noise import PlacementNoise, placement_noise
 from qtorch.hardware.noisy_circuits import averaged_over_faults, with_given_faults
 from qtorch.hardware.packing import Batch
+from qtorch.maths.misreading import misreading_matrix, on_each_bit
 from qtorch.simulator import limits
 from qtorch.simulator.density.density_plan import DensityPlan, plan_distribution
 from qtorch.simulator.engine import dispatch
@@ -53,6 +54,7 @@ def sample(batch: Batch, random: np.random.Generator) -> np.ndarray:
             counts = random.multinomial(draws, (probs / probs.sum(1, keepdim=True)).numpy())
             row, outcome = counts.nonzero()
             bits = (outcome[:, None] >> np.arange(width)[::-1]) & 1
+            bits = noise.corrected(bits) if packing.corrects_readout else bits
             packing.circuit.statistics.add_up(totals, setting[row], bits, counts[row, outcome])
     return totals / (batch.repeats() * packing.shots)[:, None]
 
@@ -103,9 +105,9 @@ def _trajectories(
 def _readout_probabilities(states: Tensor, noise: PlacementNoise) -> Tensor:
     """From the sites' amplitudes, as real and imaginary parts, to the wires' bit strings."""
     squares = states.square()
-    probs = (squares[:, ::2] + squares[:, 1::2]).unflatten(1, [2] * len(noise.flips))
-    for axis, flip in enumerate(noise.flips, 1):
-        probs.lerp_(probs.flip(axis), flip)
+    matrices = [misreading_matrix(*chances).to(states.dtype) for chances in noise.misreads]
+    probs = on_each_bit(matrices, squares[:, ::2] + squares[:, 1::2])
+    probs = probs.unflatten(1, [2] * len(matrices))
     return probs.permute(0, *(1 + site for site in noise.ends)).flatten(1)
 
 

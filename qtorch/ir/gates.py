@@ -16,20 +16,23 @@ Wires = tuple[int, ...]
 class GateName(StrEnum):
     """Braket's names. A rotation about P is exp(-i angle P / 2)."""
 
-    # A traced circuit has only these five. Its rotations may have any number of controls.
+    # A traced circuit has only these six. Its rotations may have any number of controls.
     RX = "rx"
     RY = "ry"
     RZ = "rz"
     X = "x"
     CNOT = "cnot"
+    #: On one wire of a circuit for a device. No gate is merged or cancelled across it.
+    BARRIER = "barrier"
     # Compilers write these too.
     ZZ = "zz"
     H = "h"
     CZ = "cz"
     PRX = "prx"
+    GPI2 = "gpi2"
 
 
-RX, RY, RZ, X, CNOT, ZZ, H, CZ, PRX = GateName
+RX, RY, RZ, X, CNOT, BARRIER, ZZ, H, CZ, PRX, GPI2 = GateName
 #: The rotations about X, Y and Z. A rotation's position here is its axis.
 ROTATIONS = (RX, RY, RZ)
 
@@ -45,7 +48,7 @@ AXIS_CHANGES = {
 class Gate(NamedTuple, Generic[Value]):
     """A gate on its last wire, which acts where all its other wires are 1. ZZ acts on both.
 
-    X, CNOT, H and CZ have no angle, and PRX has a pair.
+    X, CNOT, H, CZ and a barrier have no angle, and PRX has a pair.
     """
 
     name: GateName

@@ -97,6 +97,8 @@ class TracedCircuit:
             real and the imaginary part of each amplitude of this many wires.
         is_mixed: The outputs are instead the parts of each entry of those wires' density matrix.
         declared_wires: The `num_wires` of a `Circuit` that is bound for hardware, and otherwise 0.
+        misreads: For wires whose readout is corrected, the chances that a shot reads 0 as 1, and
+            1 as 0. They change no mean, but widen its scatter.
     """
 
     leaves: tuple[Leaf, ...]
@@ -111,6 +113,7 @@ class TracedCircuit:
     state_wires: int = 0
     is_mixed: bool = False
     declared_wires: int = 0
+    misreads: tuple[tuple[int, tuple[float, float]], ...] = ()
 
     @property
     def columns(self) -> int:

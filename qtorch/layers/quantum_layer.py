@@ -122,6 +122,8 @@ class QuantumLayer(BackendModule, ABC):
         """`compute` on a simulator that has no noise model, and these shots."""
         if self.shortcut is None:
             return QuantumLayer.through_circuit(self, simulator, x)
+        if noise and noise.measures_gradients:  # Only the circuit has gates to shift.
+            return self.through_circuit(simulator, x)
         return self.shortcut(x, noise)
 
     def through_circuit(self, backend: Backend, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_only_vmap_and_grad
+from qtorch._torch import is_differently_derived, is_only_vmap_and_grad
 from qtorch.ir.traced_circuit import Job
 from qtorch.maths.float64 import CPU, float64_device
 from qtorch.simulator.autograd import Kernel, TensorType, fits_kernel, tensor_type
@@ -16,6 +16,7 @@ from qtorch.simulator.executor import Executor, Plan, PlanRun
 from qtorch.simulator.func_transforms import under_transforms
 from qtorch.simulator.hosted_kernel import HostedKernel
 from qtorch.simulator.kernel_executor import KernelExecutor
+from qtorch.simulator.measured_gradients import with_measured_gradients
 from qtorch.simulator.placement import goes_to_cpu, moved, through_cpu
 from qtorch.simulator.schedule import Schedule, make_schedule
 from qtorch.simulator.shots import ShotNoise
@@ -62,8 +63,11 @@ class Simulation:
 
     def __call__(self, leaves: Sequence[Tensor]) -> Tensor:
         is_hosted = not leaves[0].is_cpu and goes_to_cpu(leaves[0].device, self._work())
-        if (is_hosted or leaves[0].is_cpu) and self.shots is None and is_only_vmap_and_grad():
-            return under_transforms(_ExactJob(self.job), leaves)
+        if (is_hosted or leaves[0].is_cpu or self.shots) and is_only_vmap_and_grad():
+            shots = self.shots
+            if shots and not is_only_vmap_and_grad(reverse_passes=0):
+                shots = shots.in_gradient()  # The backward pass calls the job again.
+            return under_transforms(_MappableJob(self.job, shots), leaves)
         if not is_hosted:
             return self.in_place(*leaves)
         if kernel := self._kernel_on_cpu(leaves):
@@ -72,7 +76,10 @@ class Simulation:
 
     def in_place(self, *leaves: Tensor) -> Tensor:
         """The results, from the executors for the leaves' own device."""
-        schedule, job = self._schedule(leaves[0].device), self.job
+        job, shots = self.job, self.shots
+        if shots and shots.measures_gradients and _may_be_differentiated(leaves):
+            return with_measured_gradients(_simulate, job, shots, leaves)
+        schedule = self._schedule(leaves[0].device)
         # A kernel can write the final shape itself, which saves a small step an autograd node.
         if plan := schedule.only_plan:
             return self._dispatch(plan, job.shape, leaves)(*leaves)
@@ -110,21 +117,32 @@ class Simulation:
         )
 
 
+def _may_be_differentiated(leaves: Sequence[Tensor]) -> bool:
+    needs_gradient = is_differently_derived() or any(each.requires_grad for each in leaves)
+    return needs_gradient and not leaves[0].is_meta
+
+
+def _simulate(job: Job, shots: ShotNoise | None, leaves: Sequence[Tensor]) -> Tensor:
+    return Simulation(job, shots)(leaves)
+
+
 @dataclass
-class _ExactJob:
-    """A job without shots, as a function of its leaves. See `Mappable`."""
+class _MappableJob:
+    """A job as a function of its leaves. See `Mappable`."""
 
     job: Job
+    shots: ShotNoise | None
 
     def __call__(self, *leaves: Tensor) -> Tensor:
-        return Simulation(self.job)(leaves)
+        return _simulate(self.job, self.shots, leaves)
 
     def reference(self, *leaves: Tensor) -> Tensor:
         device = leaves[0].device
         on_device = moved(leaves, float64_device(device))
-        return Simulation(self.job).in_place(*on_device).to(device)
+        return Simulation(self.job, self.shots).in_place(*on_device).to(device)
 
     def mapped(self, size: int, is_mapped: Sequence[bool], *leaves: Tensor) -> Tensor:
-        return run_stacked(
-            lambda job, given: Simulation(job)(given), self.job, size, is_mapped, leaves
-        )
+        def run(job: Job, stacked: Sequence[Tensor]) -> Tensor:
+            return _simulate(job, self.shots, stacked)
+
+        return run_stacked(run, self.job, size, is_mapped, leaves)

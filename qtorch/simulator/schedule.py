@@ -15,6 +15,7 @@ from torch import Tensor
 
 from qtorch.ir.traced_circuit import Basis, Readout, TracedCircuit
 from qtorch.maths.constants import constant
+from qtorch.maths.misreading import misreading_matrix, on_each_bit
 from qtorch.simulator import limits
 from qtorch.simulator.density.density_plan import plan_columns, plan_distribution, plan_matrix
 from qtorch.simulator.executor import Plan
@@ -35,6 +36,8 @@ class Schedule(NamedTuple, Generic[Runnable]):
         mixtures: Sums of plans that give probabilities, from which shots can be drawn.
         outcomes: How many of those probabilities, side by side, belong to each basis.
         readers: For each of those bases, the tables that turn its probabilities into columns.
+        misreadings: For each of those bases, a matrix for each wire whose readout is corrected,
+            from its true probabilities to those that shots have, and the inverse.
         is_noisy: Whether the plans are of density matrices.
         columns: How many columns there are.
         variances: The positions of the outputs that are variances, if there are any.
@@ -45,6 +48,7 @@ class Schedule(NamedTuple, Generic[Runnable]):
     mixtures: tuple[tuple[tuple[Runnable, float], ...], ...]
     outcomes: tuple[int, ...]
     readers: tuple[tuple[Reader, ...], ...]
+    misreadings: tuple[tuple[tuple[Tensor, Tensor], ...], ...]
     is_noisy: bool
     columns: int
     variances: Tensor | None
@@ -71,7 +75,10 @@ class Schedule(NamedTuple, Generic[Runnable]):
             else:
                 distributions = list(mixed[0].split(self.outcomes, -1))
             if shots is not None:
-                distributions = [shots.distribution(each) for each in distributions]
+                distributions = [
+                    _observed(shots, each, misreading)
+                    for each, misreading in zip(distributions, self.misreadings, strict=True)
+                ]
             parts.append(read(self.readers, distributions, self.columns))
         columns = sum(parts[1:], parts[0])
         if self.matrix_wires:
@@ -94,6 +101,14 @@ def _weighted_sum(
 ) -> Tensor:
     first, *later = [run(plan) if weight == 1 else weight * run(plan) for plan, weight in terms]
     return sum(later, first)
+
+
+def _observed(
+    shots: ShotNoise, exact: Tensor, misreading: Sequence[tuple[Tensor, Tensor]]
+) -> Tensor:
+    """The frequencies of a basis's outcomes, corrected for the shots that are misread."""
+    observed = shots.distribution(on_each_bit([matrix for matrix, _ in misreading], exact))
+    return on_each_bit([inverse for _, inverse in misreading], observed)
 
 
 def _rows_before_columns(entries: Tensor, wires: int) -> Tensor:
@@ -132,11 +147,18 @@ def make_schedule(
         sampled, mixtures = list(circuit.bases), [((plan_distributions(circuit), 1.0),)]
     else:
         direct = [(plan_readouts(circuit), 1.0)]
+    misreads = dict(circuit.misreads)
+
+    def misreading(wire: int) -> tuple[Tensor, Tensor]:
+        matrix = misreading_matrix(*misreads[wire])
+        return matrix.to(device, dtype), matrix.inverse().to(device, dtype)
+
     return Schedule(
         tuple(direct),
         tuple(mixtures),
         tuple(2 ** len(basis.wires) for basis in sampled),
         tuple(readers(basis.wires, basis.readouts, dtype, device) for basis in sampled),
+        tuple(tuple(map(misreading, basis.wires if misreads else ())) for basis in sampled),
         circuit.is_noisy,
         circuit.columns,
         torch.tensor(circuit.variances, device=device) if circuit.variances else None,

@@ -1,23 +1,43 @@
 """Shot noise on exact results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from qtorch._torch import is_exporting
 from qtorch.checkpointing import drawn_once
 from qtorch.maths.float64 import in_float64
 
 
 @dataclass(frozen=True)
 class ShotNoise:
-    """Draws what `shots` measurements would give. Gradients are those of the exact values.
+    """Draws what `shots` measurements would give. A draw passes on the exact value's gradient.
 
-    Without a generator torch's global one is used, so `torch.manual_seed` fixes the noise.
+    Attributes:
+        generator: Without one torch's global one is used, so `torch.manual_seed` fixes the noise.
+        gradient: One of `GRADIENTS`. Unless it is "simulated", the engine measures gradients.
+        serves_gradient: The shots are drawn for a gradient, so no checkpoint repeats them, and a
+            shifted amplitude may have taken the state off its norm.
     """
 
     shots: int
     generator: torch.Generator | None = None
+    gradient: str = "parameter-shift"
+    serves_gradient: bool = False
+
+    @property
+    def measures_gradients(self) -> bool:
+        """Whether a call that is made now must. An exported program cannot."""
+        return self.gradient != "simulated" and torch.is_grad_enabled() and not is_exporting()
+
+    def in_gradient(self) -> "ShotNoise":
+        """These shots, for the circuits of a gradient."""
+        return replace(self, serves_gradient=True)
+
+    def signs(self, *shape: int) -> Tensor:
+        """Random signs, in float64 on the CPU."""
+        return 2 * torch.randint(2, shape, generator=self.generator, device="cpu").double() - 1
 
     def probability(self, exact: Tensor) -> Tensor:
         """The observed frequency of events that have these probabilities, each on its own."""
@@ -39,7 +59,7 @@ class ShotNoise:
             total = marginals[level - 1].clamp_min(torch.finfo(torch.float64).tiny)
             zeros = self._binomial(counts, marginals[level][..., ::2] / total)
             counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
-        return self._observed(counts, exact)
+        return self._observed(counts * marginals[0] if self.serves_gradient else counts, exact)
 
     def _binomial(self, trials: Tensor, probability: Tensor) -> Tensor:
         device = self.generator.device if self.generator else trials.device
@@ -47,7 +67,7 @@ class ShotNoise:
         if self.generator is None:
             return torch.binomial(trials, clamped)
         state = self.generator.get_state()
-        first_state = drawn_once(lambda: state)
+        first_state = state if self.serves_gradient else drawn_once(lambda: state)
         # Recomputing a checkpoint must draw the same shots again, without advancing the generator.
         generator_to_use = (
             self.generator if first_state is state else torch.Generator().set_state(first_state)

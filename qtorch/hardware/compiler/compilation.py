@@ -10,12 +10,13 @@ import numpy as np
 from torch import Tensor
 
 from qtorch.hardware.compiler.lowering import LinearGate, changes_of_basis, lowered
+from qtorch.hardware.compiler.native import has_barrier
 from qtorch.hardware.compiler.preparation import preparing_angles, preparing_gates
 from qtorch.hardware.compiler.simplify import fully_simplified, simplify
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.hardware.outcome_statistics import Statistics
 from qtorch.ir.expressions import leaves_read
-from qtorch.ir.gates import CNOT, RZ, ZZ, Gate
+from qtorch.ir.gates import BARRIER, RZ, ZZ, Gate
 from qtorch.ir.linear_forms import LinearForm, TermKind, coefficients, constant_of, linear_forms
 from qtorch.ir.node_values import NodeValues
 from qtorch.ir.passes import in_light_cone, light_cone
@@ -120,7 +121,8 @@ def compile_circuit(traced: TracedCircuit, spec: DeviceSpec) -> CompiledCircuit:
     passes = np.array([[masks[node] >> leaf & 1 for leaf in leaves] for node in nodes], bool)
     bases = traced.bases or (Basis((), ()),)
     light_cones = np.ones((len(bases), len(coordinates)), bool)
-    if len(bases) > 1:
+    # A barrier keeps gates that cannot change an outcome, but they need no gradient.
+    if len(bases) > 1 or has_barrier(gates):
         light_cones[:, : len(rotations)] = [
             _slots_in_light_cone(gates, number, basis) for number, basis in enumerate(bases)
         ]
@@ -172,7 +174,7 @@ def _device_gates(
     every_wire = sorted({*range(traced.declared_wires), *observed, *used} or {0})
     # Braket measures only the qubits that have a gate, and IonQ has no identity gate.
     gates += [Gate(RZ, (wire,), {}) for wire in every_wire if wire not in used]
-    _check(gates, len(every_wire), spec)
+    _check([gate for gate in gates if gate.name != BARRIER], len(every_wire), spec)
     return gates, {wire: number for number, wire in enumerate(every_wire)}
 
 
@@ -183,10 +185,14 @@ def _slots_in_light_cone(gates: list[LinearGate], number: int, basis: Basis) -> 
         terms = gate.angle or {}
         return bool(terms) and all(kind is TermKind.BASIS and k != number for kind, k in terms)
 
-    acting = [position for position, gate in enumerate(gates) if not changes_another_basis(gate)]
+    acting = [
+        position
+        for position, gate in enumerate(gates)
+        if gate.name != BARRIER and not changes_another_basis(gate)
+    ]
     cone = in_light_cone([gates[position] for position in acting], basis.wires)
     inside = {acting[k] for k in cone}
-    return [position in inside for position, gate in enumerate(gates) if gate.name != CNOT]
+    return [position in inside for position, gate in enumerate(gates) if gate.values]
 
 
 def _check(gates: Sequence[LinearGate], wires: int, spec: DeviceSpec) -> None:

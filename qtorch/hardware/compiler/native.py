@@ -1,8 +1,9 @@
-"""A routed circuit in the gates that IQM's and Rigetti's machines run as they are.
+"""A routed circuit in the gates that a machine runs as they are, without its vendor's compiler.
 
 The one-qubit gates between two CZs multiply to RZ(a) RY(θ) RZ(b). The last RZ commutes with CZ and
 with measurement, so it is carried into the next product. What is left is one PRX on IQM, and
-RZ(b), RX(π/2), RZ(θ), RX(-π/2) on Rigetti, whose RX turns by multiples of π/2 alone.
+RZ(b), RX(π/2), RZ(θ), RX(-π/2) on Rigetti, whose RX turns by multiples of π/2 alone. IonQ takes
+those two pulses as GPI2s, whose phases stand for the RZs, and makes a CZ from ZZ(π/2) and two RZs.
 """
 
 from __future__ import annotations
@@ -10,12 +11,12 @@ from __future__ import annotations
 import cmath
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.hardware.program import ANGLE_DECIMALS
-from qtorch.ir.gates import CZ, PRX, RX, RY, RZ, Gate, H
+from qtorch.ir.gates import BARRIER, CZ, GPI2, PRX, RX, RY, RZ, ZZ, Gate, GateName, H
 
 
 class Block(NamedTuple):
@@ -38,11 +39,19 @@ class Block(NamedTuple):
         return [not self.joint_gates or any(g.name != RZ for g in run) for run in self.runs]
 
 
+def has_barrier(gates: Iterable[Gate]) -> bool:
+    """Whether a vendor's compiler must be kept away from these gates."""
+    return any(gate.name == BARRIER for gate in gates)
+
+
 def blocks(gates: Sequence[Gate[int]], every_site: Sequence[int] = ()) -> Iterator[Block]:
-    """Cut gates at each two-qubit gate. Each of `every_site` gets a last run, even an empty one."""
+    """Cut at each two-qubit gate and barrier. Each of `every_site` gets a last run, even empty."""
     waiting: dict[int, list[Gate[int]]] = defaultdict(list)
     for gate in gates:
-        if len(gate.wires) == 1:
+        if gate.name == BARRIER:
+            if any(each.name != RZ for each in waiting.get(gate.target, ())):
+                yield Block(gate.wires, [waiting.pop(gate.target)], ())
+        elif len(gate.wires) == 1:
             waiting[gate.target].append(gate)
         else:
             yield Block(gate.wires, [waiting.pop(site, []) for site in gate.wires], (gate,))
@@ -51,14 +60,24 @@ def blocks(gates: Sequence[Gate[int]], every_site: Sequence[int] = ()) -> Iterat
 
 
 def pulses(spec: DeviceSpec) -> int:
-    """How many pulses rotate a qubit of a lattice in any way. An RZ takes none."""
-    if {"prx", "cz"} <= spec.native_gates:
-        return 1
-    if {"rx", "rz", "cz"} <= spec.native_gates:
-        return 2
+    """How many native pulses rotate a qubit in any way. An RZ takes none."""
+    return 1 if _pulse(spec) == PRX else 2
+
+
+def _pulse(spec: DeviceSpec) -> GateName:
+    for pulse, *others in ((PRX, CZ), (RX, RZ, CZ), (GPI2, ZZ)):
+        if {pulse, *others} <= spec.native_gates:
+            return pulse
+    natives = ", ".join(sorted(spec.native_gates))
+    if spec.couplers is None:
+        raise DeviceLimitError(
+            f"This circuit has barriers or folded gates, which the compiler of {spec.name} may "
+            f"remove, and qtorch cannot write its native gates {natives} in its place. Choose a "
+            "device of IonQ, IQM or Rigetti, or give a barrier only_visual=True."
+        )
     raise DeviceLimitError(
-        f"{spec.name} is a lattice with the native gates {', '.join(sorted(spec.native_gates))}, "
-        "but qtorch writes only cz with prx, or cz with rx and rz. Choose another device."
+        f"{spec.name} is a lattice with the native gates {natives}, but qtorch writes only cz "
+        "with prx, cz with rx and rz, or zz with gpi2. Choose another device."
     )
 
 
@@ -69,23 +88,35 @@ def native_gates(
 
     Which gates there are does not depend on the angles.
     """
-    has_prx, carried = pulses(spec) == 1, [0.0] * len(qubits)
+    pulse, carried = _pulse(spec), [0.0] * len(qubits)
     for block in blocks(gates, range(len(qubits))):
         for site, run, has_pulses in zip(
             block.sites, block.runs, block.needs_pulses(), strict=True
         ):
             after, tilt, before = _euler_angles(run, angles, carried[site])
             on = (qubits[site],)
-            carried[site] = after + before if has_prx or not has_pulses else after
-            if has_pulses and has_prx:
+            if not has_pulses:
+                carried[site] = after + before
+            elif pulse == PRX:
                 yield Gate(PRX, on, (_rounded(tilt), _rounded(math.pi / 2 - before)))
-            elif has_pulses:
+                carried[site] = after + before
+            elif pulse == GPI2:
+                yield Gate(GPI2, on, (_rounded(-before),))
+                yield Gate(GPI2, on, (_rounded(math.pi - tilt - before),))
+                carried[site] = after + tilt + before
+            else:
                 yield Gate(RZ, on, (_rounded(before),))
                 yield Gate(RX, on, (math.pi / 2,))
                 yield Gate(RZ, on, (_rounded(tilt),))
                 yield Gate(RX, on, (-math.pi / 2,))
-        if block.joint_gates:
-            yield Gate(CZ, tuple(qubits[site] for site in block.sites), ())
+                carried[site] = after
+        pair = tuple(qubits[site] for site in block.sites)
+        if block.joint_gates and pulse == GPI2:
+            yield Gate(ZZ, pair, (math.pi / 2,))
+            for site in block.sites:
+                carried[site] -= math.pi / 2
+        elif block.joint_gates:
+            yield Gate(CZ, pair, ())
 
 
 def _euler_angles(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import combinations, islice
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from qtorch.hardware.compiler.native import blocks, native_gates, pulses
+from qtorch.hardware.compiler.native import blocks, has_barrier, native_gates, pulses
 from qtorch.hardware.compiler.routing import Route, route
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.ir.gates import Gate
@@ -35,11 +35,14 @@ class Placement:
         qubits: The device's label for each site of the route.
         route: The circuit's gates on those sites.
         length: The gates that count against the device's limit.
+        is_verbatim: Whether it is sent as native gates on those qubits. If not, the vendor's
+            compiler chooses both.
     """
 
     qubits: tuple[int, ...]
     route: Route
     length: int
+    is_verbatim: bool = True
 
 
 @lru_cache(maxsize=64)
@@ -47,13 +50,40 @@ def place_copies(
     gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec, pack: bool
 ) -> tuple[Placement, ...]:
     """The placements in a program, within the device's limits. A lattice's best come first."""
-    if spec.couplers is None:
-        # The service chooses the qubits, so all placements are alike.
-        wires = tuple(range(width))
-        placement = Placement(wires, Route(gates, wires), len(gates))
-        return (placement,) * (
-            min(spec.qubits // width, spec.max_gates // placement.length) if pack else 1
+    if spec.couplers is not None:
+        placements = _on_lattice(gates, width, spec, pack)
+    else:
+        placements = _fully_connected(gates, width, spec, spec.qubits // width if pack else 1)
+    lengths = np.cumsum([placement.length for placement in placements])
+    if lengths[0] > spec.max_gates:
+        best = placements[0]
+        advice = ", or choose a fully connected device" if best.route.swaps else ""
+        raise DeviceLimitError(
+            f"This layer's circuit needs {best.length:,} native gates on {spec.name}, with "
+            f"{best.route.swaps:,} swaps, but it runs at most {spec.max_gates:,}. Lower the "
+            f"depth{advice}."
         )
+    return tuple(placements[: (lengths <= spec.max_gates).sum()])
+
+
+def _fully_connected(
+    gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec, count: int
+) -> list[Placement]:
+    if not has_barrier(gates):  # The service chooses the qubits, so all placements are alike.
+        wires = tuple(range(width))
+        return [Placement(wires, Route(gates, wires), len(gates), is_verbatim=False)] * count
+    way = route(gates, width, frozenset(combinations(range(width), 2)))
+    groups = (tuple(range(k * width, (k + 1) * width)) for k in range(count))
+    return [_verbatim(way, qubits, len(gates), spec) for qubits in groups]
+
+
+def _verbatim(way: Route, qubits: tuple[int, ...], slots: int, spec: DeviceSpec) -> Placement:
+    return Placement(qubits, way, len(list(native_gates(way.gates, [0.0] * slots, qubits, spec))))
+
+
+def _on_lattice(
+    gates: tuple[Gate[int], ...], width: int, spec: DeviceSpec, pack: bool
+) -> list[Placement]:
     wanted = max(1, int(_MAX_FILL * spec.qubits) // width) if pack else 1
     search, placements = _BeamSearch(gates, width, spec), list[Placement]()
     for gap_cost in _GAP_COSTS:
@@ -65,17 +95,7 @@ def place_copies(
             f"on {spec.name} has {search.component_sizes(search.alive).max()}. Split it into "
             "narrower circuits, or choose another device."
         )
-    fitting = int(
-        (np.cumsum([placement.length for placement in placements]) <= spec.max_gates).sum()
-    )
-    if not fitting:
-        best = placements[0]
-        raise DeviceLimitError(
-            f"This layer's circuit needs {best.length:,} native gates on {spec.name}, with "
-            f"{best.route.swaps:,} swaps, but it runs at most {spec.max_gates:,}. Lower the "
-            "depth, or choose a fully connected device."
-        )
-    return tuple(placements[:fitting])
+    return placements
 
 
 class _BeamSearch:
@@ -120,10 +140,7 @@ class _BeamSearch:
             group = min(groups, key=lambda group: self._faults(group) + gaps[group].sum())
             free[group] = False
             qubits, way = tuple(self.labels[k] for k in group), self._route(group)
-            angles = [0.0] * len(self.gates)
-            yield Placement(
-                qubits, way, len(list(native_gates(way.gates, angles, qubits, self.spec)))
-            )
+            yield _verbatim(way, qubits, len(self.gates), self.spec)
 
     def component_sizes(self, free: np.ndarray) -> np.ndarray:
         """The size of the connected group of free qubits that each qubit is in."""

@@ -91,7 +91,8 @@ class _GateList:
         gate: Gate = Gate(name, tuple(sorted(sites)), slot)
         stacks = [self._on_site[site] for site in sites]
         before = {stack[-1] if stack else -1 for stack in stacks}
-        if slot is None and len(before) == 1 and self.gates.get(last := before.pop()) == gate:
+        is_own_inverse = name in (H, CZ)
+        if is_own_inverse and len(before) == 1 and self.gates.get(last := before.pop()) == gate:
             del self.gates[last]
             for stack in stacks:
                 stack.pop()

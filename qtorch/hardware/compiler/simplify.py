@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from qtorch.hardware.compiler.lowering import LinearGate
-from qtorch.ir.gates import CNOT, RX, RY, RZ, ZZ, Gate
+from qtorch.ir.gates import BARRIER, CNOT, RX, RY, RZ, ZZ, Gate
 from qtorch.ir.linear_forms import added, constant_of
 from qtorch.ir.passes import in_light_cone
 
@@ -22,7 +22,7 @@ def simplify(gates: list[LinearGate], observed: Collection[int], has_zz: bool) -
 def fully_simplified(gates: list[LinearGate], observed: Collection[int]) -> list[LinearGate]:
     """The gates without rotations by zero, once no further round of rewrites shortens them."""
     while True:
-        nonzero = [gate for gate in gates if gate.name == CNOT or constant_of(gate.angle) != 0]
+        nonzero = [gate for gate in gates if gate.angle is None or constant_of(gate.angle) != 0]
         shorter = simplify(nonzero, observed, has_zz=False)
         if len(shorter) == len(gates):
             return shorter
@@ -34,7 +34,7 @@ def _without_gates_on_zero(gates: list[LinearGate]) -> list[LinearGate]:
     excited: set[int] = set()
     kept = []
     for gate in gates:
-        if gate.name in (RX, RY) or gate.wires[0] in excited:
+        if gate.name in (RX, RY, BARRIER) or gate.wires[0] in excited:
             excited.update(gate.wires)
             kept.append(gate)
     return kept
@@ -49,6 +49,8 @@ def _merge(gates: list[LinearGate], has_zz: bool) -> list[LinearGate]:
         on_first, on_target = on_wire[gate.wires[0]], on_wire[gate.target]
         previous = kept[on_first[-1]] if on_first else None
         if previous and (previous.name, previous.wires) == (gate.name, gate.wires):
+            if gate.name == BARRIER:
+                continue
             if gate.name != CNOT:
                 kept[on_first[-1]] = gate._replace(angle=added(previous.angle, gate.angle))
                 continue

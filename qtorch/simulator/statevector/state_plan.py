@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias, cast
 
 from qtorch.ir.expressions import Graph, Node, NodeTable, node_table
 from qtorch.ir.gates import ROTATIONS, RZ, Gate, Wires, to_z_basis
-from qtorch.ir.passes import light_cone, without_zero_rotations
+from qtorch.ir.passes import light_cone, without_idle_gates
 from qtorch.ir.traced_circuit import Amplitudes, Assumption, Basis, Readout, TracedCircuit
 
 #: Longer runs are split, since the executor in torch pads every run to the longest.
@@ -107,7 +107,7 @@ def nodes_of(step: StateStep) -> Sequence[int]:
 def plan_readouts(circuit: TracedCircuit) -> StatePlan:
     """The plan that gives a circuit's columns, or its amplitudes."""
     assert not circuit.is_noisy, "A state vector cannot hold noise."
-    return _plan(circuit if circuit.state_wires else light_cone(without_zero_rotations(circuit)))
+    return _plan(circuit if circuit.state_wires else light_cone(without_idle_gates(circuit)))
 
 
 def with_direct_words(plan: StatePlan) -> StatePlan:

@@ -25,6 +25,7 @@ from qtorch.tracing.derived import DerivedLeaves, TrainedFactors
 from qtorch.tracing.leaves import RecordedAngles
 from qtorch.tracing.pennylane.decomposition import Decomposer, Operator
 from qtorch.tracing.pennylane.elementary import elementary_gates
+from qtorch.tracing.pennylane.folding import is_folded, kept_apart
 from qtorch.tracing.pennylane.measurements import Measurements
 from qtorch.tracing.pennylane.noise_rules import NoiseRules
 from qtorch.tracing.pennylane.recording import Recording, in_standard_order
@@ -113,6 +114,8 @@ class DecomposedTape:
             tape = tape.copy(operations=rules.noisy(tape.operations))
         tape = _deferred(tape)
         operations = tape.operations
+        if not options.takes_channels and is_folded(operations):
+            operations = kept_apart(operations)
         if options.is_declared:
             decomposer.wires(every_wire)
         # Some of PennyLane's decompositions branch on values, which only a tracer notices.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from qtorch._torch import is_traced, is_transformed
-from qtorch.ir.gates import RX, RY, RZ, Channel, Gate, GateName, Wires, inverse, pauli_x
+from qtorch.ir.gates import BARRIER, RX, RY, RZ, Channel, Gate, GateName, Wires, inverse, pauli_x
 from qtorch.ir.traced_circuit import Unsupported
 from qtorch.maths.float64 import in_float64
 from qtorch.tracing.pennylane.channels import channel_gates
@@ -160,6 +160,8 @@ class Decomposer:
             if controls or not self._is_simulated:
                 raise Unsupported(f"{op.name} is a noise channel")
             yield from channel_gates(op, wires)
+        elif kind is qml.Barrier and not (self._is_simulated or op.only_visual):
+            yield from (Gate(BARRIER, (wire,)) for wire in wires or range(self.num_wires))
         elif not isinstance(op, WITHOUT_EFFECT):
             yield from self._other(op, controls)
 

@@ -6,7 +6,7 @@ import pennylane as qml
 
 from qtorch.tracing.pennylane.decomposition import WITHOUT_EFFECT, Operator
 
-_ELEMENTARY = ("RX", "RY", "RZ", "CNOT")
+_ELEMENTARY = ("RX", "RY", "RZ", "CNOT", "Barrier")
 # A state preparation's decomposition is only right on |0>, whatever precedes it, and that of an
 # exponential fails on a torch tensor.
 _KEPT_WHOLE = (qml.operation.StatePrepBase, qml.ops.Exp)
