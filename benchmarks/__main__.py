@@ -23,7 +23,7 @@ TOPICS = (
     "fourier",
     "kan",
     "derivatives",
-    "transforms",
+    "shots",
     "noise",
     "phases",
     "solve",

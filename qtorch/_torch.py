@@ -49,7 +49,7 @@ def is_transformed() -> bool:
     )
 
 
-def is_differently_derived() -> bool:
+def is_functional_or_forward() -> bool:
     """Whether `torch.func` or forward-mode autograd is active. A compiler can trace this."""
     return is_functional() or forward_ad._current_level >= 0
 

@@ -8,9 +8,13 @@ from torch import Tensor
 from qtorch.analysis.drawing import Numbers
 from qtorch.analysis.layer_circuit import as_tensor, preserving_rng_state, stateful_layer
 from qtorch.analysis.models import ModelLike, network_of
+from qtorch.analysis.overlaps import Irreversible, is_measured, measured_kernel
+from qtorch.backends.own_device import OwnDevice
+from qtorch.backends.simulator import Simulator
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer, metric, outer_parameters
 from qtorch.simulator import limits
+from qtorch.simulator.shots import ShotNoise
 
 
 def kernel(layer: ModelLike, x: Numbers, other: Numbers | None = None) -> Any:
@@ -20,6 +24,9 @@ def kernel(layer: ModelLike, x: Numbers, other: Numbers | None = None) -> Any:
 
     For density matrices it is $\mathrm{tr}(\rho_i \rho'_j)$, which a swap test measures. That is a
     valid kernel too, with the purities on its diagonal. Several groups multiply their kernels.
+
+    On a backend with shots or noise each overlap is measured there, as the chance of all zeros
+    after one row's gates and the inverse of the other's. On `Braket` that is paid for.
 
     Args:
         layer: A `TorchLayer` or a `FourierQNN`, or a model that holds one. Rows go straight to the
@@ -48,14 +55,35 @@ def kernel(layer: ModelLike, x: Numbers, other: Numbers | None = None) -> Any:
             f"x has {rows.shape[1]} features, but other has {columns.shape[1]}. They must agree."
         )
     limits.check_memory("This kernel", len(rows), 3 * rows.dtype.itemsize * len(columns))
-    with preserving_rng_state(), torch.set_grad_enabled(is_tensor and torch.is_grad_enabled()):
-        left = _by_group(layer, rows)
-        right = left if other is None else _by_group(layer, columns)
-        with torch.autocast(rows.device.type, enabled=False):
-            result, *later = map(_overlaps, left, right)
-            for factor in later:
-                result = result * factor
+    others = None if other is None else columns
+    with torch.set_grad_enabled(is_tensor and torch.is_grad_enabled()):
+        is_empty = not (len(rows) and len(columns))
+        result = (_measured if not is_empty and is_measured(layer) else _exact)(layer, rows, others)
     return result if is_tensor else result.cpu().numpy()
+
+
+def _exact(layer: StatefulLayer, rows: Tensor, columns: Tensor | None) -> Tensor:
+    with preserving_rng_state():
+        left = _by_group(layer, rows)
+        right = left if columns is None else _by_group(layer, columns)
+    with torch.autocast(rows.device.type, enabled=False):
+        result, *later = map(_overlaps, left, right)
+        for factor in later:
+            result = result * factor
+    return result
+
+
+def _measured(layer: StatefulLayer, rows: Tensor, columns: Tensor | None) -> Tensor:
+    try:
+        return measured_kernel(layer, rows, columns)
+    except Irreversible:
+        if not isinstance(backend := layer.backend, Simulator):
+            raise
+    # A swap test needs no inverse. Its one ancilla has the overlap for its mean.
+    shots = layer.qnode.shots.total_shots if isinstance(backend, OwnDevice) else None
+    noise, exact = ShotNoise(shots) if shots else backend.noise, _exact(layer, rows, columns)
+    observed = noise.expectation(exact) if noise else exact
+    return observed.triu() + observed.triu(1).T if columns is None else observed
 
 
 def _table(x: Numbers, layer: StatefulLayer, name: str) -> Tensor:

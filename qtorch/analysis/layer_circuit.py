@@ -25,6 +25,7 @@ from qtorch.layers.metric import StatefulLayer
 from qtorch.layers.outer_weights import outer_weights, replaced
 from qtorch.layers.state_calls import StateCalls
 from qtorch.layers.torch_layer import pennylane_layers
+from qtorch.maths.float64 import float64_device, in_float64
 from qtorch.tracing.pennylane.originals import PennyLaneLayer
 from qtorch.tracing.pennylane.recording import record
 from qtorch.tracing.trace import Trace
@@ -89,7 +90,8 @@ def example_rows(
     if not len(rows) or not rows.isfinite().all():
         raise ValueError("x must hold at least one row, and only finite numbers.")
     dtype = torch.promote_types(rows.dtype, torch.float64)
-    return rows.to(next(layer.parameters(), rows).device, dtype, copy=True)
+    device = float64_device(next(layer.parameters(), rows).device)
+    return rows.to(device).to(dtype, copy=True)
 
 
 def check_finite(values: Tensor) -> Tensor:
@@ -127,7 +129,7 @@ class LayerCircuit:
 
     def __init__(self, states: StateCalls) -> None:
         self._states, self.simulator, call = states, states.simulator, states.calls[0]
-        own = [each.detach().double().clone() for each in call.weights]
+        own = [in_float64(each.detach()).clone() for each in call.weights]
         inputs = call.inputs.detach().to(torch.promote_types(call.inputs.dtype, torch.float64))
         self.call = call._replace(
             inputs=inputs, weights=own, dtype=torch.float64, wants_state=False

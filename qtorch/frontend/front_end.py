@@ -109,8 +109,7 @@ class FrontEnd:
         A small circuit takes less time than building a `Call` and choosing its route, so a layer
         asks here first. It must only ask while it `may_reach_kernels`.
         """
-        modes = torch.is_grad_enabled(), is_functional()
-        key = function, template, id(backend), modes, *map(tensor_type, tensors)
+        key = _repeat_key(function, template, backend, tensors)
         for trace, simulation, kernel, entry, _ in self._prepared.get(key, ()):
             if not trace.guards.hold():
                 continue
@@ -191,9 +190,7 @@ class FrontEnd:
             if len(self._prepared) > _MAX_PREPARED:
                 self._prepared = {}
             tensors = given.weights if roles else (call.inputs, *call.weights)
-            modes = torch.is_grad_enabled(), is_functional()
-            where = call.function, call.signature.template, id(backend), modes
-            key = *where, *map(tensor_type, tensors)
+            key = _repeat_key(call.function, call.signature.template, backend, tensors)
             prepared = _PreparedCall(
                 trace, run, run.kernel(leaves), entry, (call.signature, backend)
             )
@@ -299,6 +296,13 @@ class FrontEnd:
         return layout.arranged(outputs.real.to(call.dtype))
 
 
+def _repeat_key(
+    function: qml.QNode | Circuit, template: Hashable, backend: Target, tensors: Sequence[Tensor]
+) -> Hashable:
+    modes = torch.is_grad_enabled(), is_functional()
+    return function, template, id(backend), modes, *map(tensor_type, tensors)
+
+
 def _may_repeat(call: Call, trace: Trace) -> bool:
     """Whether a later call with the same key is sure to take the same route."""
     # A repeat knows a function by equality, which a user's `Circuit` may define loosely.
@@ -306,8 +310,8 @@ def _may_repeat(call: Call, trace: Trace) -> bool:
     # Weights that were rounded from float64 look like any others in a layer's key.
     is_rounded = call.in_float64 and call.dtype != torch.float64 and not call.arguments
     is_one_copy = call.copies == 1 or not trace.captured
-    is_in_place = call.inputs.is_cpu or (trace.is_one_job and not call.inputs.is_meta)
-    return is_known and is_one_copy and is_in_place and not (is_rounded or call.wants_state)
+    stays_on_its_device = call.inputs.is_cpu or (trace.is_one_job and not call.inputs.is_meta)
+    return is_known and is_one_copy and stays_on_its_device and not (is_rounded or call.wants_state)
 
 
 def _fallback_reason(call: Call, backend: Target) -> str | None:

@@ -102,7 +102,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         try:
             self._cache.refresh(self._neural_network, None)
             own_sampling(self._neural_network)
-            self._cache.circuit(self._neural_network, None)
+            self._cache.circuit(self._neural_network, False, None)
         except Unsupported as unsupported:
             return str(unsupported)
         return None
@@ -163,7 +163,7 @@ class TorchConnector(QiskitConnector, BackendModule):
         self, key: Any, sampling: Sampling, inputs: Tensor, backend: Backend, weights: Tensor
     ) -> Tensor:
         network = self._neural_network
-        circuit = self._cache.circuit(network, backend.trace_options.noise_rules)
+        circuit = self._cache.circuit(network, *backend.trace_options)
         if inputs.shape[-1:] != (network.num_inputs,):
             raise QiskitMachineLearningError(
                 f"The network has {network.num_inputs} inputs, which must be the last dimension of "

@@ -8,7 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_differently_derived, is_only_vmap_and_grad
+from qtorch._torch import is_functional_or_forward, is_only_vmap_and_grad
 from qtorch.ir.traced_circuit import Job
 from qtorch.maths.float64 import CPU, float64_device
 from qtorch.simulator.autograd import Kernel, TensorType, fits_kernel, tensor_type
@@ -69,12 +69,12 @@ class Simulation:
                 shots = shots.in_gradient()  # The backward pass calls the job again.
             return under_transforms(_MappableJob(self.job, shots), leaves)
         if not is_hosted:
-            return self.in_place(*leaves)
+            return self.on_own_device(*leaves)
         if kernel := self._kernel_on_cpu(leaves):
             return HostedKernel(kernel, leaves[0].device)(*leaves)
-        return through_cpu(self.in_place, *leaves)
+        return through_cpu(self.on_own_device, *leaves)
 
-    def in_place(self, *leaves: Tensor) -> Tensor:
+    def on_own_device(self, *leaves: Tensor) -> Tensor:
         """The results, from the executors for the leaves' own device."""
         job, shots = self.job, self.shots
         if shots and shots.measures_gradients and _may_be_differentiated(leaves):
@@ -118,7 +118,7 @@ class Simulation:
 
 
 def _may_be_differentiated(leaves: Sequence[Tensor]) -> bool:
-    needs_gradient = is_differently_derived() or any(each.requires_grad for each in leaves)
+    needs_gradient = is_functional_or_forward() or any(each.requires_grad for each in leaves)
     return needs_gradient and not leaves[0].is_meta
 
 
@@ -139,7 +139,7 @@ class _MappableJob:
     def reference(self, *leaves: Tensor) -> Tensor:
         device = leaves[0].device
         on_device = moved(leaves, float64_device(device))
-        return Simulation(self.job, self.shots).in_place(*on_device).to(device)
+        return Simulation(self.job, self.shots).on_own_device(*on_device).to(device)
 
     def mapped(self, size: int, is_mapped: Sequence[bool], *leaves: Tensor) -> Tensor:
         def run(job: Job, stacked: Sequence[Tensor]) -> Tensor:

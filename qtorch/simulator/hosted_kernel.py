@@ -18,7 +18,8 @@ class HostedKernel(Kernel):
         self._kernel, self._device = kernel, device
 
     def __call__(self, *tensors: Tensor) -> Tensor:
-        if is_transformed() or not all(map(_is_ordinary_on_cpu, tensors)):
+        is_one_device = all(each.device == self._device for each in tensors)
+        if is_transformed() or not (is_one_device and all(map(_is_ordinary_on_cpu, tensors))):
             return self.reference(*tensors)
         return self.launch(*tensors)
 

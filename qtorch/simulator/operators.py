@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_differently_derived, is_exporting
+from qtorch._torch import is_batched_gradient, is_functional_or_forward, is_exporting
 from qtorch.simulator.autograd import Kernel
 from qtorch.simulator.higher_derivatives import gradients_through
 from qtorch.simulator.kept_states import KEPT_STATES
@@ -33,7 +33,7 @@ def takes_operators() -> bool:
 
     An exported program must run without qtorch, and a transform cannot see into an operator.
     """
-    return torch.compiler.is_compiling() and not (is_exporting() or is_differently_derived())
+    return torch.compiler.is_compiling() and not (is_exporting() or is_functional_or_forward())
 
 
 def number_of(maker: KernelMaker) -> int:
@@ -46,6 +46,8 @@ def number_of(maker: KernelMaker) -> int:
 def as_operator(tensors: list[Tensor], maker: int, shape: list[int], dtype: torch.dtype) -> Tensor:
     """A kernel's result for tensors on the CPU."""
     keep = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    # Copies, since the caller may change its tensors before the backward pass.
+    tensors = [each.clone() for each in tensors] if keep else tensors
     result: Tensor = torch.ops.qtorch.kernel(tensors, maker, shape, dtype, keep)[0]
     return result
 
@@ -90,7 +92,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 def _gradients(ctx: Any, grad: Tensor, _: object) -> tuple[object, ...]:
     *tensors, ticket = ctx.saved_tensors
     needed = ctx.needs_input_grad[0]
-    if torch.is_grad_enabled():  # A higher derivative, which only some compilers allow.
+    # Only some compilers allow a higher derivative, or a batch of gradients.
+    if torch.is_grad_enabled() or (not torch.compiler.is_compiling() and is_batched_gradient(grad)):
         kernel = _MAKERS[ctx.maker](tensors, grad.shape, grad.dtype)
         return gradients_through(kernel, tensors, needed, grad), None, None, None, None
     found = iter(torch.ops.qtorch.gradients(tensors, ctx.maker, grad, ticket, needed))

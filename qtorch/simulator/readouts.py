@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from qtorch.ir.gates import Wires
-from qtorch.ir.traced_circuit import Readout, TracedCircuit
+from qtorch.ir.traced_circuit import Basis, Readout, TracedCircuit
+from qtorch.maths.float64 import CPU
 from qtorch.maths.mixing import hadamard
+from qtorch.maths.precision import exact_matmul
 
 _MAX_FLOAT32_WIRES = 8
+#: A matrix of up to so many columns and entries reads a basis sooner than its readers would.
+_MAX_MATRIX_COLUMNS, _MAX_MATRIX_SIZE = 64, 2**20
 
 
 class Reader(NamedTuple):
@@ -51,13 +55,30 @@ def readers(
     return tuple(found)
 
 
+def quickest_readers(
+    basis: Basis, columns: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Reader, ...] | Tensor:
+    """A basis's readers or, if that is small, the matrix of what each outcome adds to a column."""
+    wires, outcomes = basis.wires, 2 ** len(basis.wires)
+    if columns > _MAX_MATRIX_COLUMNS or columns * outcomes > _MAX_MATRIX_SIZE:
+        return readers(wires, basis.readouts, dtype, device)
+    # Reading is linear, so its gradient in the probabilities is the matrix.
+    found = readers(wires, basis.readouts, torch.float64, CPU)
+    zeros = torch.zeros(columns, outcomes, dtype=torch.float64, device=CPU, requires_grad=True)
+    [matrix] = torch.autograd.grad(read([found], [zeros], columns).trace(), zeros)
+    return matrix.T.to(device, dtype if len(wires) <= _MAX_FLOAT32_WIRES else torch.float64)
+
+
 def read(
-    bases: Sequence[Sequence[Reader]], distributions: Sequence[Tensor], columns: int
+    bases: Sequence[Sequence[Reader] | Tensor], distributions: Sequence[Tensor], columns: int
 ) -> Tensor:
-    """`(*, columns)`, from each basis's `(*, outcomes)`."""
+    """`(*, columns)`, from each basis's `(*, outcomes)` and its readers or its matrix."""
     leading = distributions[0].shape[:-1]
     result = distributions[0].new_zeros(*leading, columns)
     for basis, distribution in zip(bases, distributions, strict=True):
+        if isinstance(basis, Tensor):
+            result = result + exact_matmul(distribution.to(basis.dtype), basis).to(result.dtype)
+            continue
         for reader in basis:
             values = distribution.to(reader.factors.dtype)
             if reader.outcome is not None:

@@ -19,7 +19,7 @@ from qtorch.maths.misreading import misreading_matrix, on_each_bit
 from qtorch.simulator import limits
 from qtorch.simulator.density.density_plan import plan_columns, plan_distribution, plan_matrix
 from qtorch.simulator.executor import Plan
-from qtorch.simulator.readouts import Reader, read, readers, subtract_squared_means
+from qtorch.simulator.readouts import Reader, quickest_readers, read, subtract_squared_means
 from qtorch.simulator.shots import ShotNoise
 from qtorch.simulator.statevector.state_plan import plan_distributions, plan_readouts
 
@@ -47,7 +47,7 @@ class Schedule(NamedTuple, Generic[Runnable]):
     direct: tuple[tuple[Runnable, float], ...]
     mixtures: tuple[tuple[tuple[Runnable, float], ...], ...]
     outcomes: tuple[int, ...]
-    readers: tuple[tuple[Reader, ...], ...]
+    readers: tuple[tuple[Reader, ...] | Tensor, ...]
     misreadings: tuple[tuple[tuple[Tensor, Tensor], ...], ...]
     is_noisy: bool
     columns: int
@@ -157,7 +157,7 @@ def make_schedule(
         tuple(direct),
         tuple(mixtures),
         tuple(2 ** len(basis.wires) for basis in sampled),
-        tuple(readers(basis.wires, basis.readouts, dtype, device) for basis in sampled),
+        tuple(quickest_readers(basis, circuit.columns, dtype, device) for basis in sampled),
         tuple(tuple(map(misreading, basis.wires if misreads else ())) for basis in sampled),
         circuit.is_noisy,
         circuit.columns,

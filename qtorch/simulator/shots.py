@@ -8,6 +8,12 @@ from torch import Tensor
 from qtorch._torch import is_exporting
 from qtorch.checkpointing import drawn_once
 from qtorch.maths.float64 import in_float64
+from qtorch.simulator.higher_derivatives import fits_kernel
+
+#: Drawing this many shots one by one takes as long as one draw from a binomial distribution.
+_SHOTS_IN_A_BINOMIAL = 24
+#: float32 counts no further.
+_MOST_IN_FLOAT32 = 2**24
 
 
 @dataclass(frozen=True)
@@ -50,8 +56,30 @@ class ShotNoise:
 
     def distribution(self, exact: Tensor) -> Tensor:
         """The observed frequencies of exclusive outcomes, 2^n of them on the last dimension."""
-        # Splitting the shots one qubit at a time costs the same for any number of shots.
-        marginals = [in_float64(exact.detach())]
+        binomials = exact.shape[-1] - 1
+        is_sparse = self.shots <= min(_SHOTS_IN_A_BINOMIAL * binomials, _MOST_IN_FLOAT32)
+        draw = self._shot_by_shot if fits_kernel([exact]) and is_sparse else self._qubit_by_qubit
+        counts = draw(exact.detach())
+        if self.serves_gradient:
+            counts = counts * exact.detach().sum(-1, keepdim=True).to(counts.device)
+        return self._observed(counts, exact)
+
+    def _shot_by_shot(self, exact: Tensor) -> Tensor:
+        # Imported here, so that a model on a GPU never waits for numba.
+        from qtorch.simulator.shot_sweep import shot_sweep
+        from qtorch.simulator.simd.jit import compiled
+
+        exact, outcomes = exact.contiguous(), exact.shape[-1]
+        counts = torch.zeros_like(exact)
+        seed = torch.randint(2**62, (), generator=self._next_generator(), device="cpu")
+        addresses = map(Tensor.data_ptr, (exact, counts))
+        sizes = exact.numel() // outcomes, outcomes, self.shots
+        compiled(shot_sweep, exact.dtype)(0.0, *addresses, *sizes, int(seed))
+        return counts
+
+    def _qubit_by_qubit(self, exact: Tensor) -> Tensor:
+        """Splitting the shots one qubit at a time costs the same for any number of shots."""
+        marginals = [in_float64(exact)]
         while marginals[0].shape[-1] > 1:
             marginals.insert(0, marginals[0][..., ::2] + marginals[0][..., 1::2])
         counts = torch.full_like(marginals[0], self.shots)
@@ -59,20 +87,22 @@ class ShotNoise:
             total = marginals[level - 1].clamp_min(torch.finfo(torch.float64).tiny)
             zeros = self._binomial(counts, marginals[level][..., ::2] / total)
             counts = torch.stack([zeros, counts - zeros], -1).flatten(-2)
-        return self._observed(counts * marginals[0] if self.serves_gradient else counts, exact)
+        return counts
 
     def _binomial(self, trials: Tensor, probability: Tensor) -> Tensor:
         device = self.generator.device if self.generator else trials.device
         clamped = probability.nan_to_num().clamp(0, 1).to(device).double()
         if self.generator is None:
             return torch.binomial(trials, clamped)
+        return torch.binomial(trials.to(device), clamped, self._next_generator()).to(trials.device)
+
+    def _next_generator(self) -> torch.Generator | None:
+        """Recomputing a checkpoint must draw the same shots again, without advancing a generator."""
+        if self.generator is None or self.serves_gradient:
+            return self.generator
         state = self.generator.get_state()
-        first_state = state if self.serves_gradient else drawn_once(lambda: state)
-        # Recomputing a checkpoint must draw the same shots again, without advancing the generator.
-        generator_to_use = (
-            self.generator if first_state is state else torch.Generator().set_state(first_state)
-        )
-        return torch.binomial(trials.to(device), clamped, generator_to_use).to(trials.device)
+        first_state = drawn_once(lambda: state)
+        return self.generator if first_state is state else torch.Generator().set_state(first_state)
 
     def _observed(self, counts: Tensor, exact: Tensor) -> Tensor:
         return (counts / self.shots).to(exact.dtype).to(exact.device) + (exact - exact.detach())

@@ -15,14 +15,23 @@ _LEAST_PRODUCTS = 2**25
 
 def gains_from_gpu(network: nn.Module, batch: Sequence[int]) -> bool:
     """An estimate for batches of this shape, from sizes alone, so that nothing is run."""
-    rows = batch[0]
-    positions = math.prod(batch[2:])  # A convolution uses a weight at each position.
-    products = rows * positions * sum(each.numel() for each in network.parameters())
+    rows, positions = batch[0], math.prod(batch[2:])
+    products = rows * sum(_products_of_a_row(each, positions) for each in network.modules())
     amplitudes = rows * max(map(_amplitudes_of_a_row, network.modules()))
     return products >= _LEAST_PRODUCTS or amplitudes > MAX_CPU_WORK
 
 
+def _products_of_a_row(module: nn.Module, positions: int) -> int:
+    weights = sum(each.numel() for each in module.parameters(recurse=False))
+    uses_each_position = isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d)
+    return weights * positions if uses_each_position else weights
+
+
 def _amplitudes_of_a_row(module: nn.Module) -> int:
+    """A circuit whose width only a call would show counts as small."""
     if isinstance(module, FourierQNN):
         return module.groups << module.num_qubits
-    return 1 << len(module.qnode.device.wires or ()) if isinstance(module, TorchLayer) else 0
+    if not isinstance(module, TorchLayer):
+        return 0
+    device = module.qnode.device
+    return (4 if device.name == "default.mixed" else 2) ** len(device.wires or ())

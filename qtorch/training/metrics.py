@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 from torchmetrics.functional.classification import binary_auroc
 
-from qtorch.maths.float64 import in_float64
 from qtorch.training.tables.targets import Label
 from qtorch.training.trained import TrainedModel
 
@@ -25,9 +24,8 @@ def scores(outputs: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[st
         >>> scores(torch.tensor([[0.0], [1.0]]), torch.tensor([[0.0], [2.0]]))
         {'loss': 0.5, 'r2': 0.5}
     """
-    outputs = in_float64(outputs)
-    y = y.to(outputs.device)
-    shares = outputs.new_ones(len(y)) if weights is None else in_float64(weights)
+    outputs = outputs.double()
+    shares = outputs.new_ones(len(y)) if weights is None else weights.double()
     shares = shares / shares.sum()
     if not y.is_floating_point():
         loss = shares @ functional.cross_entropy(outputs, y, reduction="none")

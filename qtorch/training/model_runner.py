@@ -81,7 +81,7 @@ class ModelRunner:
     def _accelerator(self, devices: object) -> str:
         """CUDA for a large model or for several devices. Lightning would take any GPU at all."""
         rows = next(iter(self.data.parts.values()))[0][: self.data.batch_size]
-        is_wanted = devices != 1 or gains_from_gpu(self.module.network, rows.shape)
+        is_wanted = str(devices) != "1" or gains_from_gpu(self.module.network, rows.shape)
         return "cuda" if is_wanted and cuda.is_available() else "cpu"
 
     def evaluate(self, trainer: Trainer, part: str) -> tuple[Tensor, Tensor]:

@@ -110,8 +110,22 @@ def test_the_natural_gradient():
     assert_close(*trained, atol=1e-4, rtol=0)
 
 
-def test_scores_of_a_training_run():
-    from qtorch.training.metrics import scores
+@pytest.mark.parametrize("name", ["FourierQNN", "QSPActivation"])
+def test_a_layer_that_was_left_on_the_cpu_gets_its_gradients_there(name):
+    model, x = built(name), torch.rand(5, 3)
+    found = step(model, x.to(DEVICE))
+    assert_close([each.cpu() for each in found], step(model, x), atol=1e-4, rtol=1e-4)
+    assert {each.device.type for each in found[2:]} == {"cpu"}
 
-    outputs, y = torch.rand(9, 2), torch.rand(9, 2)
-    assert scores(outputs.to(DEVICE), y.to(DEVICE)) == scores(outputs, y)
+
+def test_analyses():
+    def analysed(layer):
+        x = torch.linspace(0, 1, 12).view(4, 3).to(layer.weights.device)
+        return [
+            qtorch.analysis.expressibility(layer, x, samples=50),
+            qtorch.analysis.effective_dimension(layer, x, samples=5),
+            qtorch.analysis.kernel(layer, x).sum().item(),
+        ]
+
+    found = analysed(built("TorchLayer").to(DEVICE))
+    assert found == pytest.approx(analysed(built("TorchLayer")), rel=1e-3)

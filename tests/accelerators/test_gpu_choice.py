@@ -17,6 +17,7 @@ from qtorch.training.gpu_choice import gains_from_gpu
         (lambda: qtorch.QSPKAN([10, 8, 1]), (256, 10), False),
         (lambda: qtorch.FourierQNN(2), (256, 2), False),
         (lambda: qtorch.FourierQNN(2, repeats=7), (256, 2), True),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 4)), (32, 1, 28, 28), False),
         (lambda: nn.Linear(1000, 1000), (256, 1000), True),
         (lambda: nn.Conv2d(3, 64, 3), (64, 3, 64, 64), True),
     ],

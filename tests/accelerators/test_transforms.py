@@ -91,10 +91,16 @@ def test_a_compiled_model_holds_its_kernels(name, without_plain_torch, monkeypat
     torch.compiler.reset()
     model = prepared(name)[0]
     monkeypatch.setattr(SeriesKernel, "reference", None)
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+
+    def residual(x):
+        hidden = x * 1
+        hidden += model(hidden)[:, :1]
+        return hidden
+
+    compiled = torch.compile(residual, backend="aot_eager", fullgraph=True)
     for x in (rows(4), rows(700)):
         tensors = [x, *model.parameters()]
-        assert_close(with_gradients(compiled(x), tensors), with_gradients(model(x), tensors))
+        assert_close(with_gradients(compiled(x), tensors), with_gradients(residual(x), tensors))
 
 
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="compilation is supported from torch 2.13")

@@ -81,7 +81,7 @@ class CheckedKernel(Kernel):
         return self.reference(*tensors)
 
     def work(self, *tensors: Tensor) -> int:
-        """How many amplitudes take a gate as long on the CPU as these tensors take one launch."""
+        """The size of the call for `goes_to_cpu`: the amplitudes of a circuit that costs as much."""
         return tensors[0].numel()
 
     def mapped(self, size: int, is_mapped: Sequence[bool], *tensors: Tensor) -> Tensor:

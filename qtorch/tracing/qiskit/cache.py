@@ -24,8 +24,8 @@ class NetworkCache:
     def __init__(self) -> None:
         self.kernels: dict[Hashable, Callable[[Tensor, Tensor], Tensor]] = {}
         self._definition: Definition | None = None
-        #: For each noise model, the circuit or the reason why there is none.
-        self._circuits: dict[NoiseRules | None, TracedCircuit | str] = {}
+        #: By the arguments of `circuit`, the circuit or the reason why there is none.
+        self._circuits: dict[tuple[bool, NoiseRules | None], TracedCircuit | str] = {}
         #: For each noise model, the guards on what its functions read, if there can be any.
         self._guards: dict[NoiseRules, Guards | None] = {}
 
@@ -37,17 +37,19 @@ class NetworkCache:
             self.kernels, self._circuits, self._guards = {}, {}, {}
             self._definition = definition
 
-    def circuit(self, network: NeuralNetwork, noise_rules: NoiseRules | None) -> TracedCircuit:
-        """The network's circuit under a noise model, or `Unsupported`."""
-        circuits = self._circuits
-        if noise_rules not in circuits:
+    def circuit(
+        self, network: NeuralNetwork, for_hardware: bool, noise_rules: NoiseRules | None
+    ) -> TracedCircuit:
+        """The network's circuit for a device or under a noise model, or `Unsupported`."""
+        circuits, key = self._circuits, (for_hardware, noise_rules)
+        if key not in circuits:
             if noise_rules:
                 self._guards[noise_rules] = _guards(noise_rules)
             try:
-                circuits[noise_rules] = read_network(network, noise_rules)
+                circuits[key] = read_network(network, *key)
             except Unsupported as unsupported:
-                circuits[noise_rules] = str(unsupported)
-        if isinstance(found := circuits[noise_rules], str):
+                circuits[key] = str(unsupported)
+        if isinstance(found := circuits[key], str):
             raise Unsupported(found)
         return found
 

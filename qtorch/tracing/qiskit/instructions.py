@@ -51,8 +51,8 @@ class Instructions:
         measured: The qubit whose final measurement each classical bit holds, by their indices.
     """
 
-    def __init__(self, circuit: QuantumCircuit, angles: Angles) -> None:
-        self._angles = angles
+    def __init__(self, circuit: QuantumCircuit, angles: Angles, keeps_barriers: bool) -> None:
+        self._angles, self._keeps_barriers = angles, keeps_barriers
         self._used: set[int] = set()
         self._start: list[Operator] = []
         self.measured: dict[int, int] = {}
@@ -67,12 +67,17 @@ class Instructions:
                 gates += self._operation(instruction.operation, wires)
             else:
                 raise Unsupported("it acts on a qubit after measuring it")
+        # `measure_all` ends every circuit with a barrier, which keeps no gates apart.
+        while gates and isinstance(gates[-1], qml.Barrier):
+            gates.pop()
         self.operators = [*self._start, *(g for g in gates if type(g) is not qml.GlobalPhase)]
 
     def _operation(self, operation: Operation, wires: list[int]) -> Iterator[Operator]:
         if operation.num_clbits or isinstance(operation, qiskit_circuit.ControlFlowOp):
             raise Unsupported(f"its instruction {operation.name} is classically controlled")
         if isinstance(operation, qiskit_circuit.Barrier | qiskit_circuit.Delay):
+            if self._keeps_barriers and isinstance(operation, qiskit_circuit.Barrier):
+                yield qml.Barrier(wires)
             return
         if isinstance(operation, qiskit_circuit.Reset):
             self._require_unused(wires)

@@ -54,11 +54,13 @@ def definition_of(network: NeuralNetwork) -> Definition:
     return Definition(network._circuit, network.num_inputs, network.output_shape, readout)
 
 
-def read_network(network: NeuralNetwork, noise_rules: NoiseRules | None) -> TracedCircuit:
+def read_network(
+    network: NeuralNetwork, for_hardware: bool, noise_rules: NoiseRules | None
+) -> TracedCircuit:
     """The circuit whose outputs are the network's, flattened, or `Unsupported`."""
     try:
         with qml.queuing.AnnotatedQueue():  # So that no operator joins a queue of the caller's.
-            return _read(network, noise_rules)
+            return _read(network, for_hardware, noise_rules)
     except Unsupported:
         raise
     except Exception as error:  # Qiskit may still run it, or will say what is wrong.
@@ -118,16 +120,18 @@ def _index(given: Any) -> object:
     return int(given) if isinstance(given, int | np.integer) else tuple(given)
 
 
-def _read(network: NeuralNetwork, noise_rules: NoiseRules | None) -> TracedCircuit:
+def _read(
+    network: NeuralNetwork, for_hardware: bool, noise_rules: NoiseRules | None
+) -> TracedCircuit:
     circuit, num_inputs, shape, readout = definition_of(network)
     parameters = list(circuit.parameters)
     angles = Angles(parameters[:num_inputs], parameters[num_inputs:])
-    instructions = Instructions(circuit, angles)
+    instructions = Instructions(circuit, angles, keeps_barriers=for_hardware)
 
     def traced(measurements: Sequence[MeasurementProcess]) -> TracedCircuit:
         tape = qml.tape.QuantumScript(instructions.operators, measurements)
         # Qiskit accepts matrices that are unitary to fewer digits than float64 would ask for.
-        options = TapeOptions(torch.float32, noise_rules=noise_rules)
+        options = TapeOptions(torch.float32, None, not for_hardware, noise_rules)
         decomposed = DecomposedTape(Recording(tape, measurements, None), options)
         return decomposed.recorded(cast(RecordedAngles, angles))[0]
 

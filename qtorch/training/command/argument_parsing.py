@@ -67,7 +67,8 @@ class BackendOptions:
         noise_model: simulator: a device, such as Garnet, whose emulator's mean it then gives.
         max_cost: The most that this command may spend, in US dollars. Required for braket.
         device: Hardware: the machine, such as Garnet. qtorch devices lists them.
-        gradient: Hardware: how to train, by parameter-shift unless given.
+        gradient: With shots: how to train, by parameter-shift unless given.
+        correct_readout: true undoes a device's readout error, from its calibration.
         pack: Hardware: false gives each circuit the machine to itself.
         interpolate: Hardware: false measures every row, not a few nodes.
         program_sets: Hardware: false sends each circuit as a task of its own.
@@ -83,6 +84,7 @@ class BackendOptions:
     max_cost: float | None = None
     device: str | None = None
     gradient: Literal["parameter-shift", "spsa", "simulated"] | None = None
+    correct_readout: bool | None = None
     pack: bool | None = None
     interpolate: bool | None = None
     program_sets: bool | None = None

@@ -62,6 +62,8 @@ def make_backend(request: Request) -> Backend:
         check_choice("--backend.name", name, [*FREE, *PAID, *installed])
     settings.pop("max_cost", None)  # A local simulator is free, so no cap can be exceeded.
     shots = settings.pop("shots", None)
+    own = ("gradient", "correct_readout") if name == "simulator" else ()
+    simulating = {key: settings.pop(key) for key in own if key in settings}
     if settings or request.estimate_only:
         misplaced = f"--backend.{next(iter(settings))}" if settings else "--estimate_only"
         raise UsageError(
@@ -69,7 +71,7 @@ def make_backend(request: Request) -> Backend:
             f"backend is {name}. Choose one of those, or leave it out."
         )
     if name == "simulator":
-        return qtorch.backends.Simulator(shots, noise_model=noise_model)
+        return qtorch.backends.Simulator(shots, noise_model=noise_model, **simulating)
     return qtorch.backends.PennyLane(name, shots)
 
 
