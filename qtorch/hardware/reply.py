@@ -1,4 +1,7 @@
-"""A device's facts, from Amazon Braket's reply to GetDevice."""
+"""A device's facts, from Amazon Braket's reply to GetDevice.
+
+A reply gives 0 for a benchmark that was not taken, so such a figure is read as if it were absent.
+"""
 
 import json
 import math
@@ -65,11 +68,13 @@ def _mean_fidelities(reply: Reply) -> dict[str, Any]:
         "two_qubit_fidelity": ("2Q", "twoQubitGateFidelity"),
         "readout_fidelity": ("spam", "readoutFidelity"),
     }
-    return {
-        field: own[ionq]["mean"] if ionq in own else standard[other][0]["fidelity"]
-        for field, (ionq, other) in places.items()
-        if ionq in own or standard.get(other)
-    }
+    fidelities = {}
+    for field, (ionq, other) in places.items():
+        figures = [own[ionq]["mean"]] if ionq in own else []
+        figures += [each["fidelity"] for each in standard.get(other) or ()]
+        if measured := next(filter(None, figures), None):
+            fidelities[field] = measured
+    return fidelities
 
 
 def _lattice(reply: Reply) -> dict[str, Any]:
@@ -80,14 +85,15 @@ def _lattice(reply: Reply) -> dict[str, Any]:
         found = {f["fidelityType"]["name"]: f["fidelity"] for f in qubit["oneQubitFidelity"]}
         # Placements run at the same time, so the simultaneous benchmark is the one that applies.
         for kind in ("RANDOMIZED_BENCHMARKING", "SIMULTANEOUS_RANDOMIZED_BENCHMARKING"):
-            if kind in found:
+            if found.get(kind):
                 gates[int(label),] = found[kind]
         flips = [error for kind, error in found.items() if kind.startswith("READOUT_ERROR")]
-        if "READOUT" in found or flips:
-            readouts[int(label)] = found.get("READOUT", 1 - sum(flips) / max(len(flips), 1))
+        # One direction may truly have shown no flip, but no qubit is read perfectly in both.
+        if found.get("READOUT") or any(flips):
+            readouts[int(label)] = found.get("READOUT") or 1 - sum(flips) / len(flips)
     for labels, coupler in (standard.get("twoQubitProperties") or {}).items():
         for each in coupler["twoQubitGateFidelity"]:
-            if each["gateName"].lower() == "cz":
+            if each["gateName"].lower() == "cz" and each["fidelity"]:
                 gates[_pair(labels.split("-"))] = each["fidelity"]
     couplers = {_pair([a, b]) for a, neighbours in graph.items() for b in neighbours}
     return {
