@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,6 +20,17 @@ class Prices(Protocol):
 
 # Sums are rounded to a millionth of a dollar, so that $8.30 three times fits a cap of $24.90.
 _DECIMALS = 6
+
+
+def exact_dollars(amount: float) -> str:
+    """A sum with its fractions of a cent, so that two sums that differ never read the same.
+
+    Examples:
+        >>> exact_dollars(49.8 + 8.3), exact_dollars(0.3425)
+        ('$58.10', '$0.3425')
+    """
+    text = f"${float(amount):,.{_DECIMALS}f}"
+    return re.sub(r"(\.\d\d\d*?)0*$", r"\1", text)
 
 
 @dataclass(frozen=True)
@@ -64,10 +76,20 @@ class Cost:
 
     __rmul__ = __mul__
 
+    def exceeds(self, cap: float) -> bool:
+        """Whether the bill passes a cap, which is rounded as the bill is."""
+        return self.dollars > round(float(cap), _DECIMALS)
+
+    def exactly(self) -> str:
+        """The bill with its fractions of a cent, for a message that compares it with a cap."""
+        return f"{exact_dollars(self.dollars)} ({self._counts()})"
+
     def __str__(self) -> str:
+        return f"${self.dollars:,.2f} ({self._counts()})"
+
+    def _counts(self) -> str:
         counts = {"task": self.tasks, "circuit": self.circuits, "shot": self.shots}
-        listed = ", ".join(counted(n, noun) for noun, n in counts.items())
-        return f"${self.dollars:,.2f} ({listed})"
+        return ", ".join(counted(n, noun) for noun, n in counts.items())
 
 
 class BudgetExceeded(RuntimeError):
@@ -87,14 +109,16 @@ class BudgetExceeded(RuntimeError):
     def check(cls, cost: Cost, spent: Cost, max_cost: float, credit: float = 0.0) -> None:
         """Refuse a cost that passes the cap, `credit` dollars of which are already paid."""
         needed = cost - Cost(credit)
-        if needed.dollars > 0 and (spent + needed).dollars > max_cost:
+        if needed.dollars > 0 and (spent + needed).exceeds(max_cost):
             raise cls.refusing(cost, spent.dollars, max_cost)
 
     @classmethod
     def refusing(cls, cost: Cost, spent: float, max_cost: float) -> BudgetExceeded:
         """The error for a call of this cost on a backend that has spent so many dollars."""
+        left = max(float(max_cost) - spent, 0)
         return cls(
-            f"This call would cost {cost}, but only ${max(max_cost - spent, 0):,.2f} of "
-            f"max_cost=${max_cost:,.2f} is left, so it was not submitted. Raise max_cost, or use "
-            "fewer shots, fewer rows or a cheaper gradient; qtorch.estimate_cost prices a call."
+            f"This call would cost {cost.exactly()}, but only {exact_dollars(left)} of "
+            f"max_cost={exact_dollars(max_cost)} is left, so it was not submitted. Raise max_cost, "
+            "or use fewer shots, fewer rows or a cheaper gradient; qtorch.estimate_cost prices a "
+            "call."
         )

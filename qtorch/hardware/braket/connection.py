@@ -21,7 +21,7 @@ from braket.error_mitigation import Debias
 from braket.pennylane_plugin import BraketAwsQubitDevice
 from braket.program_sets import ProgramSet
 
-from qtorch.billing.cost import Cost
+from qtorch.billing.cost import Cost, exact_dollars
 from qtorch.hardware.braket.buckets import split_folder
 from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, with_retries
 from qtorch.hardware.braket.processes import ddp_rank
@@ -102,13 +102,13 @@ class Connection:
     def require_allowance(self, cost: Cost) -> None:
         """Refuse tasks of which the account's own spending limit would let only some through."""
         try:
-            left = min(self.session.allowances(self.arn), default=math.inf)
+            left = max(min(self.session.allowances(self.arn), default=math.inf), 0)
         except Refused:  # Not every policy allows a search. Braket enforces the limit anyway.
             return
-        if cost.dollars > max(round(left, 6), 0):
+        if cost.exceeds(left):
             raise ServiceError(
-                f"This call would cost {cost}, but only ${max(left, 0):,.2f} may still be spent on "
-                f"{self.name}, so it was not submitted. {ACCOUNT_LIMIT}"
+                f"This call would cost {cost.exactly()}, but only {exact_dollars(left)} may still "
+                f"be spent on {self.name}, so it was not submitted. {ACCOUNT_LIMIT}"
             )
 
     def key(self, task: Task) -> str:

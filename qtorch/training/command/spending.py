@@ -7,7 +7,7 @@ from torch import distributed
 
 import qtorch
 from qtorch.backends.backend import Backend
-from qtorch.billing.cost import Cost
+from qtorch.billing.cost import Cost, exact_dollars
 from qtorch.checks import check_choice
 from qtorch.training.command.summary import say
 from qtorch.training.errors import OutOfBudget, UsageError
@@ -83,8 +83,9 @@ def print_estimate(
     free = "" if request.backend_name in PAID else " The emulator itself is free."
     say(f"Estimated cost on {_device(backend)}: {cost}, for {work}.{free}")
     cap = request.backend.get("max_cost")
-    if cap is not None and cost.dollars > cap:
-        say(f"That is more than --backend.max_cost ${cap:,.2f}, which will not be passed.")
+    if cap is not None and cost.exceeds(cap):
+        price_text, cap_text = exact_dollars(cost.dollars), exact_dollars(cap)
+        say(f"{price_text} is more than --backend.max_cost {cap_text}, which will not be passed.")
     if request.estimate_only:
         say("Nothing was submitted.")
 

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from qtorch.backends.backend import Backend
-from qtorch.billing.cost import BudgetExceeded, Cost
+from qtorch.billing.cost import BudgetExceeded, Cost, exact_dollars
 from qtorch.messages import counted
 from qtorch.training.command.spending import FREE, billed, make_backend, print_estimate
 from qtorch.training.command.summary import (
@@ -153,9 +153,9 @@ def _resume_instructions(
     condition = ""
     if isinstance(stop, OutOfBudget):
         condition = ", with a new budget"
-        if stop.dollars > request.backend["max_cost"]:
+        if Cost(stop.dollars).exceeds(request.backend["max_cost"]):
             options["backend.max_cost"] = "USD"
-            condition = f", raise the cap to at least ${stop.dollars:,.2f}"
+            condition = f", raise the cap to at least {exact_dollars(stop.dollars)}"
     values = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()}
     words = [word for name, value in values.items() for word in (f"--{name}", value)]
     return (
