@@ -47,8 +47,9 @@ class Braket(PlannedBackend):
             state folder.
         resume: Pick up the tasks of an interrupted run that asked for the same circuits. They
             count against `max_cost`, and so does the rest of a run that this one continues.
-        s3_folder: Where Braket writes results, as `s3://amazon-braket-NAME/FOLDER`. By default
-            the account's own Braket bucket in the device's region, which is created if missing.
+        s3_folder: Where Braket writes results, as `s3://BUCKET/FOLDER`. The bucket must be named
+            `amazon-braket-*` or tagged `AmazonBraket=true`. By default a Hybrid Job's own folder,
+            or else the account's Braket bucket in the device's region, which is created if missing.
         **planning: `pack`, `interpolate`, `program_sets` and `debias`; see `PlannedBackend`.
 
     Examples:

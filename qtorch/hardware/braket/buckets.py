@@ -2,8 +2,9 @@
 
 import re
 
-# Braket's service role reaches no other buckets.
-_BUCKET = re.compile(r"amazon-braket-[a-z0-9.-]{0,48}[a-z0-9]")
+#: Braket's service role reaches a bucket whose name starts like this, or which has this tag.
+PREFIX, TAG = "amazon-braket-", {"Key": "AmazonBraket", "Value": "true"}
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _BAD_KEY = re.compile(r'[^ -}]|[{}\[\]<>\\|^`%#"]|(^|/)\.\.?(/|$)')
 # An S3 key has at most 1,024 characters. The rest are left for the token, task id and file name.
 _LONGEST_KEY = 900
@@ -19,8 +20,8 @@ def split_folder(name: str, given: object) -> tuple[str, str]:
     parts = re.fullmatch(r"s3://([^/]+)(.*)", given, re.DOTALL) if isinstance(given, str) else None
     if parts is None or not _BUCKET.fullmatch(parts[1]):
         raise ValueError(
-            f"{name}={given!r} must look like 's3://amazon-braket-NAME/FOLDER', with a NAME in "
-            "lower case: Braket can write results to no other bucket."
+            f"{name}={given!r} must look like 's3://BUCKET/FOLDER', where BUCKET has 3 to 63 "
+            "lower-case letters, digits, dots and hyphens."
         )
     prefix = parts[2].strip("/") or "tasks"
     if _BAD_KEY.search(prefix) or len(prefix) > _LONGEST_KEY:

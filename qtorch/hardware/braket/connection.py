@@ -22,9 +22,10 @@ from braket.pennylane_plugin import BraketAwsQubitDevice
 from braket.program_sets import ProgramSet
 
 from qtorch.billing.cost import Cost, exact_dollars
-from qtorch.hardware.braket.buckets import split_folder
+from qtorch.hardware.braket.buckets import PREFIX, TAG, split_folder
 from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, with_retries
 from qtorch.hardware.braket.processes import ddp_rank
+from qtorch.hardware.braket.progress import Progress
 from qtorch.hardware.braket.session import Session, client_token
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
 from qtorch.hardware.program import Program, Task, Verbatim
@@ -39,7 +40,7 @@ class Connection:
 
     def __init__(self, arn: str, s3_folder: str | None) -> None:
         self.arn, self.name = arn, arn.rsplit("/")[-1]
-        self._s3_folder = s3_folder
+        self._s3_folder, self._bucket_is_checked = s3_folder, False
         self.session = Session.for_arn(arn)
         # Made before threads share the session: two that make boto clients at once can fail.
         with_retries("connect to S3", lambda: self.session.s3_client)
@@ -98,6 +99,27 @@ class Connection:
                 f"The price of {self.name} rose, or its reservation was left, during this call. "
                 "Run the call again to have it priced anew."
             )
+
+    def require_writable_bucket(self, progress: Progress) -> None:
+        """Refuse a bucket that Braket is known not to reach, and say so if that is unknown."""
+        bucket, _ = self._folder
+        if self._bucket_is_checked or bucket.startswith(PREFIX):
+            return
+        rule = f"Braket writes only to buckets named {PREFIX}* or tagged AmazonBraket=true"
+        try:
+            if TAG not in self.session.bucket_tags(bucket):
+                raise ServiceError(
+                    f"{rule}, and {bucket} is neither, so nothing was submitted. Tag the bucket, "
+                    "or pass another s3_folder."
+                )
+        except ServiceError as error:
+            if not error.code.startswith("AccessDenied"):
+                raise
+            progress.say(
+                f"{rule}, and the tags of {bucket} cannot be read without s3:GetBucketTagging. "
+                "If it lacks that tag, tasks may be billed and give no results"
+            )
+        self._bucket_is_checked = True
 
     def require_allowance(self, cost: Cost) -> None:
         """Refuse tasks of which the account's own spending limit would let only some through."""

@@ -114,6 +114,18 @@ class Session(AwsSession):
             if limit["timePeriod"]["startAt"] <= now < limit["timePeriod"]["endAt"]
         ]
 
+    def bucket_tags(self, bucket: str) -> list[dict[str, str]]:
+        """Each `Key` and `Value` that a bucket is tagged with."""
+        try:
+            return with_retries(
+                f"read the tags of the bucket {bucket}",
+                lambda: self.s3_client.get_bucket_tagging(Bucket=bucket)["TagSet"],
+            )
+        except ServiceError as error:
+            if error.code == "NoSuchTagSet":
+                return []
+            raise
+
     def _search(self, operation: str, listed: str, device: str) -> list[dict[str, Any]]:
         filters = [{"name": "deviceArn", "operator": "EQUAL", "values": [device]}]
         pages = self.braket_client.get_paginator(operation).paginate(filters=filters)

@@ -98,6 +98,7 @@ class Submission:
         arn = self._existing.get(claim.token) if claim.resumed else None
         if arn is None:
             self.connection.require_open(self.spec)
+            self.connection.require_writable_bucket(self.progress)
             order.sent = True
             try:
                 arn = self.connection.create(order.task, claim.token)

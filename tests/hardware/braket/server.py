@@ -18,6 +18,7 @@ HTTP_STATUS = {
     "InternalServiceException": 500,
     "NoSuchBucket": 404,
     "NoSuchKey": 404,
+    "NoSuchTagSet": 404,
     "ResourceNotFoundException": 404,
     "ServiceQuotaExceededException": 402,
     "SlowDown": 503,
@@ -26,7 +27,7 @@ HTTP_STATUS = {
 }
 
 
-def answer(braket, method, path, body, region):
+def answer(braket, method, path, query, body, region):
     _, kind, rest = [*path.split("/", 2), ""][:3]
     match method, kind:
         case "GET", "device":
@@ -41,6 +42,8 @@ def answer(braket, method, path, body, region):
             return braket.get(rest, region)
         case "PUT", "quantum-task":
             return braket.cancel(rest.removesuffix("/cancel"), region)
+        case "GET", bucket if query == "tagging":
+            return braket.get_tags(bucket)
         case "GET", bucket:
             return braket.get_object(bucket, rest)
         case "PUT", bucket:
@@ -56,8 +59,8 @@ class Handler(BaseHTTPRequestHandler):
             with braket.lock:
                 braket.authorization = self.headers["Authorization"]
                 region = re.search(r"/\d{8}/([^/]+)/", braket.authorization)[1]
-                path = unquote(urlsplit(self.path).path)
-                reply = answer(braket, self.command, path, body, region)
+                url = urlsplit(self.path)
+                reply = answer(braket, self.command, unquote(url.path), url.query, body, region)
         except Refusal as refusal:
             code, message = refusal.args
             status, headers = HTTP_STATUS[code], {"x-amzn-ErrorType": code}

@@ -85,10 +85,11 @@ class Braket:
             in this status: "CANCELLED" or "COMPLETED".
         spending_limit: The account's own limit on each device in dollars, if it has one.
         missing_buckets: The buckets that do not exist. All others do.
+        bucket_tags: The tags of each bucket that has any.
         rates: By operation, the requests a second beyond which it is throttled, such as `RATES`.
         errors: By operation (device, create, created, get, search, limits, cancel, object, bucket,
-            identity), the error codes of its next requests; None lets one through. "created" loses
-            the reply of a task that now exists.
+            tags, identity), the error codes of its next requests; None lets one through. "created"
+            loses the reply of a task that now exists.
         hooks: By operation, a function to call first.
         requests: How often each operation was asked for.
         authorization: The signature of the last request.
@@ -99,7 +100,7 @@ class Braket:
         self.tasks, self.tokens = {}, {}
         self.status, self.hold = "ONLINE", False
         self.fates, self.cancelling = [], None
-        self.spending_limit, self.missing_buckets = None, set()
+        self.spending_limit, self.missing_buckets, self.bucket_tags = None, set(), {}
         self.rates, self.times = {}, defaultdict(list)
         self.errors, self.hooks = defaultdict(list), {}
         self.requests, self.authorization = Counter(), None
@@ -238,7 +239,9 @@ class Braket:
         if task.fate in ("FAILED", "CANCELLED"):
             task.status = task.fate
             return
-        if not task.request["outputS3Bucket"].startswith("amazon-braket-"):
+        bucket = task.request["outputS3Bucket"]
+        is_tagged = self.bucket_tags.get(bucket, {}).get("AmazonBraket") == "true"
+        if not (bucket.startswith("amazon-braket-") or is_tagged):
             task.status, task.reason = "FAILED", "Braket's service role cannot write to the bucket"
             return
         circuits = [qasm.parse(program["source"]) for program in task.programs]
@@ -274,6 +277,15 @@ class Braket:
             if path in task.files and task.request["outputS3Bucket"] == bucket:
                 return task.files[path]
         raise Refusal("NoSuchKey", key)
+
+    def get_tags(self, bucket):
+        self.enter("tags")
+        if bucket in self.missing_buckets:
+            raise Refusal("NoSuchBucket", "The specified bucket does not exist")
+        if not (tags := self.bucket_tags.get(bucket)):
+            raise Refusal("NoSuchTagSet", "The TagSet does not exist")
+        listed = "".join(f"<Tag><Key>{k}</Key><Value>{v}</Value></Tag>" for k, v in tags.items())
+        return f"<Tagging><TagSet>{listed}</TagSet></Tagging>"
 
     def create_bucket(self, bucket):
         self.enter("bucket")

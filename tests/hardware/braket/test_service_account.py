@@ -75,7 +75,7 @@ def test_a_paused_device_says_why_its_tasks_wait(braket, capsys):
 @pytest.mark.parametrize(
     "folder",
     [
-        "s3://results/tasks",
+        "s3://my_results/tasks",
         "s3://amazon-braket-Mine",
         "s3://amazon-braket-" + "x" * 50,
         *(f"s3://amazon-braket-mine/{key}" for key in ("~me", "run#1", "a/../b", "é", "x" * 999)),
@@ -87,21 +87,43 @@ def test_a_folder_that_braket_cannot_write_is_refused_at_once(folder):
         Braket(10, "Garnet", s3_folder=folder)
 
 
+@pytest.mark.parametrize("tags", [{}, {"team": "true"}, {"AmazonBraket": "false"}])
+def test_a_bucket_of_another_name_costs_nothing_until_it_is_tagged(braket, tags):
+    braket.bucket_tags["our-lab"], backend = tags, IonQ(20, s3_folder="s3://our-lab/quantum")
+    with pytest.raises(ServiceError, match="our-lab is neither"):
+        readings(backend)
+    assert backend.spent.dollars == braket.requests["create"] == 0
+    braket.bucket_tags["our-lab"] = tags | {"AmazonBraket": "true"}
+    assert readings(backend, task(1), task(2))
+    assert (braket.bill, braket.requests["tags"]) == (16.60, 2)
+
+
+def test_a_bucket_whose_tags_cannot_be_read_is_used_with_one_warning(braket, capsys):
+    braket.bucket_tags["our-lab"] = {"AmazonBraket": "true"}
+    braket.errors["tags"] = ["AccessDenied"] * 2
+    assert readings(IonQ(20, s3_folder="s3://our-lab"), task(1), task(2))
+    assert capsys.readouterr().err.count("s3:GetBucketTagging") == 1
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("AMZN_BRAKET_TASK_RESULTS_S3_URI", "s3://mine/x"), ("AMZN_BRAKET_OUT_S3_BUCKET", "mine")],
 )
-def test_so_is_one_from_the_sdks_settings(braket, name, value):
-    os.environ[name] = value
+def test_a_bucket_from_the_sdks_settings_is_checked_too(braket, name, value):
+    os.environ[name] = value.replace("mine", "Mine")
     with pytest.raises(ValueError, match=name):
+        readings(IonQ(10))
+    os.environ[name] = value
+    with pytest.raises(ServiceError, match="mine is neither"):
         readings(IonQ(10))
     assert not braket.tasks
 
 
-def test_a_missing_bucket_costs_nothing(braket):
-    braket.missing_buckets.add("amazon-braket-mine")
+@pytest.mark.parametrize("bucket", ["amazon-braket-mine", "mine"])
+def test_a_missing_bucket_costs_nothing(braket, bucket):
+    braket.missing_buckets.add(bucket)
     with pytest.raises(ServiceError, match="does not exist"):
-        readings(backend := IonQ(10, s3_folder="s3://amazon-braket-mine"))
+        readings(backend := IonQ(10, s3_folder=f"s3://{bucket}"))
     assert backend.spent.dollars == braket.bill == 0
 
 
