@@ -4,6 +4,7 @@ from . import optim as optim
 from . import training as training
 from .circuits.circuit import Circuit as Circuit
 from .layers.conversion import accelerate as accelerate
+from .layers.estimate import compiled_circuits as compiled_circuits
 from .layers.estimate import estimate_cost as estimate_cost
 from .layers.fourier import FourierQNN as FourierQNN
 from .layers.patching import patch as patch

@@ -67,8 +67,14 @@ def measured_kernel(layer: StatefulLayer, rows: Tensor, columns: Tensor | None) 
 
     has_shared_bill = layer.backend.billed and len(groups) > 1
     values = as_one_call(measure, layer.backend, measure) if has_shared_bill else measure()
+    values = values.to(rows.device, _dtype(layer, left[0]))
     matrix = values.new_zeros(count, others).index_put((first, second), values)
     return matrix + matrix.triu(1).T if columns is None else matrix
+
+
+def _dtype(layer: StatefulLayer, call: Call) -> torch.dtype:
+    """That of the exact kernel. A `FourierQNN` works out its scaled inputs in float64."""
+    return torch.promote_types(layer.dtype, torch.float32) if call.circuit else call.dtype
 
 
 def _of_pairs(left: Call, right: Call) -> tuple[Call, Tensor]:

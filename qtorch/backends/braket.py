@@ -10,10 +10,11 @@ from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING
 
-from qtorch.backends.planned import PlannedBackend, check_switch
+from qtorch.backends.planned import PlannedBackend
 from qtorch.billing import context
 from qtorch.billing.account import on_call_failure
 from qtorch.billing.cost import Cost
+from qtorch.checks import check_switch
 from qtorch.hardware.braket.buckets import split_folder
 from qtorch.hardware.braket.faults import ServiceError as ServiceError
 from qtorch.hardware.braket.faults import TaskFailed as TaskFailed
@@ -50,7 +51,8 @@ class Braket(PlannedBackend):
         s3_folder: Where Braket writes results, as `s3://BUCKET/FOLDER`. The bucket must be named
             `amazon-braket-*` or tagged `AmazonBraket=true`. By default a Hybrid Job's own folder,
             or else the account's Braket bucket in the device's region, which is created if missing.
-        **planning: `pack`, `interpolate`, `program_sets` and `debias`; see `PlannedBackend`.
+        **planning: `pack`, `interpolate`, `program_sets`, `debias` and `correct_readout`; see
+            `PlannedBackend`.
 
     Examples:
         >>> Braket(10, "garnet")

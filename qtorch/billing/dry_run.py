@@ -1,7 +1,7 @@
 """The bill of a model that is run for its price alone."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 
@@ -19,11 +19,13 @@ class DryRun:
     Attributes:
         forward_costs: By backend.
         backward_costs: By the autograd node of each measurement's placeholders.
+        first_programs: For each measurement, a function that gives one copy of its first circuit.
     """
 
     def __init__(self) -> None:
         self.forward_costs: dict[Any, Cost] = defaultdict(Cost)
         self.backward_costs: dict[Node, Cost] = {}
+        self.first_programs: list[Callable[[], Any]] = []
 
     def backward_cost(self, outputs: Sequence[object]) -> Cost:
         """The bill for a backward pass from a model's outputs, found without running one."""

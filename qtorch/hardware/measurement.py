@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -21,6 +23,7 @@ from qtorch.billing.dry_run import DryRun
 from qtorch.checkpointing import drawn_once
 from qtorch.hardware.gradient_circuits import Differences, ParameterShift, Settings, Spsa
 from qtorch.hardware.packing import Batch, Packing
+from qtorch.hardware.program import Program
 from qtorch.simulator.higher_derivatives import NotDifferentiable
 
 _FIRST_ORDER = (
@@ -113,10 +116,18 @@ class Measurement:
         values = zeros + (0.5 + 0.1 * ripple).to(zeros.dtype)
         if dry_run:
             dry_run.forward_costs[self.backend] += self.forward_cost
+            dry_run.first_programs.append(partial(self._first_program, inputs[:1], weights))
             if values.grad_fn is not None:
                 moved = self.unmeasured([leaf.requires_grad for leaf in leaves])
                 dry_run.backward_costs[values.grad_fn] = self.backward_cost(moved)
         return values
+
+    def _first_program(self, inputs: Tensor, weights: Tensor) -> Program:
+        """The circuit at its first point and in its first basis, alone on its best placement."""
+        alone = replace(self.packing, placements=self.packing.placements[:1])
+        at = alone.circuit.coordinates(inputs, weights)
+        [task] = Settings(alone, 1, lambda n: (at[n], n)).batch.tasks()
+        return task.programs[0]
 
     def unmeasured(self, wanted: Sequence[bool]) -> np.ndarray:
         """The coordinates whose derivatives the wanted leaves need, and which are not measured."""

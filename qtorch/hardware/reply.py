@@ -48,6 +48,7 @@ def _spec(reply: Reply, name: str) -> DeviceSpec:
         name=name,
         qubits=paradigm["qubitCount"],
         gates=frozenset(map(str.lower, reply["action"][_PROGRAM]["supportedOperations"])),
+        native_gates=frozenset(map(str.lower, paradigm.get("nativeGateSet") or ())),
         min_shots=service["shotsRange"][0],
         max_shots=service["shotsRange"][1],
         task_price=TASK_PRICE,
@@ -81,6 +82,7 @@ def _lattice(reply: Reply) -> dict[str, Any]:
     graph = reply["paradigm"]["connectivity"]["connectivityGraph"]
     standard = reply.get("standardized") or {}
     gates, readouts = dict[tuple[int, ...], float](), dict[int, float]()
+    biases = {}
     for label, qubit in (standard.get("oneQubitProperties") or {}).items():
         found = {f["fidelityType"]["name"]: f["fidelity"] for f in qubit["oneQubitFidelity"]}
         # Placements run at the same time, so the simultaneous benchmark is the one that applies.
@@ -91,6 +93,8 @@ def _lattice(reply: Reply) -> dict[str, Any]:
         # One direction may truly have shown no flip, but no qubit is read perfectly in both.
         if found.get("READOUT") or any(flips):
             readouts[int(label)] = found.get("READOUT") or 1 - sum(flips) / len(flips)
+        if len(flips) == 2:
+            biases[int(label)] = found["READOUT_ERROR_1_TO_0"] - found["READOUT_ERROR_0_TO_1"]
     for labels, coupler in (standard.get("twoQubitProperties") or {}).items():
         for each in coupler["twoQubitGateFidelity"]:
             if each["gateName"].lower() == "cz" and each["fidelity"]:
@@ -98,9 +102,8 @@ def _lattice(reply: Reply) -> dict[str, Any]:
     couplers = {_pair([a, b]) for a, neighbours in graph.items() for b in neighbours}
     return {
         "couplers": tuple(sorted(couplers)),
-        "native_gates": frozenset(map(str.lower, reply["paradigm"]["nativeGateSet"])),
         "max_gates": LATTICE_GATES,
-        "calibration": Calibration(gates, readouts),
+        "calibration": Calibration(gates, readouts, biases),
         "one_qubit_fidelity": median([f for on, f in gates.items() if len(on) == 1] or [1.0]),
         "two_qubit_fidelity": median([f for on, f in gates.items() if len(on) == 2] or [1.0]),
         "readout_fidelity": median(readouts.values() or [1.0]),

@@ -1,7 +1,9 @@
-"""The bill for a call of a model, before it is made."""
+"""The bill and the circuits of a call of a model, before it is made."""
+
+from __future__ import annotations
 
 import copy
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pennylane as qml
 import torch
@@ -15,11 +17,15 @@ from qtorch.backends.resolve import BackendLike, resolve_backend
 from qtorch.backends.simulator import Simulator
 from qtorch.billing.account import dry_run_copy, pricing
 from qtorch.billing.cost import Cost
+from qtorch.billing.dry_run import DryRun
 from qtorch.checkpointing import keeping_random_state
 from qtorch.layers.copying import Copier
 from qtorch.layers.paid_devices import held_paid_devices, outside_paid_device
 from qtorch.layers.switching import as_module, use_backend
 from qtorch.tracing.pennylane.originals import PennyLaneQNode
+
+if TYPE_CHECKING:
+    from braket.circuits import Circuit
 
 
 def estimate_cost(
@@ -44,6 +50,45 @@ def estimate_cost(
         >>> estimate_cost(layer, x, qtorch.backends.Emulator("Forte-1"))
         Cost(dollars=8.3, tasks=1, circuits=1, shots=100)
     """
+    bill, outputs = _dry_run(model, x, backend, backward)
+    return sum(bill.forward_costs.values(), Cost()) + bill.backward_cost(outputs)
+
+
+def compiled_circuits(model: nn.Module, x: object, backend: BackendLike) -> list[Circuit]:
+    """The gates that a device would be sent for `model(x)`. Nothing is submitted.
+
+    Each circuit is shown once, on its best qubits, with the angles of the first row or node and of
+    the first basis. As in `estimate_cost`, a layer that follows another gets made-up inputs.
+
+    Args:
+        model: Any module, or a QNode.
+        x: The model's argument. For a QNode, a tuple stands for several arguments.
+        backend: `Braket` or `Emulator`, or their IonQ cases.
+
+    Returns:
+        Circuits of Braket's SDK, in the order in which they would run. `print` draws one, and
+        `circuit.to_ir("OPENQASM").source` is its text.
+
+    Examples:
+        >>> import qtorch, torch
+        >>> layer, garnet = qtorch.QSPActivation(1), qtorch.backends.Emulator("Garnet")
+        >>> [circuit.qubit_count for circuit in compiled_circuits(layer, torch.rand(1, 1), garnet)]
+        [1]
+    """
+    from qtorch.hardware.braket.sdk_circuits import as_sdk_circuit  # The SDK is slow to import.
+
+    if not resolve_backend(backend).billed:
+        raise ValueError(
+            f"{backend!r} compiles for no device. Pass a backend such as Emulator('Garnet')."
+        )
+    bill, _ = _dry_run(model, x, backend, backward=False)
+    return [as_sdk_circuit(program()) for program in bill.first_programs]
+
+
+def _dry_run(
+    model: nn.Module, x: object, backend: BackendLike, backward: bool
+) -> tuple[DryRun, list[object]]:
+    """What a copy of the model asks of the backend, and its outputs."""
     model = as_module(model)
     if outside := outside_paid_device(model):
         raise _unknown_prices(outside)
@@ -52,7 +97,7 @@ def estimate_cost(
     if backend is None and (paid := held_paid_devices(model)):
         raise _unknown_prices(next(iter(paid.values())))
     if resolved.is_free:
-        return Cost()
+        return DryRun(), []
     if not resolved.billed:
         raise _unknown_prices(repr(resolved))
     with (
@@ -65,8 +110,9 @@ def estimate_cost(
         model_copy, x = _harmless_copy((model, x), resolved, pricing_backend)
         with use_backend(model_copy, pricing_backend):
             outputs = tree_leaves(model_copy(x))
-    forward_cost = bill.forward_costs[pricing_backend] + bill.forward_costs[resolved]
-    return forward_cost + bill.backward_cost(outputs)
+    own = (pricing_backend, resolved)
+    bill.forward_costs = {each: cost for each, cost in bill.forward_costs.items() if each in own}
+    return bill, outputs
 
 
 def _harmless_copy(original: object, backend: Backend, pricing: Backend) -> Any:

@@ -76,7 +76,7 @@ def test_many_shots_give_the_exact_gradient_and_few_do_not(name):
         assert_close(gradients(model, x), exact, atol=1e-4, rtol=0)
     with with_shots(model, 10):
         x.requires_grad_()
-        first, second = (torch.autograd.grad(model(x).sum(), x)[0] for _ in range(2))
+        first, second = (torch.autograd.grad(model(x).flatten()[::2].sum(), x)[0] for _ in range(2))
     assert (first - second).abs().max() > 1e-3
 
 
@@ -178,5 +178,5 @@ def test_shots_follow_their_distribution(qubits, shots, seed):
     if qubits > 1:
         seen, chances = counts.sum(0).double()[exact > 0], exact.double()[exact > 0]
         assert stats.chisquare(seen, seen.sum() * chances / chances.sum()).pvalue > 1e-5
-        variance = shots * exact[0] * (1 - exact[0])
-        assert counts[:, 0].var() == pytest.approx(variance, rel=0.3, abs=0.02)
+        variance = (shots * exact[0] * (1 - exact[0])).item()
+        assert counts[:, 0].var().item() == pytest.approx(variance, rel=0.3, abs=0.02)

@@ -26,9 +26,10 @@ from qtorch.hardware.braket.buckets import PREFIX, TAG, split_folder
 from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, with_retries
 from qtorch.hardware.braket.processes import ddp_rank
 from qtorch.hardware.braket.progress import Progress
+from qtorch.hardware.braket.sdk_circuits import as_sdk_circuit
 from qtorch.hardware.braket.session import Session, client_token
 from qtorch.hardware.device_spec import DeviceLimitError, DeviceSpec
-from qtorch.hardware.program import Program, Task, Verbatim
+from qtorch.hardware.program import Program, Task
 from qtorch.hardware.reply import read_reply
 
 _OPERATIONS = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "zz": qml.IsingZZ, "cnot": qml.CNOT}
@@ -194,21 +195,13 @@ class Connection:
 
     def _translate(self, program: Program) -> Circuit:
         if program.verbatim:
-            return _verbatim_circuit(program.verbatim)
+            return as_sdk_circuit(program)
         with qml.QueuingManager.stop_recording():
             operations = [
                 _OPERATIONS[name](*([] if angle is None else [angle]), wires=wires)
                 for name, wires, angle in program.gates
             ]
             return self._plugin.apply(operations, apply_identities=False)
-
-
-def _verbatim_circuit(program: Verbatim) -> Circuit:
-    """A verbatim box is the one way to choose the qubits: IQM and Rigetti rewire all else."""
-    box = Circuit()
-    for name, qubits, angles in program.gates:
-        getattr(box, name)(*qubits, *angles)
-    return Circuit().add_verbatim_box(box).measure(program.measured)
 
 
 def _read_spec(name: str, device: AwsDevice) -> DeviceSpec:
