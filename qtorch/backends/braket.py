@@ -14,6 +14,7 @@ from qtorch.backends.planned import PlannedBackend, check_switch
 from qtorch.billing import context
 from qtorch.billing.account import on_call_failure
 from qtorch.billing.cost import Cost
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.buckets import split_folder
 from qtorch.hardware.braket.faults import ServiceError as ServiceError
 from qtorch.hardware.braket.faults import TaskFailed as TaskFailed
@@ -39,12 +40,13 @@ class Braket(PlannedBackend):
     Args:
         max_cost: US dollars for the backend's whole life: all its layers, copies, threads,
             retries and DDP processes. A call that would pass it raises `BudgetExceeded` and
-            creates nothing.
-        device: A name from `qtorch devices`, such as `"Garnet"`, or the ARN of any QPU.
+            creates nothing. In a Hybrid Job, it also covers the jobs that this one continues.
+        device: A name from `qtorch devices`, such as `"Garnet"`, or the ARN of any QPU. Required,
+            except in a Hybrid Job, whose own device is the default.
         shots: Shots of each program.
         gradient: `"parameter-shift"`, `"spsa"` or `"simulated"`.
-        journal: The folder of the task journal. By default `$QTORCH_JOURNAL`, or else the user's
-            state folder.
+        journal: The folder of the task journal. By default `$QTORCH_JOURNAL`, or else a Hybrid
+            Job's checkpoint folder, or else the user's state folder.
         resume: Pick up the tasks of an interrupted run that asked for the same circuits. They
             count against `max_cost`, and so does the rest of a run that this one continues.
         s3_folder: Where Braket writes results, as `s3://BUCKET/FOLDER`. The bucket must be named
@@ -60,7 +62,7 @@ class Braket(PlannedBackend):
     def __init__(
         self,
         max_cost: float,
-        device: str,
+        device: str | None = None,
         shots: int = 100,
         gradient: str = "parameter-shift",
         *,
@@ -70,7 +72,7 @@ class Braket(PlannedBackend):
         **planning: bool,
     ) -> None:
         super().__init__(shots, gradient, **planning)
-        self._arn = find_arn(device)
+        self._arn = _job_device() if device is None else find_arn(device)
         if s3_folder is not None:
             split_folder("s3_folder", s3_folder)
         self.device = self._arn.rpartition("/")[-1]
@@ -168,6 +170,17 @@ class Braket(PlannedBackend):
             f"{type(self).__name__}(max_cost={self.max_cost:.10g}, device={self.device!r}, "
             f"shots={self.shots}, gradient={self.gradient!r})"
         )
+
+
+def _job_device() -> str:
+    try:
+        return find_arn(hybrid_job.device())
+    except ValueError:
+        found = f"{hybrid_job.DEVICE_VARIABLE}={hybrid_job.device()!r}"
+        raise ValueError(
+            f"Braket needs device=, such as 'Garnet', except in a Hybrid Job on a QPU ({found}). "
+            "`qtorch devices` lists the devices."
+        ) from None
 
 
 def _check_cap(given: object) -> float:

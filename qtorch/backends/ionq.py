@@ -3,12 +3,15 @@
 import re
 
 from qtorch.backends.braket import Braket
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.journal import Folder
 from qtorch.hardware.presets import IONQ, find_arn, full_name
 
 
 class IonQ(Braket):
     """An IonQ computer on Amazon Braket, under a spending cap. The arguments are `Braket`'s.
+
+    The default device is Forte-1, or that of a Hybrid Job which runs on another of IonQ's.
 
     Examples:
         >>> IonQ(max_cost=10)
@@ -18,7 +21,7 @@ class IonQ(Braket):
     def __init__(
         self,
         max_cost: float,
-        device: str = "Forte-1",
+        device: str | None = None,
         shots: int = 100,
         gradient: str = "parameter-shift",
         *,
@@ -27,6 +30,8 @@ class IonQ(Braket):
         s3_folder: str | None = None,
         **planning: bool,
     ) -> None:
+        if device is None:
+            device = hybrid_job.device() if "/qpu/ionq/" in hybrid_job.device() else "Forte-1"
         arn = str(device)
         if isinstance(device, str) and re.fullmatch(r"[\w-]+", device):
             # The vendor is known, so a machine that is newer than the presets needs no ARN.

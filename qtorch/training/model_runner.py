@@ -1,5 +1,6 @@
 """A model on a backend, with the Lightning objects that train and evaluate it."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, cuda
 
 import qtorch
 from qtorch.backends.backend import Backend
+from qtorch.hardware.braket import hybrid_job
 from qtorch.training.budget import Budget
 from qtorch.training.callbacks import EpochBar
 from qtorch.training.data import TableData
@@ -19,14 +21,18 @@ from qtorch.training.module import TableModule
 from qtorch.training.options import Request
 from qtorch.training.trained import TrainedModel
 
-TRAINER_DEFAULTS: dict[str, Any] = {
-    "accelerator": "auto",
-    "devices": 1,
-    "default_root_dir": "qtorch_runs",
-    "logger": False,
-    "enable_model_summary": False,
-    "num_sanity_val_steps": 0,
-}
+
+def trainer_defaults() -> dict[str, Any]:
+    """The arguments of a Trainer for which Lightning's own defaults do not suit."""
+    return {
+        "accelerator": "auto",
+        "devices": 1,
+        # In a Hybrid Job, a run in the working folder would be lost with the container.
+        "default_root_dir": os.path.join(hybrid_job.checkpoint_folder(), "qtorch_runs"),
+        "logger": False,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
 
 
 class ModelRunner:
@@ -55,7 +61,7 @@ class ModelRunner:
     def make_trainer(self, *callbacks: Callback, **overrides: Any) -> Trainer:
         """The Trainer that was asked for, with further callbacks and overriding arguments."""
         given = self.request.trainer_arguments or self.request.trainer
-        arguments = TRAINER_DEFAULTS | given | overrides
+        arguments = trainer_defaults() | given | overrides
         if arguments["accelerator"] == "auto":
             arguments["accelerator"] = self._accelerator(arguments["devices"])
         own = arguments.pop("callbacks", None) or []

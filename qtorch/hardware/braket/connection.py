@@ -22,6 +22,7 @@ from braket.pennylane_plugin import BraketAwsQubitDevice
 from braket.program_sets import ProgramSet
 
 from qtorch.billing.cost import Cost, exact_dollars
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.buckets import PREFIX, TAG, split_folder
 from qtorch.hardware.braket.faults import ACCOUNT_LIMIT, Refused, ServiceError, with_retries
 from qtorch.hardware.braket.processes import ddp_rank
@@ -125,7 +126,7 @@ class Connection:
         """Refuse tasks of which the account's own spending limit would let only some through."""
         try:
             left = max(min(self.session.allowances(self.arn), default=math.inf), 0)
-        except Refused:  # Not every policy allows a search. Braket enforces the limit anyway.
+        except Refused:  # A Hybrid Job's role may not search. Braket enforces the limit anyway.
             return
         if cost.exceeds(left):
             raise ServiceError(
@@ -137,9 +138,11 @@ class Connection:
         """A hash of the request. A task that is paid for can be reused for any with the same hash.
 
         The hash includes the DDP rank, because ranks send equal tasks. Each rank must get its own
-        results back, or a resumed fit would take different steps.
+        results back, or a resumed fit would take different steps. It leaves out a Hybrid Job's own
+        S3 folder, because the job that continues it has another.
         """
-        where = self.session.braket_client.meta.endpoint_url, self.arn, *self._folder, ddp_rank()
+        folder = () if hybrid_job.current() and not self._s3_folder else self._folder
+        where = self.session.braket_client.meta.endpoint_url, self.arn, *folder, ddp_rank()
         digest = hashlib.sha256(repr((*where, task.shots, task.debias)).encode())
         for program in task.programs:
             gates = [(str(g.name), *map(int, g.wires), float(g.angle or 0)) for g in program.gates]

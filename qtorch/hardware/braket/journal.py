@@ -14,11 +14,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import platformdirs
 from filelock import FileLock
 
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.faults import ServiceError
 from qtorch.hardware.braket.records import Entry, Records, Run
 
@@ -40,7 +41,10 @@ class _Contents(NamedTuple):
 
 
 class Journal:
-    """The journal in a folder: by default `$QTORCH_JOURNAL`, or else the user's state folder."""
+    """The journal in a folder.
+
+    By default that is `$QTORCH_JOURNAL`, a Hybrid Job's checkpoints, or the user's state folder.
+    """
 
     # A cache of this process's last read, so that only lines appended since then are parsed.
     _known = _Contents(b"", Records(), 0)
@@ -48,8 +52,16 @@ class Journal:
     def __init__(self, folder: Folder | None = None) -> None:
         chosen = folder or os.getenv(FOLDER_VARIABLE)
         self.is_default = not chosen
-        home = Path(chosen or platformdirs.user_state_dir("qtorch"))
+        home = Path(
+            chosen or hybrid_job.checkpoint_folder() or platformdirs.user_state_dir("qtorch")
+        )
         self.path = home.expanduser().absolute() / "ionq-journal.jsonl"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # A backend that is sent into a job would otherwise write to a folder that ends with it.
+        if self.is_default and hybrid_job.checkpoint_folder():
+            vars(self).update(vars(Journal()))
 
     def read(self) -> Records:
         """The records as they are now. Creates nothing."""

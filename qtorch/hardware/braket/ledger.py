@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from qtorch.billing.cost import BudgetExceeded, Cost
-from qtorch.hardware.braket import runs
+from qtorch.hardware.braket import hybrid_job, runs
 from qtorch.hardware.braket.faults import ServiceError
 from qtorch.hardware.braket.journal import FOLDER_VARIABLE, Journal
 from qtorch.hardware.braket.processes import Process, ddp_job, on_secondary_node
@@ -51,11 +51,13 @@ class Reservation(NamedTuple):
     Attributes:
         inherited: Other spending of an interrupted run, which counts against this budget now.
         abandoned: Tasks of interrupted calls that this call does not use. Each is reported once.
+        earlier_jobs: What the Hybrid Jobs that this one continues have spent. Reported once.
     """
 
     claims: list[Claim]
     inherited: Cost
     abandoned: Cost
+    earlier_jobs: Cost
 
 
 class Ledger:
@@ -100,7 +102,9 @@ class Ledger:
             )
         call.has_reserved = True
         with self.journal.edit() as records:
+            is_first = self._run not in records.runs
             run = self._register_run(records)
+            earlier_jobs = runs.spent_by_earlier_jobs(records, run) if is_first else Cost()
             own = records.charged_to(run.budget).keys()
             claims = self._claim(records, run, call, wanted)
             rest = call.ahead - price(claim.entry for claim in claims)
@@ -111,7 +115,8 @@ class Ledger:
             # needed, this run has diverged from that one, so the rest of the call must fit in full.
             self._pay(records, run, claims, call.ahead if is_new else Cost())
             abandoned = self._abandoned(records) if is_new else []
-        return Reservation(claims, price(records.entries[t] for t in inherited), price(abandoned))
+        inherited_cost = price(records.entries[token] for token in inherited)
+        return Reservation(claims, inherited_cost, price(abandoned), earlier_jobs)
 
     def retry(self, call: PaidCall, failed: Claim, key: str, cost: Cost) -> Claim:
         """Claim an entry for a task's failed programs, or raise `BudgetExceeded`.
@@ -159,11 +164,12 @@ class Ledger:
                     records.change([token], state="open", call=None, holder=None)
 
     def _begin_run(self) -> None:
-        self._run, self._process, self._made = _new_id(), Process.current(), time.time()
+        self._run, self._process = hybrid_job.new_run_id(), Process.current()
+        self._made = time.time()
         runs.end_at_exit(self.journal.path.parent, self._process)
 
     def _register_run(self, records: Records) -> Run:
-        """Add this run to the records, and merge its budget with its copies' and DDP ranks'."""
+        """Add this run to the records, with the budget of its copies, ranks and earlier jobs."""
         settings = f"{self.device} ${self.max_cost}"
         new = Run(self._run, self._origin, settings, self._process, pickled=False)
         run = records.runs.setdefault(self._run, new)
@@ -174,6 +180,8 @@ class Ledger:
         if job := ddp_job():
             run.job = job
             runs.join_ranks(records, run, self._made)
+        if self.resume:
+            runs.continue_earlier_job(records, run)
         runs.notice_kills(records, run)
         return run
 
@@ -242,10 +250,12 @@ class Ledger:
 
     def _total(self, records: Records, run: Run) -> Cost:
         entries, known = records.charged_to(run.budget), self._charges
+        # Until this run is recorded, another backend may yet take over an earlier job's charges.
+        jobs = ("", hybrid_job.of_run(self._run))
         self._charges = known | {
             token: entry.cost
             for token, entry in entries.items()
-            if not entry.downloaded or token not in known
+            if (not entry.downloaded or token not in known) and hybrid_job.of_run(entry.run) in jobs
         }
         # A task that the journal no longer lists was either added to a settled sum, or lost.
         unlisted = sum((cost for token, cost in known.items() if token not in entries), Cost())
@@ -262,7 +272,7 @@ class Ledger:
             others = (r for r in records.runs.values() if r.origin != self._origin)
             if any(r.budget == run.budget and (r.ended is not None or not run.job) for r in others):
                 refusal.add_note(
-                    "That includes the spending of the interrupted run that this one continues. "
-                    "resume=False leaves its tasks alone and starts a new budget."
+                    "That includes the spending of the interrupted run or Hybrid Job that this one "
+                    "continues. resume=False leaves its tasks alone and starts a new budget."
                 )
             raise

@@ -24,7 +24,9 @@ class Progress:
 
     def report_earlier_runs(self, reservation: Reservation) -> None:
         """Say what is picked up from interrupted runs, and what they have left behind."""
-        claims, inherited, abandoned = reservation
+        claims, inherited, abandoned, earlier_jobs = reservation
+        if earlier_jobs.tasks:
+            self.say(f"earlier Hybrid Jobs spent {earlier_jobs}, which counts against max_cost")
         if resumed := [claim.entry for claim in claims if claim.resumed]:
             oldest = time.localtime(min(entry.reserved for entry in resumed))
             self.say(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from qtorch.billing.cost import Cost
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.processes import Process
 
 _DAY = 86_400
@@ -149,7 +150,8 @@ class Records:
     def pruned(self) -> Records:
         """The records without the tasks of budgets whose runs ended with nothing left to reuse.
 
-        Their totals stay in `Run.settled` while a pickle or a late DDP rank may use the budget.
+        Their totals stay in `Run.settled` while a pickle, a late DDP rank or a later Hybrid Job
+        may use the budget.
         """
         now, runs = time.time(), self.copy().runs
         # A run that seems killed may be alive in another container, or after a change of the clock.
@@ -172,7 +174,9 @@ class Records:
             else:
                 entries[token] = entry
         live = active | {
-            r.budget for r in runs.values() if r.pickled or now - (r.ended or 0) < _DAY
+            r.budget
+            for name, r in runs.items()
+            if r.pickled or hybrid_job.of_run(name) or now - (r.ended or 0) < _DAY
         }
         return Records({name: run for name, run in runs.items() if run.budget in live}, entries)
 

@@ -12,10 +12,12 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 from types import FrameType
 
+from qtorch.billing.cost import Cost
+from qtorch.hardware.braket import hybrid_job
 from qtorch.hardware.braket.faults import ServiceError
 from qtorch.hardware.braket.journal import Journal
 from qtorch.hardware.braket.processes import Process
-from qtorch.hardware.braket.records import Records, Run
+from qtorch.hardware.braket.records import Records, Run, price
 
 
 def merge(records: Records, run: Run, other: Run) -> None:
@@ -50,6 +52,41 @@ def join_ranks(records: Records, run: Run, made: float) -> None:
             merge(records, run, other)
 
 
+def continue_earlier_job(records: Records, run: Run) -> None:
+    """In a Hybrid Job, take over the budget of a backend of the job that this one continues.
+
+    Each such budget goes to one backend on its device: to the first that asks, by preference with
+    the same cap. No equal circuits are needed, since a job may restart from any checkpoint.
+    """
+    job = hybrid_job.current()
+    if not job or any(r is not run and r.budget == run.budget for r in records.runs.values()):
+        return
+    jobs: dict[str, list[Run]] = {}
+    for name, other in records.runs.items():
+        jobs.setdefault(hybrid_job.of_run(name), []).append(other)
+    taken = {other.budget for other in jobs.pop(job, [])}
+    # The latest job comes first, because it may have left an older budget by `resume=False`.
+    free = [
+        other
+        for earlier in filter(None, reversed(jobs))
+        for other in jobs[earlier]
+        if other.budget not in taken and other.settings.split()[0] == run.settings.split()[0]
+    ]
+    if free:
+        merge(records, run, min(free, key=lambda other: other.settings != run.settings))
+
+
+def spent_by_earlier_jobs(records: Records, run: Run) -> Cost:
+    """The part of a run's budget that other Hybrid Jobs have used."""
+    earlier = {
+        name: other
+        for name, other in records.runs.items()
+        if other.budget == run.budget and hybrid_job.of_run(name) not in ("", hybrid_job.current())
+    }
+    listed = price(entry for entry in records.entries.values() if entry.run in earlier)
+    return sum((other.settled for other in earlier.values()), listed)
+
+
 def mark_replayable(records: Records, run: Run) -> None:
     """Let a later run replay the calls that had finished inside a command that was cut short."""
     for token, entry in records.charged_to(run.budget).items():
@@ -60,8 +97,11 @@ def mark_replayable(records: Records, run: Run) -> None:
 
 def notice_kills(records: Records, current: Run) -> None:
     """End the runs whose process was killed, and let a later run replay their calls."""
-    for run in records.runs.values():
-        remote_sibling = run.budget == current.budget and not run.process.is_local
+    job = hybrid_job.current()
+    for name, run in records.runs.items():
+        # An earlier Hybrid Job shares the budget from another machine too, but it has ended.
+        is_sibling = run.budget == current.budget and hybrid_job.of_run(name) == job
+        remote_sibling = is_sibling and not run.process.is_local
         if run.ended is None and not remote_sibling and not run.process.is_alive():
             run.ended = 0.0
             mark_replayable(records, run)

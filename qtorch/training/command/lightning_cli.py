@@ -18,7 +18,7 @@ from qtorch.training.command.device_comparison import compare_devices
 from qtorch.training.command.evaluate import evaluate, predict
 from qtorch.training.command.export import export
 from qtorch.training.command.train import fit
-from qtorch.training.model_runner import TRAINER_DEFAULTS
+from qtorch.training.model_runner import trainer_defaults
 
 
 class Command(LightningCLI):
@@ -32,7 +32,7 @@ class Command(LightningCLI):
         self.command, self.args = command, args
         super().__init__(
             parser_kwargs=parser_settings(command),
-            trainer_defaults=TRAINER_DEFAULTS,
+            trainer_defaults=trainer_defaults(),
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,

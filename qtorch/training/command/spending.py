@@ -9,6 +9,7 @@ import qtorch
 from qtorch.backends.backend import Backend
 from qtorch.billing.cost import Cost, exact_dollars
 from qtorch.checks import check_choice
+from qtorch.hardware.braket import hybrid_job
 from qtorch.training.command.summary import say
 from qtorch.training.errors import OutOfBudget, UsageError
 from qtorch.training.options import Request
@@ -29,7 +30,7 @@ def make_backend(request: Request) -> Backend:
             f"--backend.noise_model is for the simulator, but the backend is {name}. Leave out "
             "one of the two; an emulator has the noise of its --backend.device."
         )
-    if name in ("braket", "emulator") and "device" not in settings:
+    if name in ("braket", "emulator") and not settings.setdefault("device", hybrid_job.device()):
         raise UsageError(
             f"--backend.name {name} needs --backend.device, such as Garnet. "
             "qtorch devices lists the devices and their prices."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from qtorch.backends.backend import Backend
 from qtorch.billing.cost import BudgetExceeded, Cost, exact_dollars
+from qtorch.hardware.braket import hybrid_job
 from qtorch.messages import counted
 from qtorch.training.command.spending import FREE, billed, make_backend, print_estimate
 from qtorch.training.command.summary import (
@@ -153,7 +154,10 @@ def _resume_instructions(
     condition = ""
     if isinstance(stop, OutOfBudget):
         condition = ", with a new budget"
-        if Cost(stop.dollars).exceeds(request.backend["max_cost"]):
+        if hybrid_job.current() and request.backend.get("resume", True):
+            options["backend.max_cost"] = "USD"
+            condition = " in a later job, raise the cap, which covers this job's spending too"
+        elif Cost(stop.dollars).exceeds(request.backend["max_cost"]):
             options["backend.max_cost"] = "USD"
             condition = f", raise the cap to at least {exact_dollars(stop.dollars)}"
     values = {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in options.items()}

@@ -32,8 +32,8 @@ def spend(ledger, tasks):
     ledger.finish(call, None)
 
 
-def new_ledger(cap=1000):
-    return Ledger(Journal(), "device", cap, resume=True)
+def new_ledger(cap=1000, resume=True):
+    return Ledger(Journal(), "device", cap, resume)
 
 
 def test_finished_runs_leave_a_small_file_and_live_ones_their_budget_and_tasks(braket):
