@@ -16,6 +16,7 @@ nav:
           - qnodes.md
           - accelerators.md
           - noise.md
+          - shots.md
           - states.md
           - analysis.md
           - pitfalls.md

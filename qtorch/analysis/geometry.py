@@ -1,6 +1,6 @@
 """How near a layer's states are to each other: over inputs, and over parameters."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from qtorch.backends.own_device import OwnDevice
 from qtorch.backends.simulator import Simulator
 from qtorch.layers.fourier import FourierQNN
 from qtorch.layers.metric import StatefulLayer, metric, outer_parameters
+from qtorch.layers.torch_layer import TorchLayer
 from qtorch.simulator import limits
 from qtorch.simulator.shots import ShotNoise
 
@@ -80,7 +81,8 @@ def _measured(layer: StatefulLayer, rows: Tensor, columns: Tensor | None) -> Ten
         if not isinstance(backend := layer.backend, Simulator):
             raise
     # A swap test needs no inverse. Its one ancilla has the overlap for its mean.
-    shots = layer.qnode.shots.total_shots if isinstance(backend, OwnDevice) else None
+    is_own = isinstance(backend, OwnDevice)
+    shots = cast(TorchLayer, layer).qnode.shots.total_shots if is_own else None
     noise, exact = ShotNoise(shots) if shots else backend.noise, _exact(layer, rows, columns)
     observed = noise.expectation(exact) if noise else exact
     return observed.triu() + observed.triu(1).T if columns is None else observed

@@ -1,4 +1,4 @@
-"""Overlaps of a layer's states as its backend measures them: one row's gates, and another's undone."""
+"""Overlaps of a layer's states on its backend: one row's gates, and then another's undone."""
 
 import warnings
 from functools import partial
@@ -34,7 +34,8 @@ def is_measured(layer: StatefulLayer) -> bool:
     """Whether a layer's backend has shots or noise. One that has no spending cap is not asked."""
     backend = layer.backend
     if isinstance(backend, OwnDevice):
-        device, shots = layer.qnode.device, layer.qnode.shots
+        qnode: qml.QNode = layer.qnode
+        device, shots = qnode.device, qnode.shots
     elif isinstance(backend, PennyLane):
         device, shots = backend.device, backend.shots or getattr(backend.device, "shots", None)
     elif isinstance(backend, Simulator) or backend.billed:

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from qtorch.circuits.circuit import Circuit
 
 
-
 class PlannedBackend(Backend):
     """A backend that pays by the shot, and so plans its circuits before it runs them.
 

@@ -21,8 +21,6 @@ from qtorch.tracing.pennylane.qnode_layout import has_numpy_results
 from qtorch.tracing.pennylane.recording import Recording
 from qtorch.tracing.pennylane.state_results import needs_state
 
-Tape = qml.tape.QuantumScript
-
 
 def run_transformed(call: Call, recorded: RecordedCall, backend: Target) -> Any:
     """A call's result, with all the circuits that its transforms make as one bill.
@@ -69,7 +67,7 @@ def _layout(call: Call, recorded: RecordedCall, used_wires: int) -> MeasurementL
     return MeasurementLayout.of(first, shapes, call.inputs.dim() > 1 and not recorded.by_row)
 
 
-def _columns(result: Any, tape: Tape, rows: int) -> Tensor:
+def _columns(result: Any, tape: qml.tape.QuantumScript, rows: int) -> Tensor:
     """One recording's result as `(rows, outputs)`."""
     parts, _ = qml.pytrees.flatten(result)
     if len(tape.measurements) == 1:  # `mitigate_with_zne` splits it into its rows.

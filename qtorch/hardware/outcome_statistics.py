@@ -21,7 +21,7 @@ class _Table(NamedTuple):
     factors: sparse.csr_array
 
     def read(self, bits: np.ndarray) -> np.ndarray:
-        """The statistics, which are linear in each bit, so that corrected bits may be any number."""
+        """The statistics. They are linear in each bit, so a corrected bit may be any number."""
         products = np.ones((len(bits), self.strings.shape[1]))
         for bit, is_set in zip(bits[:, self.wires].T.astype(float), self.strings, strict=True):
             choices = (np.ones_like(bit), 1 - 2 * bit) if self.parities else (1 - bit, bit)

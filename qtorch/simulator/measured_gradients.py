@@ -104,10 +104,11 @@ class _Measured(torch.autograd.Function):
         if shifted.kinds and job.rows:
             with torch.autocast(grad.device.type, enabled=False):
                 found = shifted.gradients(simulate, job, shots.in_gradient(), leaves, grad)
-        return None, grad, *(
+        with_zeros = [
             torch.zeros_like(leaf) if is_wanted and each is None else each
             for leaf, is_wanted, each in zip(leaves, wanted, found, strict=True)
-        )  # fmt: skip
+        ]
+        return None, grad, *with_zeros
 
 
 _apply = direct_apply(_Measured)
@@ -158,9 +159,9 @@ class _ShiftedCircuit:
         """In batches, the shifts of some pairs and what each difference adds to the derivatives."""
         count = len(self.kinds)
         if self._is_spsa:
-            steps, divisor = shift_rules.spsa(self.kinds)
+            lengths, divisor = shift_rules.spsa(self.kinds)
             signs = shots.signs(job.rows, job.copies, count).to(device)
-            yield (signs * torch.from_numpy(steps).to(device))[None], signs / divisor
+            yield (signs * torch.from_numpy(lengths).to(device))[None], signs / divisor
             return
         at_once = max(1, _NUMBERS_AT_ONCE // (2 * job.rows * job.copies * self._numbers_in_a_row))
         places, steps, factors = _parameter_shift(self, device)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from qtorch._torch import is_batched_gradient, is_functional_or_forward, is_exporting
+from qtorch._torch import is_batched_gradient, is_exporting, is_functional_or_forward
 from qtorch.simulator.autograd import Kernel
 from qtorch.simulator.higher_derivatives import gradients_through
 from qtorch.simulator.kept_states import KEPT_STATES

@@ -1,4 +1,4 @@
-"""The kernel that draws shots one by one, which is quickest where there are few for each outcome."""
+"""The kernel that draws shots one by one, which is quickest if each outcome has few."""
 
 import numpy as np
 
@@ -6,7 +6,9 @@ from qtorch.simulator.simd.jit import inner
 from qtorch.simulator.simd.lanes import offset, pointer
 
 # The constants of SplitMix64, whose n-th number needs none of the earlier ones.
-_STEP, _FIRST, _SECOND = np.uint64([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB])
+_STEP, _FIRST, _SECOND = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 #: Shots are drawn in blocks of this many, which stay in the cache.
 _BLOCK = 1024
 
@@ -17,7 +19,7 @@ def _uniform(seed: int, number: int) -> float:
     bits = np.uint64(seed) + np.uint64(number) * _STEP
     bits = (bits ^ bits >> np.uint64(30)) * _FIRST
     bits = (bits ^ bits >> np.uint64(27)) * _SECOND
-    return np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return float(np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(11))) * 2.0**-53
 
 
 def shot_sweep(

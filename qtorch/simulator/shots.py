@@ -97,7 +97,7 @@ class ShotNoise:
         return torch.binomial(trials.to(device), clamped, self._next_generator()).to(trials.device)
 
     def _next_generator(self) -> torch.Generator | None:
-        """Recomputing a checkpoint must draw the same shots again, without advancing a generator."""
+        """A checkpoint's second pass must draw the same shots, without advancing a generator."""
         if self.generator is None or self.serves_gradient:
             return self.generator
         state = self.generator.get_state()

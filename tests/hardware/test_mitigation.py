@@ -39,7 +39,9 @@ def entangling(inputs, weights):
 
 def extrapolated(function=entangling, device=DEVICE):
     qnode, noise = qtorch.QNode(function, device), qml.noise
-    return noise.mitigate_with_zne(qnode, [1, 3, 5], noise.fold_global, noise.richardson_extrapolate)
+    return noise.mitigate_with_zne(
+        qnode, [1, 3, 5], noise.fold_global, noise.richardson_extrapolate
+    )
 
 
 def layer_of(qnode, backend=None):
@@ -249,11 +251,11 @@ def test_corrected_readout_scatters_more():
 @torch.no_grad()
 def test_braket_corrects_each_qubit_by_its_own_calibration():
     with stand_in() as service:  # It never misreads, so a true 0 comes out above 1.
-        for label, qubit in service.devices["Garnet"]["standardized"]["oneQubitProperties"].items():
+        qubits = service.devices["Garnet"]["standardized"]["oneQubitProperties"]
+        for label in qubits:
             figures = {"READOUT_ERROR_0_TO_1": 0.001 * int(label), "READOUT_ERROR_1_TO_0": 0.05}
-            qubit["oneQubitFidelity"] = [
-                {"fidelityType": {"name": name}, "fidelity": each} for name, each in figures.items()
-            ]
+            listed = [{"fidelityType": {"name": k}, "fidelity": v} for k, v in figures.items()]
+            qubits[label] = qubits[label] | {"oneQubitFidelity": listed}
         layer = cnots(1)
         layer.backend = Braket(1, "Garnet", pack=False, correct_readout=True)
         found = layer(torch.zeros(1))
