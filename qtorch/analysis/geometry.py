@@ -56,7 +56,7 @@ def kernel(layer: ModelLike, x: Numbers, other: Numbers | None = None) -> Any:
             f"x has {rows.shape[1]} features, but other has {columns.shape[1]}. They must agree."
         )
     limits.check_memory("This kernel", len(rows), 3 * rows.dtype.itemsize * len(columns))
-    others = None if other is None else columns
+    others = None if other is None or other is x else columns  # `SVC.fit` gives its rows twice.
     with torch.set_grad_enabled(is_tensor and torch.is_grad_enabled()):
         is_empty = not (len(rows) and len(columns))
         result = (_measured if not is_empty and is_measured(layer) else _exact)(layer, rows, others)

@@ -39,7 +39,9 @@ class OwnDevice(Simulator):
     def prepare(self, job: Job) -> Simulation:
         # Samples are drawn from the exact state afterwards.
         has_shots = job.shots and not job.circuit.state_wires
-        return Simulation(job, ShotNoise(job.shots or 0) if has_shots else None)
+        return Simulation(
+            job, ShotNoise(job.shots or 0, None, "parameter-shift") if has_shots else None
+        )
 
     def _through_pennylane(self, request: Fallback) -> Tensor:
         qnode = request.call.qnode

@@ -294,9 +294,15 @@ def _decompose_unreliable(
 def _split_into_rows(
     tape: qml.tape.QuantumScript, method: str
 ) -> tuple[qml.tape.QuantumScriptBatch, qml.typing.PostprocessingFn]:
-    """The adjoint method takes no batch, and parameter shift none that needs a gradient."""
+    """The adjoint method takes no batch, and parameter shift none that needs a gradient.
+
+    A sampler would lose all the rows of a batch in which one holds NaN.
+    """
     batched = (each for op in tape.operations if op.batch_size for each in op.data)
-    if method == "adjoint" or (method != "backprop" and any(map(qml.math.requires_grad, batched))):
+    is_unfit = (
+        each.requires_grad or not each.isfinite().all() for each in map(torch.as_tensor, batched)
+    )
+    if method == "adjoint" or (method != "backprop" and any(is_unfit)):
         return qml.transforms.broadcast_expand(tape)
     return [tape], lambda results: results[0]
 

@@ -151,11 +151,10 @@ class PlannedBackend(Backend):
         elif series and series.size <= job.rows:
             if mode is not Mode.PRICE:  # The sample points are finite even if training diverged.
                 finite("inputs", inputs)
-            points = series.nodes().to(inputs)[:, None]
+            points = series.nodes().to(inputs)[:, None].expand(-1, job.copies, -1)
             samples = self._columns(series.circuit, points, weights, leaves, mode)
-            columns = within_bounds(
-                series.evaluate(samples, inputs), compiled, circuit.probabilities
-            )
+            by_copy = map(series.evaluate, samples.split(1, 1), inputs.split(1, 1))
+            columns = within_bounds(torch.cat(list(by_copy), 1), compiled, circuit.probabilities)
         else:
             columns = self._columns(compiled, inputs, weights, leaves, mode)
         if mode is not Mode.MEASURE:  # A model may rely on probabilities summing to 1.

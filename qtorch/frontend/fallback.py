@@ -73,7 +73,7 @@ class Fallback(NamedTuple):
             0 * (call.inputs.real.sum(-1) + sum(each.sum() for each in call.weights)).detach()
         )
         row_dimensions = outputs.dim() - len(leading) - (1 if layout.stacked else 0)
-        return outputs + nan_or_zero.view(*leading, *[1] * row_dimensions)
+        return outputs + nan_or_zero.view((*leading, *[1] * row_dimensions))
 
     def _trainable_parameters(self) -> list[Tensor]:
         tapes = (recording.tape for copy in self.recordings for recording in copy)
@@ -134,7 +134,8 @@ def _simulated_state(
     name = "default.mixed" if is_mixed else "default.qubit"
     device = qml.device(name, wires=None if is_measured else wires, seed=0)
     [state] = finish(qml.execute(tapes, device, "backprop", interface="torch"))
-    return torch.as_tensor(state)
+    # `mitigate_with_zne` splits its result along the first dimension.
+    return torch.stack(state) if isinstance(state, tuple) else torch.as_tensor(state)
 
 
 def _first_order_method(qnode: qml.QNode) -> str | None:

@@ -34,10 +34,11 @@ def shot_noise(sampling: Sampling) -> ShotNoise | None:
     """The shots of one call. Without a seed they follow `torch.manual_seed`."""
     if sampling.shots is None:
         return None
-    if sampling.seed is None:
-        return ShotNoise(sampling.shots)
-    seed = int(np.random.default_rng(sampling.seed).integers(2**63))
-    return ShotNoise(sampling.shots, torch.Generator().manual_seed(seed))
+    generator = None
+    if sampling.seed is not None:
+        seed = int(np.random.default_rng(sampling.seed).integers(2**63))
+        generator = torch.Generator().manual_seed(seed)
+    return ShotNoise(sampling.shots, generator, "parameter-shift")
 
 
 def with_precision(exact: Tensor, sampling: Sampling) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from qtorch._torch import direct_apply, is_batched_gradient, is_transformed
 from qtorch.ir import shift_rules
@@ -31,6 +32,10 @@ from qtorch.simulator.stacked_jobs import run_stacked
 
 #: Simulates a job with these shots, on its leaves.
 Simulate: TypeAlias = Callable[[Job, ShotNoise, Sequence[Tensor]], Tensor]
+#: From the shifts of some pairs of circuits to what they change in the loss.
+Differences: TypeAlias = Callable[[Tensor], Tensor]
+#: `(rows, copies, terms)` that were measured, and each term's column and factor in the derivatives.
+Terms: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 #: Shifted circuits run in batches whose leaves and outcomes have about this many numbers.
 _NUMBERS_AT_ONCE = 2**22
@@ -125,7 +130,11 @@ class _ShiftedCircuit:
         self._wanted, self._is_spsa = wanted, is_spsa
         # As on a device, each row of SPSA has signs of its own.
         self._circuit = with_shifts(circuit, chosen, per_row=is_spsa)
-        self._values = NodeValues(circuit, [nodes[place] for place in chosen])
+        moved = [nodes[place] for place in chosen]
+        self._values = NodeValues(circuit, moved)
+        columns = {node: k for k, node in enumerate(self._values.with_rows + self._values.shared)}
+        #: For each shifted parameter, which of those values it is. Gates may share one.
+        self.columns = [columns[node] for node in moved]
         outcomes = sum(2 ** len(basis.wires) for basis in circuit.bases)
         self._numbers_in_a_row = outcomes + sum(leaf.size for leaf in self._circuit.leaves)
 
@@ -137,44 +146,57 @@ class _ShiftedCircuit:
         def run(stacked: Job, given: Sequence[Tensor]) -> Tensor:
             return simulate(stacked, shots, given)
 
-        slopes = []
-        for shifts, factors in self._pairs(job, shots, grad.device):
-            both = torch.cat([shifts, -shifts])
-            is_stacked = [False] * len(leaves) + [True]
+        def differences(shifts: Tensor) -> Tensor:
+            """`(rows, copies, pairs)`: how the loss changes between minus and plus each shift."""
+            both, is_stacked = torch.cat([shifts, -shifts]), [False] * len(leaves) + [True]
             shifted = job._replace(circuit=self._circuit)
             means = run_stacked(run, shifted, len(both), is_stacked, [*leaves, both])
             plus, minus = (means * grad).sum(-1).double().chunk(2)
-            differences = (plus - minus).permute(1, 2, 0)
-            slopes.append(differences * factors if self._is_spsa else differences @ factors)
-        total = sum(slopes[1:], slopes[0])
+            return (plus - minus).permute(1, 2, 0)
 
-        def parameters_of(*given: Tensor) -> Tensor:
-            return self._values.by_copy(given, job.rows, job.copies).expand_as(total)
+        method = self._spsa if self._is_spsa else self._parameter_shift
+        with_rows, shared = len(self._values.with_rows), len(self._values.shared)
+        by_row = grad.new_zeros(job.rows, job.copies, with_rows, dtype=torch.float64)
+        by_copy = by_row.new_zeros(job.copies, shared)
+        for measured, columns, factors in method(differences, job, shots, grad.device):
+            weights = one_hot(columns, with_rows + shared) * factors
+            by_row = by_row + measured @ weights[:, :with_rows]
+            by_copy = by_copy + measured.sum(0) @ weights[:, with_rows:]
+        values = functools.partial(self._node_values, job)
+        return gradients_through(values, leaves, self._wanted, (by_row, by_copy))
 
-        return gradients_through(parameters_of, leaves, self._wanted, total)
+    def _node_values(self, job: Job, *leaves: Tensor) -> tuple[Tensor, Tensor]:
+        by_row, shared = self._values(leaves, job.rows, job.copies)
+        # Autograd refuses a part without a gradient, which this is if only the rows are trained.
+        return (by_row, shared if shared.requires_grad else shared.detach().requires_grad_())
 
-    def _pairs(
-        self, job: Job, shots: ShotNoise, device: torch.device
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """In batches, the shifts of some pairs and what each difference adds to the derivatives."""
-        count = len(self.kinds)
-        if self._is_spsa:
-            lengths, divisor = shift_rules.spsa(self.kinds)
-            signs = shots.signs(job.rows, job.copies, count).to(device)
-            yield (signs * torch.from_numpy(lengths).to(device))[None], signs / divisor
-            return
+    def _parameter_shift(
+        self, differences: Differences, job: Job, shots: ShotNoise, device: torch.device
+    ) -> Iterator[Terms]:
+        places, steps, columns, factors = _shift_pairs(self, device)
         at_once = max(1, _NUMBERS_AT_ONCE // (2 * job.rows * job.copies * self._numbers_in_a_row))
-        places, steps, factors = _parameter_shift(self, device)
         for start in range(0, len(places), at_once):
             part = slice(start, start + at_once)
-            moved = torch.nn.functional.one_hot(places[part], count)
-            yield (moved * steps[part])[:, None].expand(-1, job.copies, -1), moved * factors[part]
+            shifts = one_hot(places[part], len(self.kinds)) * steps[part]
+            measured = differences(shifts[:, None].expand(-1, job.copies, -1))
+            yield measured, columns[part], factors[part]
+
+    def _spsa(
+        self, differences: Differences, job: Job, shots: ShotNoise, device: torch.device
+    ) -> Iterator[Terms]:
+        steps, divisor = shift_rules.spsa(self.kinds)
+        signs = shots.signs(job.rows, job.copies, len(steps)).to(device)
+        measured = differences(signs[None] * torch.from_numpy(steps).to(device))
+        columns = torch.tensor(self.columns, device=device)
+        yield measured * signs, columns, signs.new_full((1,), 1 / divisor)
 
 
 _shifted = functools.lru_cache(maxsize=128)(_ShiftedCircuit)
 
 
 @constant
-def _parameter_shift(shifted: _ShiftedCircuit, device: torch.device) -> tuple[Tensor, ...]:
+def _shift_pairs(shifted: _ShiftedCircuit, device: torch.device) -> list[Tensor]:
+    """For each pair of circuits: its parameter, its step, that parameter's column, its factor."""
     places, steps, factors = map(torch.from_numpy, shift_rules.parameter_shift(shifted.kinds))
-    return places.to(device), steps[:, None].to(device), factors[:, None].to(device)
+    columns = torch.tensor(shifted.columns)[places]
+    return [each.to(device) for each in (places, steps[:, None], columns, factors[:, None])]

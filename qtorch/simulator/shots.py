@@ -22,14 +22,15 @@ class ShotNoise:
 
     Attributes:
         generator: Without one torch's global one is used, so `torch.manual_seed` fixes the noise.
-        gradient: One of `GRADIENTS`. Unless it is "simulated", the engine measures gradients.
+        gradient: One of `GRADIENTS`. Unless it is "simulated", the engine measures gradients. A
+            pickle that has no such field keeps the exact gradients that it was stored with.
         serves_gradient: The shots are drawn for a gradient, so no checkpoint repeats them, and a
             shifted amplitude may have taken the state off its norm.
     """
 
     shots: int
     generator: torch.Generator | None = None
-    gradient: str = "parameter-shift"
+    gradient: str = "simulated"
     serves_gradient: bool = False
 
     @property

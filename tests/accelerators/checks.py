@@ -123,7 +123,7 @@ def test_analyses():
         x = torch.linspace(0, 1, 12).view(4, 3).to(layer.weights.device)
         return [
             qtorch.analysis.expressibility(layer, x, samples=50),
-            qtorch.analysis.effective_dimension(layer, x, samples=5),
+            qtorch.analysis.effective_dimension(layer, x, 1000, samples=5),
             qtorch.analysis.kernel(layer, x).sum().item(),
         ]
 

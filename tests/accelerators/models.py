@@ -108,7 +108,7 @@ MODELS = PLAIN | {
     "TorchConnector": connector,
     "state": lambda: States(layer(entangling)),
     "Fourier state": lambda: States(qtorch.FourierQNN(3, repeats=1, trainable_scales=True)),
-    "shots": lambda: layer(entangling, backend=Simulator(100, seed=0)),
+    "shots": lambda: layer(entangling, backend=Simulator(1000, seed=0)),
     "noisy shots": lambda: layer(damped, "default.mixed", backend=Simulator(100, seed=0)),
     "Fourier shots": lambda: qtorch.FourierQNN(3, repeats=1, backend=Simulator(100, seed=0)),
     "QSP shots": lambda: qtorch.QSPKAN([3, 2], backend=Simulator(100, seed=0)),

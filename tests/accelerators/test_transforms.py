@@ -94,7 +94,8 @@ def test_a_compiled_model_holds_its_kernels(name, without_plain_torch, monkeypat
 
     def residual(x):
         hidden = x * 1
-        hidden += model(hidden)[:, :1]
+        # A stack starts with a map in plain torch, which needs its input unchanged.
+        hidden += model(x if name == "QSPKAN" else hidden).reshape(len(x), -1)[:, :1]
         return hidden
 
     compiled = torch.compile(residual, backend="aot_eager", fullgraph=True)

@@ -52,7 +52,7 @@ def test_many_shots_give_the_exact_kernel_and_its_gradients(name):
     with qtorch.use_backend(model, Simulator(10**12)):
         assert_close(results(), exact, atol=1e-4, rtol=0)
     with qtorch.use_backend(model, Simulator(10)):
-        first, second = kernel(model, x), kernel(model, x)
+        first, second = kernel(model, x, x), kernel(model, x)
     assert torch.equal(first, first.T)
     assert not torch.equal(first, second)
 

@@ -145,7 +145,7 @@ def test_simulated_shots_keep_exact_gradients(form):
     layer = scrambled(QSPKANLayer(3, 2, 2, circuit=form))
     x = inputs_for(layer)
     y, *expected = values_and_gradients(layer, layer, x)
-    layer.backend = Simulator(shots=50)
+    layer.backend = Simulator(shots=50, gradient="simulated")
     noisy, *gradients = values_and_gradients(layer, layer, x)
     assert not torch.allclose(noisy, y)
     torch.testing.assert_close(gradients, expected)

@@ -25,6 +25,7 @@ def links(path):
     return set(re.findall(r"\]\((?!https:)([^)#]+)", text))
 
 
+@pytest.mark.slow
 @each_notebook
 def test_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")

@@ -120,7 +120,8 @@ def test_a_compiled_layer_draws_shots_and_trains_captured_tensors(seed):
         qml.RY(gain * inputs[..., 0], 0)
         return qml.expval(qml.Z(0))
 
-    layer, x = qtorch.TorchLayer(circuit, {}, backend=Simulator(4, seed=seed)), 3 * torch.rand(9, 1)
+    layer = qtorch.TorchLayer(circuit, {}, backend=Simulator(4, "simulated", seed=seed))
+    x = 3 * torch.rand(9, 1)
     means = torch.compile(layer, backend="eager")(x)
     assert_close(2 * means, (2 * means).round())
     exact = torch.cos(gain * x[:, 0])

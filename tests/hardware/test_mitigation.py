@@ -211,6 +211,41 @@ def test_all_circuits_of_a_transform_have_one_estimate_and_one_cap():
     assert_close(y, exact, atol=0.1, rtol=0)
 
 
+@qml.transform
+def with_halved_inputs(tape):
+    """Two circuits that have the same gates, and other angles in each row."""
+    first, *rest = tape.operations
+    halved = tape.copy(operations=[qml.RY(first.data[0] / 2, 0), *rest])
+    return [tape, halved], lambda results: results[0] - 2 * results[1]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 40])
+@torch.no_grad()
+def test_equal_circuits_of_a_transform_are_interpolated_each_at_its_own_rows(rows):
+    ideal = replace(PRESETS["Forte-1"], max_shots=10**7, two_qubit_fidelity=1, readout_fidelity=1)
+    layer, x = qtorch.TorchLayer(with_halved_inputs(cnots(1).qnode), {}), 3 * torch.rand(rows, 1)
+    layer.backend = emulator = Emulator(ideal, 10**7)
+    assert_close(layer(x), (x.cos() - 2 * (x / 2).cos())[:, 0], atol=3e-3, rtol=0)
+    assert emulator.spent == qtorch.estimate_cost(layer, x, emulator)
+
+
+def test_a_barrier_may_be_all_that_is_left_of_a_circuit():
+    @qtorch.qnode(DEVICE, backend=Emulator("Garnet", 1000))
+    def circuit(angle):
+        qml.RZ(angle, 0)
+        qml.Barrier([0, 1])
+        return qml.expval(qml.Z(0))
+
+    assert circuit(torch.tensor(1.0)) > 0.9
+
+
+def test_the_exact_kernel_of_a_mitigated_layer_is_that_of_its_circuit():
+    x, plain = torch.rand(3, 3, dtype=torch.float64), layer_of(qml.QNode(entangling, DEVICE))
+    with pytest.warns(qtorch.backends.FallbackWarning):
+        found = qtorch.analysis.kernel(layer_of(extrapolated()), x)
+    assert_close(found, qtorch.analysis.kernel(plain, x))
+
+
 def misreading_spec():
     """A line of qubits that are only misread, each in its own way, and more often when it is 1."""
     labels = range(8)

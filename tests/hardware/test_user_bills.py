@@ -28,6 +28,7 @@ def assert_step_is_billed_as_estimated(braket, layer, x, backend):
     assert (y - exact).abs().max() < 0.4 * max(1, exact.abs().max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_public_workloads_on_the_recorded_replies(workload, device):
     function, shapes, wires, width = workload

@@ -47,6 +47,7 @@ def test_one_row_of_a_recorded_function_with_one_result():
     assert_exact(ours, theirs, x)
 
 
+@pytest.mark.slow
 def test_the_public_workloads_give_pennylanes_values_and_gradients(workload):
     function, shapes, wires, width = workload
     assert_exact(*pair(function, shapes, wires=wires), rows(1, width), limits={"qubits": 16})

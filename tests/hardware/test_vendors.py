@@ -88,6 +88,7 @@ def test_the_recorded_replies_agree_with_their_presets():
     assert 12 not in {qubit for seat in seats for qubit in seat.qubits}  # It misreads 8% of bits.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "real", "most"),
     [

@@ -70,6 +70,7 @@ assert "recorded" not in repr(layer), layer
 """
 
 
+@pytest.mark.slow
 def test_the_manuals_new_row_is_all_that_an_operation_needs():
     manual = Path(__file__).parents[2] / "docs" / "architecture.md"
     [row] = re.findall(r"^SINH = .*", manual.read_text(), re.MULTILINE)

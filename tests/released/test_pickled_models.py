@@ -29,6 +29,8 @@ def test_values_gradients_and_state(name, duplicate):
     model, expected = duplicate(load(name)), EXPECTED[name]
     torch.manual_seed(1)
     found = evaluate(model, expected["x"]) | {"state": model.state_dict()}
+    if name == "own-shots":  # A QNode's own shots now measure its gradients.
+        assert_close(found.pop("gradients"), expected["gradients"], atol=0.6, rtol=0)
     assert_close(found, {key: expected[key] for key in found}, atol=1e-10, rtol=0)
 
 

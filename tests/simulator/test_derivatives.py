@@ -176,14 +176,14 @@ def test_small_and_large_directions_lose_no_digits():
     assert_close(found[1:], found[:1] * 2)
 
 
-def test_shots_leave_higher_derivatives_exact():
+def test_simulated_gradients_are_exact_to_any_order():
     layer, x = qtorch.FourierQNN(1).double(), rows(4, 1)
 
     def curvature(backend):
         (slope,) = torch.autograd.grad(layer.run_on(backend, x).sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), [x, layer.weight])
 
-    assert_close(curvature(Simulator(10)), curvature(Simulator()))
+    assert_close(curvature(Simulator(10, "simulated")), curvature(Simulator()))
 
 
 def test_between_classical_layers_under_a_checkpoint():

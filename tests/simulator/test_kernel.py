@@ -217,6 +217,7 @@ threading.Thread(target=late).start()
 """
 
 
+@pytest.mark.slow
 def test_it_compiles_once_for_an_old_cpu_in_a_thread_that_outlives_the_script(tmp_path):
     settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
     options = {"env": os.environ | settings, "capture_output": True, "text": True, "timeout": 200}

@@ -180,3 +180,14 @@ def test_shots_follow_their_distribution(qubits, shots, seed):
         assert stats.chisquare(seen, seen.sum() * chances / chances.sum()).pvalue > 1e-5
         variance = (shots * exact[0] * (1 - exact[0])).item()
         assert counts[:, 0].var().item() == pytest.approx(variance, rel=0.3, abs=0.02)
+
+
+def test_one_row_of_a_circuit_that_goes_through_pennylane():
+    def postselecting(inputs, weights):
+        qml.RY(inputs[0] / 10, 0)
+        qml.CNOT([0, 1])
+        qml.measure(0, postselect=0)
+        return qml.expval(qml.Z(1))
+
+    with pytest.warns(qtorch.backends.FallbackWarning):
+        assert layer(postselecting, backend=Simulator(20))(torch.rand(3)) == 1

@@ -240,6 +240,7 @@ def test_what_would_take_many_states_is_refused_before_memory_is_taken():
         slope.backward()
 
 
+@pytest.mark.slow
 def test_on_a_cpu_without_shuffles_of_its_own(tmp_path):
     settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
     tests = [f"{__file__}::test_random_circuits[{seed}]" for seed in range(14)]

@@ -50,6 +50,7 @@ def test_formulas_at_their_natural_widths(widths, mixing, formula, limits):
     assert model.widths == widths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("formula", "limits"),
@@ -172,6 +173,7 @@ def test_a_coherent_network_rounds_the_tip_off():
     assert solved_error(network([2, 1, 1], coherent=True), np.hypot, SQUARE, restarts=4) < 0.05
 
 
+@pytest.mark.slow
 def test_the_distance_between_two_points():
     def distance(a, b, c, d):
         return np.hypot(a - b, c - d)

@@ -1,6 +1,7 @@
 """What solve reports holds between and around the rows."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,6 +61,7 @@ def test_the_report_holds_at_a_corner_next_to_a_singularity():
     assert fresh / 30 < report.relative_error < 30 * fresh
 
 
+@pytest.mark.slow
 def test_errors_that_cancel_on_scarce_rows_are_not_left_to_new_ones():
     def formula(n, m, b, k, t):
         return n * m * np.tanh(m * b / (k * t))

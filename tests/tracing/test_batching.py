@@ -169,6 +169,7 @@ needs_compiler = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("name", LENGTHS)
 def test_transforms_give_the_function_the_real_length(name):

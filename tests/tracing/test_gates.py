@@ -176,6 +176,7 @@ placed = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     gates=st.lists(placed, min_size=1, max_size=14),

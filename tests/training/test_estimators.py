@@ -29,6 +29,7 @@ from qtorch.training import (
 from tests.training.commands import flowers_table, houses_table, succeed
 
 
+@pytest.mark.slow
 @parametrize_with_checks([QuantumRegressor(max_epochs=30), QuantumClassifier(max_epochs=30)])
 def test_the_checks_of_scikit_learn(estimator, check):
     check(estimator)

@@ -34,6 +34,7 @@ def test_no_arguments_trains_the_top_hat_in_the_default_folder():
     assert all("Training" in line for line in result.err.splitlines() if line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "frequencies"),
     [("sequential-linear", 2), ("parallel-linear", 2), ("parallel-exponential", 4)],
@@ -49,6 +50,7 @@ def test_one_qubit_gains_from_four_frequencies_but_cannot_set_them_freely():
     assert 1.03 * top_hat_floor(4) < run.scores["model"]["mse"] < top_hat_floor(2)
 
 
+@pytest.mark.slow
 def test_the_kan_config_beats_four_frequencies():
     run = train("runs", "--config", CONFIGS / "qsp-kan.yaml")
     assert run.scores["model"]["mse"] < top_hat_floor(4)

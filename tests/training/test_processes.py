@@ -66,6 +66,7 @@ def test_fit_keeps_the_weights_equal_and_counts_each_row_once():
         assert r2 == pytest.approx(r2_score(rows.price, model.predict(rows)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_an_own_network_resumes_to_the_weights_of_an_unbroken_run(houses):
     # The processes get 22 and 23 rows of a batch, so their random states part ways.
     network = "--model.network tests.training.networks.Hybrid"
@@ -79,6 +80,7 @@ def test_an_own_network_resumes_to_the_weights_of_an_unbroken_run(houses):
     assert_same_weights("qtorch_runs/run_2/last.ckpt", "qtorch_runs/run_3/last.ckpt")
 
 
+@pytest.mark.slow
 def test_predict_writes_each_row_once_and_in_order(regression):
     table = houses_table(9001, seed=2)
     table.to_csv("new.csv", index=False)

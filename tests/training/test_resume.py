@@ -148,6 +148,7 @@ def test_the_rate_of_fine_tuning_follows_what_is_left_to_learn(regression):
         assert load(run.best).recipe.learning_rate == pytest.approx(rate, abs=0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["", "--model.widths [5,8,1] --trainer.max_epochs 150"])
 def test_fine_tuning_adapts_to_a_shifted_table(houses, network):
     first, table = train("runs", "--data.path", houses, network), houses_table(120, seed=3)

@@ -170,7 +170,7 @@ def _device_gates(
     if not traced.declared_wires:
         gates = fully_simplified(gates, observed)
     gates = simplify(gates, observed, ZZ in spec.gates)
-    used = {wire for gate in gates for wire in gate.wires}
+    used = {wire for gate in gates if gate.name != BARRIER for wire in gate.wires}
     every_wire = sorted({*range(traced.declared_wires), *observed, *used} or {0})
     # Braket measures only the qubits that have a gate, and IonQ has no identity gate.
     gates += [Gate(RZ, (wire,), {}) for wire in every_wire if wire not in used]

@@ -106,7 +106,7 @@ def test_weights_generators_and_bills_stay_as_they_were(name):
         return qml.expval(qml.Z(1))
 
     layer, x = layer_of(circuit, {"weights": 2}, 2), rows(2, 1)
-    layer.backend = qtorch.backends.IonQEmulator()
+    layer.backend = None if name == "kernel" else qtorch.backends.IonQEmulator()
 
     def snapshot():
         weights = layer.weights

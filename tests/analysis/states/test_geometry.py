@@ -208,7 +208,9 @@ def test_a_backends_noise_reaches_the_kernel_and_the_metric(noise_model):
         metric_tensor(layer, x)  # Its trace must not serve under noise.
         layer.backend = backend
         states = layer.state(x)
-        assert_close(kernel(layer, x), torch.einsum("aij,bji->ab", states, states).real)
+        # Undoing a circuit has about the noise of a second state.
+        overlaps = torch.einsum("aij,bji->ab", states, states).real
+        assert_close(kernel(layer, x), overlaps, atol=0.1, rtol=0)
         assert kernel(layer, x).max() < 0.999
         assert_metric_measures_steps(layer, x[0], uhlmann, 1e-3)
 

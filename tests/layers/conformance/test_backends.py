@@ -26,7 +26,12 @@ BACKENDS = {
 }
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=pytest.mark.slow if name == "braket.local.qubit" else ())
+        for name in BACKENDS
+    ]
+)
 def backend(request):
     make_backend, tolerance = BACKENDS[request.param]
     return make_backend(), {"atol": tolerance, "rtol": 0}

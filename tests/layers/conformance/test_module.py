@@ -226,6 +226,7 @@ def test_compiles_as_one_graph(make, dynamic):
         )
 
 
+@pytest.mark.slow
 @needs_recent_compiler
 def test_exports_with_a_dynamic_batch(make):
     layer = make()

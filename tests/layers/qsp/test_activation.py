@@ -58,6 +58,7 @@ def cnn(activation):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [mlp, cnn])
 @pytest.mark.parametrize(("optimiser", "rate"), [(torch.optim.Adam, 3e-3), (torch.optim.SGD, 0.1)])
 def test_it_trains_as_well_as_tanh(network, optimiser, rate):

@@ -43,6 +43,7 @@ def test_a_narrow_coherent_stack_keeps_its_scale_without_maps(width, mixing):
     assert ((gradients[1:] > 0.25) & (gradients[1:] < 4)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixing", MIXINGS)
 @pytest.mark.parametrize("coherent", [False, True])
 def test_it_learns_a_function_of_two_inputs(mixing, coherent):
@@ -77,7 +78,7 @@ def largest_tensor(layer, rows):
 
 @pytest.mark.parametrize("shots", [None, 10])
 def test_no_tensor_holds_rows_by_inputs_by_outputs(shots):
-    layer = QSPKANLayer(64, 64, 7, mixing="edge", backend=Simulator(shots))
+    layer = QSPKANLayer(64, 64, 7, mixing="edge", backend=Simulator(shots, "simulated"))
     assert largest_tensor(layer, 1100) < 1100 * 64 * 64 / 4
 
 

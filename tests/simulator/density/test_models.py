@@ -145,7 +145,8 @@ def test_shots_scatter_about_the_noisy_mean():
     drawn, exact = ours(x.expand(4000, 3)), theirs(x)
     assert_close(drawn.mean(0), exact[0], atol=0.01, rtol=0)
     assert_close(drawn.var(0), (1 - exact[0] ** 2) / 50, atol=0, rtol=0.1)
-    assert_close(with_gradients(ours(x), [x])[1], with_gradients(exact, [x])[1])
+    measured = with_gradients(drawn.mean(0, keepdim=True), [x])[1]
+    assert_close(measured, with_gradients(exact, [x])[1], atol=0.02, rtol=0)
 
 
 def test_what_falls_back_on_pennylane_keeps_its_noise():
@@ -177,6 +178,7 @@ def test_copies_keep_the_noise_or_refuse_to_run():
     assert_close(loaded(x), layer(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MODELS["by gate and wire"], "Garnet"])
 def test_compiled_and_exported_layers_keep_their_noise(model):
     users = qtorch.TorchLayer(

@@ -105,6 +105,7 @@ def test_any_power_law_in_any_units(exponents, coefficient, unit):
     assert (formula.expression, formula.exact) == (law, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("relative", [False, True])
 def test_noise_leaves_the_law_but_it_is_not_exact(relative):
     x, y = table("a*exp(-b/t)/2", box("abt"), rows=1000)
@@ -147,6 +148,7 @@ def test_one_row_that_breaks_the_law_is_enough():
 STEPS = np.arange(1, 2001) / 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "y", "imitation"),
     [

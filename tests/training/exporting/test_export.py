@@ -108,6 +108,7 @@ class Forbidden(Backend):
         raise AssertionError("exporting ran on the layer's own backend")
 
 
+@pytest.mark.slow
 def test_a_users_own_circuit_exports_exactly_and_is_left_as_it_was(small, tmp_path):
     @qml.qnode(qml.device("default.qubit"), shots=10)
     def circuit(inputs, weights):

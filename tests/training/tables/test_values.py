@@ -123,6 +123,7 @@ def test_dates_bring_the_cycles_that_they_span():
     np.testing.assert_allclose(sine, np.sin(2 * np.pi * hours / 24), atol=1e-9)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path_factory, data):
