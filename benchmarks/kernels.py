@@ -13,7 +13,7 @@ from functools import partial
 import torch
 
 import qtorch
-from benchmarks import circuits
+from benchmarks import circuits, wide
 from benchmarks.__main__ import TIMINGS, figure
 
 START = """
@@ -70,6 +70,7 @@ def main():
         "`TorchLayer`, 12 qubits, 256 rows": circuits.layer_step(
             True, partial(entangling, 12), 256
         ),
+        "a QNode, 20 qubits, one row": wide.on_pennylane(True, wide.rings, 20, torch.float32),
         "`QSPKANLayer`, 64 to 64, 65,536 rows": circuits.step(
             qtorch.QSPKANLayer(64, 64), torch.rand(2**16, 64)
         ),

@@ -29,9 +29,11 @@ def in_light_cone(
     kept = []
     for position in reversed(range(len(gates))):
         gate = gates[position]
-        if isinstance(gate, Channel) or gate.name == BARRIER:
+        if isinstance(gate, Channel):
             if seen.isdisjoint(gate.wires):
                 continue
+            off_diagonal.update(gate.wires)
+        elif gate.name == BARRIER:  # So each part of a folded circuit keeps the same gates.
             off_diagonal.update(gate.wires)
         elif gate.name in (RZ, ZZ):
             if off_diagonal.isdisjoint(gate.wires):

@@ -140,6 +140,18 @@ def test_extrapolation_with_corrected_readout_removes_most_of_the_error(device):
         assert (after - wanted).norm() < (before - wanted).norm() / 5
 
 
+@pytest.mark.parametrize("wires", [3, 4, 6])
+def test_folding_multiplies_the_swaps_too(wires):
+    def circuit(inputs):
+        qml.StronglyEntanglingLayers(inputs.expand(2, wires, 3), range(wires))
+        return qml.expval(qml.Z(0))
+
+    qnode = extrapolated(circuit, qml.device("default.qubit"))
+    once, *folded = map(joint_gates, parsed(qnode, torch.ones(3), "Garnet"))
+    assert once > 2 * wires
+    assert folded == [3 * once, 5 * once]
+
+
 def by_row(inputs, weights):
     for wire in range(3):
         qml.RY(inputs[wire] * weights[0, 0, wire], wire)

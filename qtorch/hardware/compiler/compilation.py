@@ -172,6 +172,7 @@ def _device_gates(
     gates = simplify(gates, observed, ZZ in spec.gates)
     used = {wire for gate in gates if gate.name != BARRIER for wire in gate.wires}
     every_wire = sorted({*range(traced.declared_wires), *observed, *used} or {0})
+    gates = [gate for gate in gates if gate.target in every_wire]  # Idle wires' barriers go.
     # Braket measures only the qubits that have a gate, and IonQ has no identity gate.
     gates += [Gate(RZ, (wire,), {}) for wire in every_wire if wire not in used]
     _check([gate for gate in gates if gate.name != BARRIER], len(every_wire), spec)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from qtorch.ir.gates import CZ, RZ, ZZ, Gate, GateName, H
+from qtorch.hardware.compiler.native import has_barrier
+from qtorch.ir.gates import CZ, RZ, ZZ, Gate, GateName, H, Wires
 
 # How much each of the coming pairs counts when a swap is chosen.
 _LOOKAHEAD = [0.7**k for k in range(12)]
@@ -37,19 +38,28 @@ def route(gates: tuple[Gate[int], ...], width: int, couplers: frozenset[tuple[in
 
     Two wires that are apart are swapped towards each other along a shortest path, and stay where
     that leaves them. Of the possible swaps, the one that best serves the coming gates is taken.
+
+    With barriers, a gate on the same wires as the last one undoes that one's swaps. The inverse
+    part of a folded circuit then mirrors the first, and each part has the same noise.
     """
     adjacency = np.zeros((width,) * 2)
     for pair in couplers:
         adjacency[pair] = 1
     hops = csgraph.shortest_path(adjacency, directed=False, unweighted=True).tolist()
-    pairs = [pair for pair, _ in groupby(g.wires for g in gates if len(g.wires) == 2)]
-    site, written, swaps, done = list(range(width)), _GateList(), 0, 0
+    mirrors, every_pair = has_barrier(gates), [g.wires for g in gates if len(g.wires) == 2]
+    pairs = every_pair if mirrors else [pair for pair, _ in groupby(every_pair)]
+    # The gates that are yet to be mirrored, each with the swaps that came before it.
+    stack: list[tuple[Wires, list[tuple[int, int]]]] = []
+    site, written, swaps, done = list(range(width)), _GateList(), 0, -1
 
     def swapped(here: int, there: int) -> list[int]:
         return [there if s == here else here if s == there else s for s in site]
 
     def distance_left(swap: tuple[int, int]) -> float:
-        after, coming = swapped(*swap), pairs[done + 1 : done + 1 + len(_LOOKAHEAD)]
+        # Past a repeated pair lies a mirror image, which the unfolded circuit does not have.
+        following = pairwise(pairs[done : done + 1 + len(_LOOKAHEAD)])
+        coming = (pair for _, pair in takewhile(lambda two: two[0] != two[1], following))
+        after = swapped(*swap)
         return sum(
             weight * hops[after[a]][after[b]]
             for weight, (a, b) in zip(_LOOKAHEAD, coming, strict=False)
@@ -64,17 +74,22 @@ def route(gates: tuple[Gate[int], ...], width: int, couplers: frozenset[tuple[in
         if len(wires) == 1:
             written.add(name, (site[wires[0]],), slot)
             continue
-        if wires != pairs[done]:
+        if mirrors or done < 0 or wires != pairs[done]:
             done += 1
-        first, second = wires
+        (first, second), taken = wires, []
         while hops[a := site[first]][b := site[second]] > 1:
-            swap = min([*steps(a, b), *steps(b, a)], key=distance_left)
-            written.swap(*swap)
-            site, swaps = swapped(*swap), swaps + 1
+            taken.append(written.swap(*min([*steps(a, b), *steps(b, a)], key=distance_left)))
+            site, swaps = swapped(*taken[-1]), swaps + 1
         written.cnot(a, b)
         if name == ZZ:
             written.add(RZ, (b,), slot)
             written.cnot(a, b)
+        if mirrors and stack and stack[-1][0] == wires:
+            for swap in reversed(stack.pop()[1]):
+                written.three_cnots(*swap)
+                site, swaps = swapped(*swap), swaps + 1
+        else:
+            stack.append((wires, taken))
     return Route(tuple(written.gates.values()), tuple(site), swaps)
 
 
@@ -108,9 +123,12 @@ class _GateList:
         self.add(H, (target,))
         self._last_cnot = control, target
 
-    def swap(self, a: int, b: int) -> None:
-        """Three CNOTs, the first of which undoes a CNOT that these sites have just had."""
-        if self._last_cnot == (b, a):
-            a, b = b, a
+    def swap(self, a: int, b: int) -> tuple[int, int]:
+        """Swap two sites, starting with the CNOT that they have just had, which that undoes."""
+        first = (b, a) if self._last_cnot == (b, a) else (a, b)
+        self.three_cnots(*first)
+        return first
+
+    def three_cnots(self, a: int, b: int) -> None:
         for pair in ((a, b), (b, a), (a, b)):
             self.cnot(*pair)
