@@ -129,7 +129,7 @@ class PennyLane(Backend):
             qnode, device, self.shots or device.shots, diff_method=asked, max_diff=order
         )
         hosted = _decompose_unreliable(hosted, every_gate=method == "adjoint")
-        return _split_into_rows(hosted, method)
+        return _for_batches(hosted, method)
 
     @property
     def is_free(self) -> bool:
@@ -263,7 +263,7 @@ def _to_any_order(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:
 
 
 def _through_torch_layer(qnode: qml.QNode, inputs: Tensor, weights: Tensor) -> Tensor:
-    qnode = _split_into_rows(qnode, qnode.diff_method)
+    qnode = _for_batches(qnode, qnode.diff_method)
     # The layer is given the weights for each call, so it has none of its own to go stale.
     layer = PennyLaneLayer(qnode, {"weights": (0,)})
     results = []
@@ -290,6 +290,11 @@ def _decompose_unreliable(
     return [tape.copy(operations=operations)], lambda results: results[0]
 
 
+def _for_batches(qnode: qml.QNode, method: str) -> qml.QNode:
+    """Backpropagation takes any batch as it is."""
+    return qnode if method == "backprop" else _split_into_rows(qnode, method)
+
+
 @qml.transform
 def _split_into_rows(
     tape: qml.tape.QuantumScript, method: str
@@ -302,7 +307,7 @@ def _split_into_rows(
     is_unfit = (
         each.requires_grad or not each.isfinite().all() for each in map(torch.as_tensor, batched)
     )
-    if method == "adjoint" or (method != "backprop" and any(is_unfit)):
+    if method == "adjoint" or any(is_unfit):
         return qml.transforms.broadcast_expand(tape)
     return [tape], lambda results: results[0]
 

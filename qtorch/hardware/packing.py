@@ -115,9 +115,10 @@ class Batch:
         """The measured expectations, `(size, outputs)`, from the outcomes of each program."""
         packing, circuit = self.packing, self.packing.circuit
         totals = np.zeros((self.size, circuit.num_outputs))
+        corrects = packing.corrects_readout
+        noises = placement_noise(packing.placements, packing.spec) if corrects else []
         for settings, (bits, frequencies) in zip(self.assignment(), outcomes, strict=True):
-            if packing.corrects_readout:
-                noises = placement_noise(packing.placements, packing.spec)
+            if corrects:
                 parts = zip(noises, np.hsplit(bits, len(noises)), strict=True)
                 bits = np.hstack([noise.corrected(own) for noise, own in parts])
             by_placement = np.tile(settings, len(bits)), bits.reshape(-1, circuit.num_wires)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, islice
 
@@ -73,8 +73,8 @@ def _fully_connected(
         wires = tuple(range(width))
         return [Placement(wires, Route(gates, wires), len(gates), is_verbatim=False)] * count
     way = route(gates, width, frozenset(combinations(range(width), 2)))
-    groups = (tuple(range(k * width, (k + 1) * width)) for k in range(count))
-    return [_verbatim(way, qubits, len(gates), spec) for qubits in groups]
+    first = _verbatim(way, tuple(range(width)), len(gates), spec)
+    return [replace(first, qubits=tuple(range(k * width, (k + 1) * width))) for k in range(count)]
 
 
 def _verbatim(way: Route, qubits: tuple[int, ...], slots: int, spec: DeviceSpec) -> Placement:
